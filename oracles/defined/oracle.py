@@ -23,6 +23,9 @@ Solve: TypeAlias = Callable[[Sequence[Task]], Sequence[list[Answer]]]
 # A task, the output that it belongs to, and the flat places there to which its answers add.
 Share: TypeAlias = tuple[Task, int, Sequence[int]]
 _KEPT = 2**17  # answers
+_VALUE = 4, "as OpenCL allows sin or asin"
+# An error of 4 ulps is up to 8 roundings. g / cosh(x)^2 is such a derivative.
+_DERIVATIVE = 19, "two functions within OpenCL's 4 ulp, and three roundings"
 
 
 def _key(call: Call) -> object:
@@ -56,7 +59,7 @@ class Defined(Oracle):
         if narrow:
             ulps, why = (1, "worked out in float32 and rounded") if forward else (2, "a few roundings")
         else:
-            ulps, why = (16, "sums and a few functions") if rows else (4, "as OpenCL allows sin or asin")
+            ulps, why = (16, "sums and a few functions") if rows else _VALUE if forward else _DERIVATIVE
         measure: Any = "flat" if forward and not rows else "terms"
         return Budget(ulps, measure, f"the default for a reference: {why}; --max-ulp sets another")
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from .checks.adapters.load import load, wrap
 from .checks.adapters.spec import Spec
-from .checks.check import run_check
+from .checks.driver import drive
+from .checks.job import Job
 from .checks.plan import plan
 from .checks.results import Result
 from .checks.settings import Settings
@@ -54,7 +55,7 @@ def check(
     reference: str | Function | None = None,
     **params: Any,
 ) -> list[Result]:
-    """One result for each op, dtype, mode and param set. The keywords are the options of `lastbit check`.
+    """A result for each op, dtype, mode, param set and output. The keywords are `lastbit check`'s options.
 
     `impl` is a function, or a name as for `--impl`. Any other keyword is a param of the op.
     """
@@ -87,10 +88,10 @@ def check(
         ops.append(register_reference(reference))
     checks = plan(ops, _names(dtype), _names(mode), params)
     if isinstance(impl, str):
-        subject = load(Spec(impl, target, arrays))
+        kernel = load(Spec(impl, target, arrays))
     else:
-        subject = wrap(impl, target=target, arrays=arrays, jvp=jvp, vjp=vjp)
-    return [run_check(subject, one, settings) for one in checks]
+        kernel = wrap(impl, target=target, arrays=arrays, jvp=jvp, vjp=vjp)
+    return drive([Job(kernel, one, settings) for one in checks])
 
 
 def assert_accurate(op: str | None, impl: str | Function, **options: Any) -> list[Result]:
@@ -99,7 +100,7 @@ def assert_accurate(op: str | None, impl: str | Function, **options: Any) -> lis
     A skipped check fails too, where nothing else ran of a dtype or mode that was asked for.
     """
     __tracebackhide__ = True
-    from .cli.failure import failure_text
+    from .cli.render.failure import failure_text
 
     results = check(op, impl, **options)
     wrong = [r for r in results if r.verdict not in ("pass", "skipped")]

@@ -4,36 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..core.call import Array, Call, Outputs, Shape
-from ..core.errors import InputError
+from ..core.call import Array, Call, Outputs, map_present
 from ..core.formats import Format
-from ..engine.ops import OPS
+from ..core.ops import SIGNATURES
 from .implementation import Implementation, Misbehaved
-from .stored import lay_out, layout_of
+from .io.stored import lay_out, layout_of
+from .job import Job
 
-# Longer calls are not run twice, nor the engine's on copies: the short ones show these faults.
+# Longer calls are not run a second time: the short ones show whether a kernel repeats itself.
 SHORT = 2**18
-
-
-def output_names(call: Call) -> list[str]:
-    if call.mode == "vjp":
-        return [f"vjp.{name}" for name in OPS[call.op].inputs]
-    return ["out" if call.mode == "forward" else "jvp"]
-
-
-def check_out_format(fmt: Format, out_format: Format | None) -> None:
-    if out_format and out_format.kind != fmt.kind:
-        raise InputError(f"the result's dtype {out_format} is not of the same kind as {fmt}")
-
-
-def output_slots(call: Call, out_format: Format | None = None) -> dict[str, tuple[Format, Shape]]:
-    """The format and shape of each output that is due, by name."""
-    op, names = OPS[call.op], output_names(call)
-    if call.mode == "vjp":
-        inputs = zip(names, op.inputs, call.inputs, strict=True)
-        return {name: (call.fmt, x.shape) for name, own, x in inputs if own not in op.indices}
-    shape = op.out_shape([x.shape for x in call.inputs], call.params)
-    return {names[0]: (out_format or op.out_format(call.fmt, call.params), shape)}
 
 
 def _copy(x: Array) -> Array:
@@ -58,7 +37,7 @@ def _repeats(x: Array, y: Array) -> bool:
 
 def refuse_changes(call: Call, pairs: Iterable[tuple[Array, Array]]) -> None:
     """There is one pair, of before and after, for each of the call's arrays that is not empty."""
-    names = [f"input {name}" for name in OPS[call.op].inputs]
+    names = [f"input {name}" for name in SIGNATURES[call.op].input_names]
     names += ["a tangent" if call.mode == "jvp" else "the gradient"] * (len(call.arrays) - len(names))
     filled = [name for name, x in zip(names, call.arrays, strict=True) if x.size]
     for name, pair in zip(filled, (pair for pair in pairs if pair[0].size), strict=True):
@@ -66,36 +45,46 @@ def refuse_changes(call: Call, pairs: Iterable[tuple[Array, Array]]) -> None:
             raise Misbehaved("changed-input", f"it changed {name}")
 
 
-def _once(impl: Implementation, call: Call, out_format: Format | None, copies: bool) -> Outputs:
-    copies &= not impl.isolated
-    handed = call.map(_copy) if copies else call
-    outputs, names, due = impl(handed), output_names(call), output_slots(call, out_format)
-    if copies:
-        refuse_changes(call, zip(call.arrays, handed.arrays, strict=True))
+def _fitting(call: Call, outputs: Outputs, widened: Format | None) -> Outputs:
+    """The outputs that are due, if each has its shape and dtype."""
+    op = SIGNATURES[call.op]
+    names, dues = op.returned(call.mode), op.due(call, widened)
     if len(outputs) != len(names):
-        raise Misbehaved("wrong-shape", f"it gave {len(outputs)} outputs, and {len(names)} are due")
-    given = dict(zip(names, outputs, strict=True))
-    for name, (fmt, shape) in due.items():
-        if (output := given[name]) is None:
+        wanted = f"a tuple of {', '.join(names)}" if names[1:] else "one array"
+        got = f"a tuple of {len(outputs)}" if len(outputs) != 1 else "one array"
+        raise Misbehaved("wrong-shape", f"it gave {got}, and must give {wanted}")
+    for name, output, due in zip(names, outputs, dues, strict=True):
+        if due is None:
+            continue
+        if output is None:
             raise Misbehaved("wrong-shape", f"{name} is missing")
-        if output.shape != shape:
+        if output.shape != due.shape:
             shapes = ", ".join(str(x.shape) for x in call.inputs)
             found = f"{name} has shape {output.shape}"
-            raise Misbehaved("wrong-shape", f"{found}, and must have {shape} for inputs of {shapes}")
-        if output.dtype != fmt.dtype:
-            hint = "; --out-dtype allows a wider result" if call.mode != "vjp" else ""
-            raise Misbehaved("wrong-dtype", f"{name} is {output.dtype}, and must be {fmt}{hint}")
-    return tuple(given[name] if name in due else None for name in names)
+            raise Misbehaved("wrong-shape", f"{found}, and must have {due.shape} for inputs of {shapes}")
+        if output.dtype != due.fmt.dtype:
+            hint = "; --out-dtype allows a wider result" if call.mode != "vjp" and not names[1:] else ""
+            raise Misbehaved("wrong-dtype", f"{name} is {output.dtype}, and must be {due.fmt}{hint}")
+    return tuple(output if due else None for output, due in zip(outputs, dues, strict=True))
 
 
-def run_guarded(impl: Implementation, call: Call, out_format: Format | None) -> Outputs:
+def _once(impl: Implementation, call: Call, widened: Format | None, copies: bool) -> Outputs:
+    copies &= not impl.isolated
+    handed = call.map(_copy) if copies else call
+    outputs = impl(handed)
+    if copies:
+        refuse_changes(call, zip(call.arrays, handed.arrays, strict=True))
+    return _fitting(call, outputs, widened)
+
+
+def run_guarded(job: Job, call: Call) -> Outputs:
+    impl, widened = job.impl.following(job.settings.allow), job.settings.out_format
     short = max(x.size for x in call.inputs) <= SHORT
-    outputs = _once(impl, call, out_format, short or not impl.is_engine)
+    outputs = _once(impl, call, widened, short or not impl.direct)
     if short:
-        # An implementation may hand out the same buffer again.
-        outputs = tuple(None if x is None else x.copy() for x in outputs)
-        again = _once(impl, call, out_format, not impl.is_engine)
-        for name, x, y in zip(output_names(call), outputs, again, strict=True):
+        outputs = map_present(lambda x: x.copy(), outputs)  # it may hand out the same buffer again
+        again = _once(impl, call, widened, not impl.direct)
+        for name, x, y in zip(SIGNATURES[call.op].returned(call.mode), outputs, again, strict=True):
             if x is not None and y is not None and not _repeats(x, y):
                 raise Misbehaved("nondeterministic", f"{name} differs between two calls on the same inputs")
     return outputs

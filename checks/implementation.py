@@ -1,13 +1,18 @@
 """Whatever is under test. The engine is one implementation among others."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ..core.call import Call, Mode, Outputs, Params, Target
-from ..core.formats import Format
+from ..core.call import Budget, Call, Check, Outputs, Params, Target
 
 
 class Raised(Exception):
     """The implementation raised, crashed or hung. The text is its own traceback, or what happened."""
+
+
+class Died(Raised):
+    """Its process is gone."""
 
 
 class Misbehaved(Exception):
@@ -24,18 +29,30 @@ class Misbehaved(Exception):
 class Implementation(ABC):
     name: str
     target: Target = "cpu"
-    # The engine is held to its promise; all others to the op's budget.
-    is_engine = False
+    # Whether long calls may reach it as they are generated: not copied, broadcast, or on the device.
+    direct = False
     # Whether it runs on copies of its own, and itself raises `Misbehaved` if they are changed.
     isolated = False
+    # Whether it can give a wider result than the signature says, for a case that asks for one.
+    widens = True
+    # False for stored outputs, which answer only the calls that they were made from.
+    live = True
 
-    def lacks(self, op: str, fmt: Format, mode: Mode, params: Params) -> str | None:
-        """Why this check is skipped, from a table and never from an exception; or None."""
+    def lacks(self, check: Check) -> str | None:
+        """Why this check is skipped, or None."""
         return None
 
-    def conventions(self, op: str, fmt: Format, mode: Mode) -> frozenset[str]:
+    def conventions(self, check: Check) -> frozenset[str]:
         """The choices that the implementation's own documentation declares."""
         return frozenset()
+
+    def promise(self, check: Check) -> Budget | None:
+        """The accuracy that it claims, to which it is then held in place of the op's budget."""
+        return None
+
+    def following(self, allow: frozenset[str]) -> "Implementation":
+        """The implementation, set to the conventions that the user allows where it has a choice."""
+        return self
 
     @abstractmethod
     def __call__(self, call: Call) -> Outputs:
@@ -44,3 +61,8 @@ class Implementation(ABC):
         The pipeline passes copies, in the same layout, and looks afterwards for changes to them. So
         an adapter that moves an input elsewhere writes it back. Failures are raised as `Raised`.
         """
+
+    def try_invalid(self, check: Check, inputs: Sequence[Any], params: Params) -> None:
+        """Run it on inputs that it should refuse. They and the params are as a case file has them."""
+        arrays = tuple(next(iter(x.values())) if isinstance(x, Mapping) else x for x in inputs)
+        self(Call(check.op, check.fmt, "forward", arrays, check.params))

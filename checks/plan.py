@@ -1,23 +1,28 @@
-"""From names and arrays as a user gives them to checks and calls."""
+"""Planning: from the names that a user gives to checks, from a check to blocks, and from a block to calls."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from math import prod
 
 from ..core import formats
-from ..core.call import MODES, Array, Call, Mode, Params
+from ..core.call import INPUT_CLASSES, MODES, Call, Check, Params, Shape, Target
 from ..core.errors import InputError, unknown
 from ..core.formats import Format
-from ..core.machine import machine
-from ..engine.arguments import bare, bind, bind_tangents, shaped
-from ..engine.op import Op
-from ..engine.ops import OPS
+from ..core.ops import SIGNATURES
+from ..core.signature import Signature
+from ..core.targets.select import machine
+from ..oracles.elementwise import Elementwise
+from ..oracles.inputs import exhaustive
+from ..oracles.inputs.draw import Draw
 from ..oracles.ops import ORACLES
-from .settings import Check
+from .job import Block, Job
+from .settings import Settings
+
+BLOCK = 2**21  # samples
+MOST_IN_A_SHAPE = 2**26
 
 
-def _variants(op: Op, fmt: Format, params: Params) -> list[Params]:
+def _variants(op: Signature, fmt: Format, params: Params) -> list[Params]:
     """The op's param sets, with the user's values laid over them."""
     own = {name: value for name, value in params.items() if name in op.params}
     found = [op.read_params({**variant, **own}) for variant in ORACLES[op.name].variants(fmt)]
@@ -31,7 +36,7 @@ def plan(
     params: Params | None = None,
 ) -> list[Check]:
     """Each op in each dtype, mode and param set. An empty list means all that the op has."""
-    chosen = list(dict.fromkeys(OPS[name] for name in ops or OPS.names))
+    chosen = list(dict.fromkeys(SIGNATURES[name] for name in ops or SIGNATURES.names))
     fmts = list(dict.fromkeys(map(formats.find, dtypes)))
     named = [name.strip().lower() for name in modes]
     for name in named:
@@ -61,37 +66,71 @@ def plan(
     return checks
 
 
-def make_call(
-    op: str,
-    fmt: Format,
-    mode: Mode,
-    inputs: Sequence[Any],
-    params: Params,
-    tangents: Sequence[Any] = (),
-    grad: Any = None,
-) -> Call:
-    """A call whose dtypes, shapes and params are known to fit."""
-    found, cpu = OPS[op], machine("cpu")
-    fmt, bound, arrays = bind(found, cpu, inputs, params, fmt)
-    if mode not in found.modes(fmt):
-        raise InputError(f"{found.name} has no derivative in {fmt}")
-    shape = found.out_shape([x.shape for x in arrays], bound)
-    directions = bind_tangents(found, cpu, fmt, arrays, tangents) if mode == "jvp" else []
-    gradient = (
-        shaped(cpu, bare(grad), found.out_format(fmt, bound), shape, "the gradient")
-        if mode == "vjp"
-        else None
+def _check_shapes(check: Check, shapes: Sequence[Shape]) -> None:
+    op = SIGNATURES[check.op]
+    with suppress(InputError):  # the op's generator says why shapes do not fit
+        shapes = [*shapes, *op.out_shapes(shapes, check.params)] if len(shapes) == len(op.inputs) else shapes
+    for shape in shapes:
+        if prod(size or 1 for size in shape) > MOST_IN_A_SHAPE:
+            raise InputError(f"an array of shape {shape} is beyond a check's limit of 2^26 elements")
+
+
+def generated_blocks(check: Check, settings: Settings) -> list[Block]:
+    _check_shapes(check, settings.shapes)
+    if settings.exhaustive:
+        oracle = ORACLES[check.op]
+        obstacle = exhaustive.obstacle(oracle, check.op, check.fmt, settings.range, oracle.affords.exhaustive)
+        if obstacle:
+            raise InputError(f"--exhaustive: {obstacle}")
+        assert isinstance(oracle, Elementwise)
+        count = exhaustive.block_count(oracle, check.fmt, settings.range)
+        return [Block("exhaustive", i) for i in range(count)]
+    for name in settings.inputs:
+        if name not in INPUT_CLASSES:
+            raise unknown("input class", name, INPUT_CLASSES)
+    count = -(-settings.samples // BLOCK)
+    return [
+        Block(name, i)
+        for name in dict.fromkeys(settings.inputs)
+        for i in range(1 if name == "edges" else count)
+    ]
+
+
+def blocks(job: Job) -> list[Block]:
+    """A job that is skipped has none."""
+    if job.skipped():
+        return []
+    given = [Block(one.inputs, number) for number, one in enumerate(job.given)]
+    return given or generated_blocks(job.check, job.settings)
+
+
+def draw(check: Check, settings: Settings, block: Block) -> Draw:
+    return Draw(
+        check.op,
+        check.fmt,
+        check.mode,
+        check.params,
+        SIGNATURES[check.op].out_formats(check.fmt, check.params, settings.out_format),
+        block.inputs,
+        min(max(settings.samples - block.number * BLOCK, 0) or settings.samples, BLOCK),
+        settings.seed,
+        block.number,
+        settings.shapes,
+        settings.range,
+        settings.index_format,
     )
 
-    def host(x: Any) -> Array | None:
-        return None if x is None else np.asarray(x)
 
-    return Call(
-        found.name,
-        fmt,
-        mode,
-        tuple(map(np.asarray, arrays)),
-        bound,
-        tuple(map(host, directions)),
-        host(gradient),
-    )
+def generated_calls(check: Check, settings: Settings, block: Block, target: Target = "cpu") -> Iterator[Call]:
+    """An exhaustive block's long arrays are made on `target`, and all others on the host."""
+    oracle, drawn = ORACLES[check.op], draw(check, settings, block)
+    if block.inputs != "exhaustive":
+        return oracle.generate(drawn)
+    assert isinstance(oracle, Elementwise)
+    return exhaustive.calls(oracle, drawn, machine(target))
+
+
+def calls(job: Job, block: Block, target: Target = "cpu") -> Iterator[Call]:
+    if job.given:
+        return iter([job.given[block.number].call])
+    return generated_calls(job.check, job.settings, block, target)

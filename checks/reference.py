@@ -7,25 +7,25 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import isfinite
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import Any
 
 from mpmath import mp
 
-from ..core.call import Params, Shape
 from ..core.errors import InputError
 from ..core.formats import REALS
+from ..core.ops import SIGNATURES
+from ..core.params import Param, choice, integer
+from ..core.signature import Operand, Signature
 from ..core.threads import threads
-from ..engine.op import Op, Param, choice, integer
-from ..engine.ops import OPS
-from ..oracles.defined.calculus import MOST_BITS, Answer, Calculus, Task
-from ..oracles.defined.definition import Signature
-from ..oracles.defined.inputs import out_shape
-from ..oracles.defined.oracle import Defined, DefinedElementwise
 from ..oracles.ops import ORACLES
-from .adapters.child import Child, Died
+from ..oracles.references.calculus import MOST_BITS, Answer, Calculus, Task
+from ..oracles.references.definition import Declaration
+from ..oracles.references.inputs import out_shape
+from ..oracles.references.oracle import Defined, DefinedElementwise
 from .adapters.source import find
 from .adapters.spec import TIMEOUT, Spec
-from .implementation import Raised
+from .implementation import Died, Raised
+from .isolation.child import Child
 from .settings import Settings
 
 _PARCEL = 32  # numbers in the inputs of one request, unless one task has more
@@ -44,28 +44,16 @@ def _truth(value: Any) -> bool:
     return choice("truth value", "true", "false")(value) == "true"
 
 
-class _Declared(Op):
-    """The op's inputs, params and shapes. The engine has no code for it."""
-
-    summary, formats = "defined by a reference", REALS
-
-    def __init__(self, signature: Signature) -> None:
-        self.signature, self.name, self.inputs = signature, signature.name, signature.inputs
-        readers: dict[type, Callable[[Any], Any]] = {bool: _truth, int: integer, str: str}
-        self.params = {
-            name: Param(default, readers.get(type(default), _real), "")
-            for name, default in signature.params.items()
-        }
-
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        return out_shape(self.signature, shapes)
-
-    def forward(self, *args: Any) -> NoReturn:
-        raise InputError(
-            f"the engine has no {self.name}: a reference only judges, so name your kernel with --impl"
-        )
-
-    jvp = vjp = promise = forward  # type: ignore[assignment]
+def _signature(declared: Declaration) -> Signature:
+    readers: dict[type, Callable[[Any], Any]] = {bool: _truth, int: integer, str: str}
+    return Signature(
+        declared.name,
+        "defined by a reference",
+        tuple(map(Operand, declared.inputs)),
+        REALS,
+        lambda op, shapes, params: [out_shape(declared, shapes)],
+        {name: Param(x, readers.get(type(x), _real), "") for name, x in declared.params.items()},
+    )
 
 
 def _open(text: str) -> Calculus:
@@ -96,8 +84,8 @@ class _Workers:
         except Raised as error:
             raise InputError(f"the reference {self.text} does not load:\n{error}") from None
 
-    def signature(self) -> Signature:
-        return self._ask(self._hire(1)[0], "signature")  # type: ignore[no-any-return]
+    def declared(self) -> Declaration:
+        return self._ask(self._hire(1)[0], "declared")  # type: ignore[no-any-return]
 
     def solve(self, tasks: Sequence[Task]) -> list[list[Answer]]:
         step = max(_PARCEL // sum(map(len, tasks[0].inputs)), 1)
@@ -122,12 +110,12 @@ def register_reference(reference: str | Callable[..., Any]) -> str:
     if not callable(reference) and (":" not in str(reference) or Spec(str(reference)).is_c):
         raise InputError(f"a reference is FILE.py:NAME or MODULE:NAME, not {reference!r}")
     source = Calculus(reference) if callable(reference) else _Workers(str(reference))
-    signature = source.signature()
-    if signature.name in OPS.names:
+    declared = source.declared()
+    if declared.name in SIGNATURES.names:
         raise InputError(
-            f"lastbit has its own {signature.name}: check that without a reference, or rename yours"
+            f"lastbit has its own {declared.name}: check that without a reference, or rename yours"
         )
-    oracle = Defined if any(signature.rows) else DefinedElementwise
-    OPS.register(signature.name, _Declared(signature))
-    ORACLES.register(signature.name, oracle(signature, source.solve, Settings.samples))
-    return signature.name
+    oracle = Defined if any(declared.rows) else DefinedElementwise
+    SIGNATURES.register(declared.name, _signature(declared))
+    ORACLES.register(declared.name, oracle(declared, source.solve, Settings.samples))
+    return declared.name

@@ -39,7 +39,7 @@ class Value:
 class Witness:
     """One judged element, with a small call that holds all that determines it."""
 
-    output: str  # "out", "jvp", or "vjp" and the input's name, as in "vjp.b"
+    output: str  # a name from `Signature.returned`, such as "out", "jvp" or "vjp.b"
     index: list[int]  # the element's place in that output of this call
     inputs: dict[str, Stored]
     got: Value
@@ -49,9 +49,19 @@ class Witness:
     fault: str | None = None  # a key of `Tally.faults`
     params: dict[str, Any] = field(default_factory=dict)
     tangents: dict[str, Stored] = field(default_factory=dict)
-    grad: Stored | None = None
+    grad: Stored | None = None  # for an op with one output
+    grads: dict[str, Stored] = field(default_factory=dict)  # for one with several, by the output's name
     # (block, call, flat index) in the run. Of two equally bad elements the earlier one is kept.
     origin: list[int] = field(default_factory=list)
+
+    @property
+    def arrays(self) -> list[Stored]:
+        return [
+            *self.inputs.values(),
+            *self.tangents.values(),
+            *filter(None, [self.grad]),
+            *self.grads.values(),
+        ]
 
     @property
     def badness(self) -> tuple[bool, float, list[int]]:
@@ -114,11 +124,13 @@ class Consistency:
 
 @dataclass(kw_only=True)
 class Result(Tally):
-    """The verdict on one op, dtype, mode and parameter set. Its own tally is the sum of its classes."""
+    """The verdict on one output of an op, in one dtype, mode and param set. Its tally sums its classes."""
 
     op: str
     dtype: str
     mode: Mode
+    # "out", "jvp" or "vjp"; for an op with several outputs, a name such as "y", "jvp.y" or "vjp.x".
+    output: str = ""
     params: dict[str, Any]
     impl: str
     target: Target
@@ -134,4 +146,30 @@ class Result(Tally):
     # Why it was skipped or is inconclusive, the user's traceback, or a fault that is no number.
     message: str | None = None
     consistency: Consistency | None = None
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.output = self.output or only_output(self.mode)  # a report need not name an op's only output
+
+
+def only_output(mode: Mode) -> str:
+    """The `output` of a result that is the only one of its check."""
+    return "out" if mode == "forward" else mode
+
+
+@dataclass
+class Problem:
+    """What stopped a check, or kept it from starting."""
+
+    verdict: Verdict
+    message: str
+    cause: str | None = None
+
+
+@dataclass
+class Outcome:
+    """What one block gave: a tally for each output, or a problem."""
+
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    problem: Problem | None = None
     seconds: float = 0.0

@@ -1,22 +1,23 @@
 """The search for the worst input: keep halving the boxes of bit patterns that show the largest error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from time import perf_counter
 
 import numpy as np
 
-from ..core.call import Array, Call
+from ..core.call import Array
 from ..oracles.elementwise import Elementwise
-from ..oracles.inputs import Draw, from_ordinal, join, ordinal_range
+from ..oracles.inputs.draw import Draw, from_ordinal, join, ordinal_range
 from ..oracles.ops import ORACLES
-from . import standards
-from .check import draw, run_block, run_call
-from .implementation import Implementation
-from .judge import Judge
-from .results import Tally
-from .settings import Block, Check, Settings
+from .guard import run_guarded
+from .job import Block, Job
+from .plan import draw
+from .results import Outcome, Tally
+from .run import Talliers, attempt, run_block
+from .settings import Settings
 
 _BOXES = 512  # tried in a round
 _TRIES = 512  # in each box
@@ -74,40 +75,42 @@ def _inside(drawn: Draw, low: Array, width: Array) -> list[Array]:
     return sides
 
 
-def rounds(impl: Implementation, check: Check, settings: Settings) -> Iterator[Tally]:
-    """One tally for each round. Ops that are not element-wise get ever new blocks of their input classes."""
-    oracle, marker, fmt = ORACLES[check.op], standards.marker(impl, check, settings), check.fmt
+def rounds(job: Job) -> Iterator[Outcome]:
+    """An op that is not element-wise has no boxes to halve, and gets ever new blocks of its input classes."""
+    check, settings = job.check, job.settings
+    oracle, fmt = ORACLES[check.op], check.fmt
     classes = [name for name in settings.inputs if name != "edges"] or ["hard"]
-    if not isinstance(oracle, Elementwise) or not oracle.compiled or settings.shapes:
+    if not isinstance(oracle, Elementwise) or oracle.affords.call < _BOXES * _TRIES or settings.shapes:
         for number in count(_FIRST_BLOCK):
-            yield run_block(impl, check, settings, Block(classes[number % len(classes)], number))
+            yield run_block(job, Block(classes[number % len(classes)], number))
         return
     ends = ordinal_range(settings.range or (-fmt.largest, fmt.largest), fmt.part)
     boxes = Boxes(*ends, oracle.arity * (fmt.bits // fmt.part.bits), _SURVEY * _BOXES)
+
+    def try_boxes(number: int, low: Array, width: Array) -> dict[str, Tally]:
+        drawn = replace(draw(check, settings, Block("typical", number)), range=None)
+        call = drawn.call(_inside(drawn, low, width), params=oracle.scalar_params(check.params))
+        talliers, errors = Talliers(job, number), np.zeros(len(call.inputs[0]))
+        talliers.add(call, run_guarded(job, call), errors)
+        boxes.put(low, width, errors.reshape(len(low), _TRIES).max(1))
+        return talliers.finish()
+
     for number in count(_FIRST_BLOCK):
         low, width = boxes.take()
         if not len(low):
             return
-        drawn = replace(draw(check, settings, Block("typical", number)), range=None)
-        inputs = _inside(drawn, low, width)
-        call: Call = drawn.call(inputs, inputs[0].shape, params=oracle.scalar_params(check.params))
-        judge, errors = Judge(marker, number), np.zeros(len(inputs[0]))
-        judge.add(call, run_call(impl, marker, settings, call), errors)
-        boxes.put(low, width, errors.reshape(len(low), _TRIES).max(1))
-        yield judge.finish()
+        yield attempt(partial(try_boxes, number, low, width))
         if number % 8 == 7:
-            yield run_block(impl, check, replace(settings, samples=Settings.samples), Block("hard", number))
+            usual = replace(job, settings=replace(settings, samples=Settings.samples))
+            yield run_block(usual, Block("hard", number))
 
 
-def search(
-    impl: Implementation, check: Check, settings: Settings, progress: Callable[[int, int], None] | None
-) -> Iterator[Tally]:
-    assert settings.search
+def search(job: Job) -> Iterator[tuple[float, Outcome]]:
+    """Each round's outcome, with the share of the time that is used up."""
+    assert job.settings.search
     start = perf_counter()
-    for tally in rounds(impl, check, settings):
-        yield tally
-        share = (perf_counter() - start) / settings.search
-        if progress:
-            progress(min(int(100 * share), 100), 100)
-        if share >= 1:
+    for outcome in rounds(job):
+        share = min((perf_counter() - start) / job.settings.search, 1)
+        yield share, outcome
+        if share == 1:
             return

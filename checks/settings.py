@@ -1,19 +1,9 @@
-"""What to check, and how."""
+"""How a check is made: its inputs, and the user's own terms."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ..core.call import INPUT_CLASSES, Mode, Params, Shape
+from ..core.call import INPUT_CLASSES, Shape
 from ..core.formats import Format
-
-
-@dataclass(frozen=True)
-class Check:
-    """The subject of one result."""
-
-    op: str
-    fmt: Format
-    mode: Mode
-    params: Params = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -29,11 +19,3 @@ class Settings:
     index_format: Format | None = None  # for a kernel that takes one type of indices
     max_ulp: float | None = None
     allow: frozenset[str] = frozenset()
-
-
-@dataclass(frozen=True)
-class Block:
-    """A unit of work. Its inputs depend on the check, the settings and these two fields alone."""
-
-    inputs: str  # an input class, or "exhaustive"
-    number: int

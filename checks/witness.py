@@ -1,40 +1,23 @@
-"""One element, settled in the exact tier and written down."""
+"""A witness: one element with its exact value, and the small call that gives it, written down."""
 
-from dataclasses import dataclass
 from decimal import Context, Decimal, Inexact
 from fractions import Fraction
-from functools import cached_property
 from math import isnan
 
 import numpy as np
 
 from ..core import formats
-from ..core.call import Array, Call
+from ..core.call import Call, Outputs
 from ..core.formats import Format
-from ..engine.ops import OPS
-from ..oracles import marks
-from ..oracles.exact import FAR, Exact
-from ..oracles.rounding import round_bits
-from ..oracles.settle import Settled, best_estimate
-from .guard import output_names
+from ..core.ops import SIGNATURES
+from ..oracles.judge import marks
+from ..oracles.judge.element import Element, ExactMark
+from ..oracles.judge.escalate import Judge
+from ..oracles.numbers.exact import FAR, Exact, best_estimate
+from ..oracles.numbers.rounding import round_bits
+from .io.stored import hex_words, store_call
+from .io.text import join_complex, show_words
 from .results import Value, Witness
-from .stored import hex_words, store
-from .text import join_complex, show_words
-
-
-@dataclass(frozen=True)
-class Element:
-    """One element of an output, in the small call that determines it."""
-
-    call: Call
-    output: int
-    index: int
-    got: Array  # 0-d
-
-    @cached_property
-    def key(self) -> object:
-        arrays = tuple((x.dtype, x.shape, x.tobytes()) for x in (self.got, *self.call.arrays))
-        return self.call.mode, repr(self.call.params), self.output, self.index, arrays
 
 
 def _decimal(x: Fraction | float, digits: int) -> str:
@@ -61,22 +44,26 @@ def exact_value(components: tuple[Exact | int, ...], fmt: Format) -> Value:
     return Value(join_complex(*texts) if len(texts) == 2 else texts[0], bits)
 
 
-def witness(element: Element, settled: Settled, origin: list[int]) -> Witness:
-    call, op, fmt = element.call, OPS[element.call.op], formats.of(element.got.dtype)
-    shapes = [x.shape for x in call.inputs]
-    shape = shapes[element.output] if call.mode == "vjp" else op.out_shape(shapes, call.params)
-    words, mark = hex_words(element.got), settled.mark
+def witness(element: Element, found: ExactMark, origin: list[int]) -> Witness:
+    call, op, fmt = element.call, SIGNATURES[element.call.op], formats.of(element.got.dtype)
+    due, words, mark = op.due(call)[element.output], hex_words(element.got), found.mark
+    assert due
     return Witness(
-        output=output_names(call)[element.output],
-        index=[int(i) for i in np.unravel_index(element.index, shape)],
-        inputs={name: store(x) for name, x in zip(op.inputs, call.inputs, strict=True)},
+        output=op.returned(call.mode)[element.output],
+        index=[int(i) for i in np.unravel_index(element.index, due.shape)],
         got=Value(show_words(words, fmt)[0], words),
-        exact=exact_value(settled.exact, fmt),
+        exact=exact_value(found.exact, fmt),
         ulp=None if isnan(mark.error) else mark.error,
         failed=bool(mark.code & marks.FAILED),
         fault=marks.fault_of(mark.code),
-        params=dict(call.params),
-        tangents={name: store(t) for name, t in zip(op.inputs, call.tangents, strict=False) if t is not None},
-        grad=None if call.grad is None else store(call.grad),
         origin=origin,
+        **store_call(call),
     )
+
+
+def first_witnesses(judge: Judge, call: Call, outputs: Outputs, output: int, count: int) -> list[Witness]:
+    """Of the first `count` elements of one returned array."""
+    call, got = judge.oracle.observed(call, outputs), outputs[output]
+    assert got is not None
+    elements = [judge.element(call, output, index, got) for index in range(min(count, got.size))]
+    return [witness(element, judge.settle(element), [0, 0, k]) for k, element in enumerate(elements)]

@@ -12,27 +12,24 @@ import click
 from click.shell_completion import CompletionItem
 
 from ..core.errors import InputError, InternalError, unknown
-from .text import printable
+from .render.status import BAD_INPUT, INTERNAL, INTERRUPTED, PIPE_CLOSED
+from .render.text import printable
 
 # Each command is the attribute `command` of its module, which is imported only when it is run.
 # It returns its exit status, or None for 0.
 COMMANDS = {
-    "ops": (".ops", "List the ops, their dtypes and their error budgets."),
-    "run": (".run", "Run one op, and show its error against the exact value."),
-    "check": (".check", "Check ops and their derivatives on generated inputs."),
-    "validate": (".validate", "Check the cases in YAML files."),
-    "bench": (".bench", "Measure throughput, alone or against other libraries."),
-    "compare": (".compare", "List what became less accurate between two reports."),
-    "report": (".report", "Render stored reports, and merge shards."),
-    "export": (".export", "Write inputs for a kernel that runs elsewhere."),
-    "judge": (".judge", "Judge the outputs that such a kernel wrote."),
-    "ptx": (".ptx", "Print the PTX of an op's CUDA kernel."),
-    "schema": (".schema", "Print the JSON Schema of reports or of case files."),
+    "ops": "List the ops, their dtypes and their error budgets.",
+    "run": "Run one op, and show its error against the exact value.",
+    "check": "Check ops and their derivatives on generated inputs.",
+    "validate": "Check the cases in YAML files.",
+    "bench": "Measure throughput, alone or against other libraries.",
+    "compare": "List what became less accurate between two reports.",
+    "report": "Render stored reports, and merge shards.",
+    "export": "Write inputs for a kernel that runs elsewhere.",
+    "judge": "Judge the outputs that such a kernel wrote.",
+    "ptx": "Print the PTX of an op's CUDA kernel.",
+    "schema": "Print the JSON Schema of reports or of case files.",
 }
-
-FAILED, BAD_INPUT, INTERNAL = 1, 2, 3
-# As a shell reports death by SIGINT and by SIGPIPE.
-INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 class Commands(click.Group):
@@ -44,15 +41,15 @@ class Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(str(unknown("command", cmd_name, COMMANDS)))
-        found: click.Command = import_module(COMMANDS[cmd_name][0], __package__).command
+        found: click.Command = import_module(f".commands.{cmd_name}", __package__).command
         return found
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl(list(COMMANDS.items()))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        names = [CompletionItem(n, help=h) for n, (_, h) in COMMANDS.items() if n.startswith(incomplete)]
+        names = [CompletionItem(n, help=h) for n, h in COMMANDS.items() if n.startswith(incomplete)]
         return names + click.Command.shell_complete(self, ctx, incomplete)
 
 

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from ..checks.settings import Settings
 from ..core import formats
 from ..core.call import INPUT_CLASSES, MODES, TARGETS, Shape
 from ..core.errors import InputError, unknown
+from ..core.ops import SIGNATURES
 from ..core.threads import MAX_THREADS, set_threads
-from ..engine.ops import OPS
 from ..oracles.conventions import CONVENTIONS, read_conventions
+from .destinations import Output, prepare
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
@@ -120,9 +121,9 @@ def _budget(number: float) -> float:
 
 
 # ops: tuple[str, ...]
-ops = click.argument("ops", nargs=-1, metavar="[OP]...", shell_complete=completing(OPS.names))
+ops = click.argument("ops", nargs=-1, metavar="[OP]...", shell_complete=completing(SIGNATURES.names))
 # op: str
-op = click.argument("op", shell_complete=completing(OPS.names))
+op = click.argument("op", shell_complete=completing(SIGNATURES.names))
 # dtypes: tuple[str, ...], by their full names; empty if none was named
 dtype = listed(
     "--dtype",
@@ -289,35 +290,7 @@ def destination(flag: str, name: str, help: str) -> Decorator:
     )
 
 
-@dataclass(frozen=True)
-class Output:
-    """Where a command's results go, and what they are held against. A file of `-` is standard output."""
-
-    json: str | None = None
-    junit: str | None = None
-    markdown: str | None = None
-    html: str | None = None
-    histogram: bool = False
-    verbose: bool = False
-    baseline: str | None = None
-    update_baseline: bool = False
-    max_slowdown: float | None = None
-
-    @property
-    def files(self) -> dict[str, str]:
-        """The destination of each format that was asked for."""
-        kinds = ("json", "junit", "markdown", "html")
-        return {kind: getattr(self, kind) for kind in kinds if getattr(self, kind) is not None}
-
-    @property
-    def terminal(self) -> bool:
-        """Whether standard output is free for the terminal report."""
-        return "-" not in self.files.values()
-
-
-def _output(**given: Any) -> Output:
-    from .output import prepare
-
+def _prepared(**given: Any) -> Output:
     return prepare(Output(**given))
 
 
@@ -342,6 +315,6 @@ _BASELINE = destination("--baseline", "baseline", "Fail only on what is worse th
 _UPDATE = click.option("--update-baseline", is_flag=True, help="Rewrite the baseline from these results.")
 _KEYS = [field.name for field in fields(Output)]
 # out: Output, which `output.deliver` takes. A command uses one of these three.
-reports = gathered("out", _output, _KEYS, *_REPORTS)
-reports_and_baseline = gathered("out", _output, _KEYS, *_REPORTS, _BASELINE, _UPDATE)
+reports = gathered("out", _prepared, _KEYS, *_REPORTS)
+reports_and_baseline = gathered("out", _prepared, _KEYS, *_REPORTS, _BASELINE, _UPDATE)
 reports_of_comparison = gathered("out", Output, _KEYS, *_REPORTS, _UPDATE, _SLOWDOWN)

@@ -1,58 +1,28 @@
-"""How a command hands over its results. `console`, `table`, `note` and `progress` are in console.py."""
+"""How a command hands over its results: the baseline, the files, the terminal and the exit status."""
 
 import dataclasses
 import json
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from ..checks.adapters.spec import Spec
-from ..checks.baseline import baseline_text, replayer
-from ..checks.compare import Replay, compare
 from ..checks.implementation import Implementation
-from ..checks.report import FORMAT, Comparison, Options, Report, Shard, Subject, describe, to_json
+from ..checks.reports.baseline import baseline_text, replayer
+from ..checks.reports.compare import Replay, compare
+from ..checks.reports.report import FORMAT, Comparison, Named, Options, Report, Shard, describe, to_json
 from ..checks.results import Result
 from ..checks.settings import Settings
-from ..core.errors import InputError
 from ..core.files import replacing
-from . import terminal
-from .console import note
-from .options import Output, impl_args
-from .verdict import Reading
-
-
-def prepare(out: Output) -> Output:
-    """Refuse, before any work is done, the outputs that could not be written afterwards."""
-    if out.baseline == "-":
-        raise InputError("--baseline needs a file")
-    if out.update_baseline and out.baseline is None:
-        raise InputError("--update-baseline needs --baseline FILE")
-    taken: dict[object, str] = {}
-    for kind, name in (out.files | ({"baseline": out.baseline} if out.baseline else {})).items():
-        if (other := taken.setdefault(name if name == "-" else Path(name).resolve(), kind)) != kind:
-            place = "standard output" if name == "-" else name
-            raise InputError(f"{place} cannot take both the {other} and the {kind}")
-    if out.html and not (find_spec("jinja2") and find_spec("matplotlib")):
-        raise InputError("--html needs jinja2 and matplotlib: install lastbit's `report` extra")
-    if out.baseline:
-        _read_baseline(out)
-    return out
-
-
-def _read_baseline(out: Output) -> Report | None:
-    from ..checks.report_file import read_report
-
-    path = Path(out.baseline or "")
-    if path.exists():
-        return read_report(path)
-    if not out.update_baseline:
-        raise InputError(f"there is no baseline {path}; add --update-baseline to write it")
-    return None
+from .destinations import Output, read_baseline
+from .options import impl_args
+from .render import terminal
+from .render.console import note
+from .render.verdict import Summary
 
 
 def write(destination: str, text: str) -> None:
@@ -77,7 +47,7 @@ def deliver(
     specs: Sequence[Spec] = (),
     impls: Sequence[Implementation] = (),
     settings: Settings | None = None,
-    named: bool | Sequence[Subject] = False,
+    named: bool | Sequence[Named] = False,
     problems: Sequence[str] = (),
     show: Callable[[], None] | None = None,
     extra: dict[str, Any] | None = None,
@@ -98,7 +68,7 @@ def deliver(
         format=FORMAT,
         environment=describe([spec.target for spec in specs], settings.seed, bool(out.files)),
         options=Options.of(settings),
-        named=list(get_args(Subject) if named is True else named or ()),
+        named=list(get_args(Named) if named is True else named or ()),
         implementations={spec.name: impl_args(spec) + more for spec in specs},
         shard=shard,
         problems=list(problems),
@@ -112,8 +82,8 @@ def deliver(
 def hold_to_baseline(report: Report, out: Output, replay: Replay | None = None) -> None:
     """Give the report its comparison with the baseline, and rewrite that if it is asked for."""
     assert out.baseline
-    old = _read_baseline(out)
-    updating = out.update_baseline and not report.problems and not Reading(report).empty
+    old = read_baseline(out)
+    updating = out.update_baseline and not report.problems and not Summary(report).empty
     if old:
         report.comparison = compare(old, report, out.baseline, None if updating else replay, out.max_slowdown)
     if updating:
@@ -135,32 +105,32 @@ def publish(
     sheets: bool = True,
 ) -> int:
     """Write the report in each format that is asked for, and give its exit status."""
-    reading = Reading(report)
+    summary = Summary(report)
     # Files come first, so that a closed pipe costs none of them; a full disk still shows the verdict.
     try:
         for kind, name in sorted(out.files.items(), key=lambda item: item[1] == "-"):
-            write(name, to_json(report, extra) if kind == "json" else _render(kind, reading, out.verbose))
+            write(name, to_json(report, extra) if kind == "json" else _render(kind, summary, out.verbose))
     finally:
         if out.terminal and show:
             show()
         elif out.terminal:
-            terminal.show(reading, out.verbose, out.histogram, sheets)
+            terminal.show(summary, out.verbose, out.histogram, sheets)
     for problem in report.problems:
         note(problem)
-    if reading.empty and not out.terminal:
+    if summary.empty and not out.terminal:
         note("Nothing was checked.")
-    return reading.status
+    return summary.status
 
 
-def _render(kind: str, reading: Reading, verbose: bool) -> str:
+def _render(kind: str, summary: Summary, verbose: bool) -> str:
     if kind == "junit":
-        from .junit import to_junit
+        from .render.junit import to_junit
 
-        return to_junit(reading)
+        return to_junit(summary)
     if kind == "markdown":
-        from .markdown import to_markdown
+        from .render.markdown import to_markdown
 
-        return to_markdown(reading, verbose)
-    from .html import to_html
+        return to_markdown(summary, verbose)
+    from .render.html import to_html
 
-    return to_html(reading, verbose)
+    return to_html(summary, verbose)

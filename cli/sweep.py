@@ -1,22 +1,25 @@
 """Runs `check`'s sweep: its progress, its checkpoint, and the cluster that it may run on."""
 
+from __future__ import annotations
+
 import re
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ..checks.checkpoint import Checkpoint
 from ..checks.results import Result
-from ..core.cache import cache_folder
+from ..core.compile.cache import cache_folder
 from ..core.errors import InputError
 from . import options
-from .text import counted
+from .render.text import counted
 
 if TYPE_CHECKING:
-    from ..checks.sweep import Sweep
+    from ..checks.sweeps.checkpoint import Checkpoint
+    from ..checks.sweeps.sweep import Sweep
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,9 @@ spread = options.gathered(
 )
 
 
-def open_checkpoint(sweep: "Sweep", spread: Spread) -> Checkpoint:
-    from .console import note
+def open_checkpoint(sweep: Sweep, spread: Spread) -> Checkpoint:
+    from ..checks.sweeps.checkpoint import Checkpoint
+    from .render.console import note
 
     def on_error(error: OSError) -> None:
         if spread.checkpoint:
@@ -69,19 +73,25 @@ def open_checkpoint(sweep: "Sweep", spread: Spread) -> Checkpoint:
     return checkpoint
 
 
-def run_sweep(sweep: "Sweep", spread: Spread, checkpoint: Checkpoint) -> list[Result]:
-    from .console import progress
+def run_sweep(sweep: Sweep, spread: Spread, checkpoint: Checkpoint) -> list[Result]:
+    from ..checks.driver import Runner, drive, run_here
+    from .render.console import progress
 
     with ExitStack() as stack:
         stack.enter_context(closing(checkpoint))
-        runner = None
+        runner: Runner = partial(run_here, sweep.jobs)
         if spread.scheduler:
-            from ..checks.cluster import cluster
+            from ..checks.sweeps.cluster import cluster
 
             runner = stack.enter_context(cluster(spread.scheduler, sweep))
-        advance = stack.enter_context(progress(sweep.size))
+        advance = stack.enter_context(progress(1))
         try:
-            return sweep.run(checkpoint, runner, lambda done, c: advance(done, f"{c.op} {c.fmt} {c.mode}"))
+            return drive(
+                sweep.jobs,
+                sweep.work,
+                checkpoint.around(runner),
+                lambda share, c: advance(share, f"{c.op} {c.fmt} {c.mode}"),
+            )
         except KeyboardInterrupt as stop:
             if checkpoint.resumable:
                 stop.add_note("The same command with --resume goes on from here.")

@@ -17,7 +17,8 @@ else:
 
 Shape: TypeAlias = tuple[int, ...]
 Params: TypeAlias = Mapping[str, Any]
-# One array for forward and jvp. For vjp one per input, None where the input has no gradient.
+# What a call gives back: one array for each of the op's outputs, or in a vjp for each of its inputs.
+# An integer or a bool has no derivative, and None stands in its place.
 Outputs: TypeAlias = tuple[Array | None, ...]
 
 Mode = Literal["forward", "jvp", "vjp"]
@@ -32,29 +33,64 @@ EDGES = tuple(2.0**k for k in range(-1, 11))
 
 
 @dataclass(frozen=True)
-class Call:
-    """All that an implementation is given. The arrays are on the host, in any layout."""
+class Check:
+    """One op, in one dtype, mode and param set."""
 
     op: str
     fmt: Format
     mode: Mode
+    params: Params = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that an implementation is given. Each array has its own dtype, and any layout."""
+
+    op: str
+    fmt: Format  # the dtype under check
+    mode: Mode
     inputs: tuple[Array, ...]
     params: Params = field(default_factory=dict)  # complete, and plain JSON values
-    tangents: tuple[Array | None, ...] = ()  # for jvp, one per input; None for an index input
-    grad: Array | None = None  # for vjp, in the output's shape and dtype
+    tangents: tuple[Array | None, ...] = ()  # for jvp, one like each input; None for an integer or a bool
+    grads: tuple[Array | None, ...] = ()  # for vjp, one like each output; likewise
+
+    @property
+    def check(self) -> Check:
+        return Check(self.op, self.fmt, self.mode, self.params)
+
+    @property
+    def grad(self) -> Array:
+        """In the vjp of an op with one output, that output's gradient."""
+        (grad,) = self.grads
+        assert grad is not None
+        return grad
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return tuple(x for x in (*self.inputs, *self.tangents, self.grad) if x is not None)
+        return tuple(x for x in (*self.inputs, *self.tangents, *self.grads) if x is not None)
 
     def map(self, change: Callable[[Array], Array]) -> Call:
         """This call with `change` applied to each of its arrays."""
         return replace(
             self,
-            inputs=tuple(change(x) for x in self.inputs),
-            tangents=tuple(None if t is None else change(t) for t in self.tangents),
-            grad=None if self.grad is None else change(self.grad),
+            inputs=tuple(map(change, self.inputs)),
+            tangents=map_present(change, self.tangents),
+            grads=map_present(change, self.grads),
         )
+
+    def conjugated(self) -> Call:
+        """With conjugated gradients. A vjp that conjugates is conj(vjp(conj(g))); this is its inner call."""
+        return replace(self, grads=map_present(conjugate, self.grads))
+
+
+def conjugate(x: Array) -> Array:
+    """It keeps a 0-d array an array, where `np.conj` would make it a scalar."""
+    return x.conj()[...] if x.dtype.kind == "c" else x
+
+
+def map_present(change: Callable[[Array], Array], arrays: Outputs) -> Outputs:
+    """`change` applied to each array, with each None left in its place."""
+    return tuple(None if x is None else change(x) for x in arrays)
 
 
 @dataclass(frozen=True)

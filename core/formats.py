@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -88,6 +89,7 @@ INTEGERS = tuple(
 )
 FORMATS = (*FLOATS, *INTEGERS, BOOL)
 NAMES = {name: fmt for fmt in FORMATS for name in (fmt.name, *fmt.aliases)}
+INT64 = NAMES["int64"]
 
 
 def find(name: str) -> Format:
@@ -108,3 +110,14 @@ def of(dtype: np.dtype[Any]) -> Format:
             raise InputError(f"arrays of dtype {dtype} are not supported")
         _BY_DTYPE[dtype] = NAMES[dtype.name]
     return _BY_DTYPE[dtype]
+
+
+def holds(wide: Format, narrow: Format) -> bool:
+    """Whether every number of `narrow` is one of `wide`."""
+    wider = wide.precision >= narrow.precision and wide.emax >= narrow.emax
+    return wide is narrow or (narrow.floating and wider and (wide.kind, narrow.kind) != ("real", "complex"))
+
+
+def narrowest_holding(fmts: Sequence[Format]) -> Format | None:
+    """The format to which arrays of these are promoted. Integers and bools mix with nothing."""
+    return next((wide for wide in (fmts[0], *FLOATS) if all(holds(wide, fmt) for fmt in fmts)), None)

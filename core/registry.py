@@ -1,8 +1,9 @@
-"""Ops by name. Each is the module of that name in an `ops` package, loaded when first asked for."""
+"""Things by the name of their op: signatures, the engine's kernels, or oracles."""
 
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .errors import unknown
 
@@ -10,25 +11,29 @@ T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    def __init__(self, package: str, path: list[str], attribute: str) -> None:
-        self._package, self._attribute = package, attribute
-        self.names = tuple(sorted(module.name for module in iter_modules(path)))
-        self._loaded: dict[str, T] = {}
-        self._registered: dict[str, T] = {}
+    def __init__(self, names: Iterable[str], load: Callable[[str], T]) -> None:
+        """`load` is called when a name is first asked for."""
+        self.names, self._load = tuple(sorted(names)), load
+        self._found: dict[str, T] = {}
 
-    def register(self, name: str, op: T) -> None:
-        """A user's op, under a lower-case name. It is found by that name, but is none of `names`."""
-        self._registered[name] = op
+    def register(self, name: str, item: T) -> None:
+        """For a user's op, under a lower-case name. It is found by that name, but is none of `names`."""
+        self._found[name] = item
 
     def __getitem__(self, name: str) -> T:
-        """The op of this name, in any letter case."""
+        """In any letter case."""
         try:
-            return self._loaded[name]
+            return self._found[name]
         except KeyError:
-            module = str(name).strip().lower()
-            if module in self._registered:
-                return self._registered[module]
-            if module not in self.names:
-                raise unknown("op", name, self.names) from None
-        self._loaded[name] = getattr(import_module(f".{module}", self._package), self._attribute)
-        return self._loaded[name]
+            key = str(name).strip().lower()
+        if key not in self._found:
+            if key not in self.names:
+                raise unknown("op", name, self.names)
+            self._found[key] = self._load(key)
+        return self._found[key]
+
+
+def modules(package: str, path: Iterable[str], attribute: str) -> Registry[Any]:
+    """A package with a module for each op, which defines `attribute`."""
+    names = (module.name for module in iter_modules(path))
+    return Registry(names, lambda name: getattr(import_module(f"{package}.{name}"), attribute))

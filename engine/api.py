@@ -12,12 +12,13 @@ from ..core import formats
 from ..core.call import Mode, Params, Shape
 from ..core.errors import InputError
 from ..core.formats import Format
-from ..core.machine import DeviceArray, Machine, Tensor, address_of, machine
+from ..core.targets.machine import DeviceArray, Machine, Tensor, address_of
+from ..core.targets.select import machine
 from .arguments import as_array, bare, bind, bind_tangents, on_device, shaped
 from .copies import convert
 from .op import Op
 from .ops import OPS
-from .replay import again, signature, watching
+from .replay import again, call_key, watching
 
 
 def _hand_back(on: Machine, result: Tensor, given: Sequence[Any]) -> Any:
@@ -53,7 +54,7 @@ def _same_memory(x: Tensor, y: Tensor) -> bool:
 
 
 def _apply(op: Op, on: Machine, inputs: Sequence[Any], out: Any, given: Params) -> Sequence[Any]:
-    fmt, params, arrays = bind(op, on, inputs, given)
+    fmt, params, arrays = bind(op.signature, on, inputs, given)
     shape, result_format = op.out_shape([x.shape for x in arrays], params), op.out_format(fmt, params)
     result = None if out is None else _writable(on, out, shape, result_format)
     if result is None or (on.target == "cuda" and isinstance(result, np.ndarray)):
@@ -74,16 +75,21 @@ def _apply(op: Op, on: Machine, inputs: Sequence[Any], out: Any, given: Params) 
 def _differentiable(
     op: Op, on: Machine, inputs: Sequence[Any], given: Params
 ) -> tuple[Format, Params, Sequence[Tensor], Shape]:
-    fmt, params, arrays = bind(op, on, inputs, given)
+    fmt, params, arrays = bind(op.signature, on, inputs, given)
     if not fmt.floating:
         raise InputError(f"{op.name} has no derivative in {fmt}")
+    op.out_format(fmt, params)  # it refuses params that the dtype does not have
     return fmt, params, arrays, op.out_shape([x.shape for x in arrays], params)
 
 
 def _jvp(op: Op, on: Machine, inputs: Sequence[Any], tangents: Sequence[Any], given: Params) -> Sequence[Any]:
     fmt, params, arrays, _ = _differentiable(op, on, inputs, given)
     return [
-        _hand_back(on, op.jvp(on, fmt, params, arrays, bind_tangents(op, on, fmt, arrays, tangents)), inputs)
+        _hand_back(
+            on,
+            op.jvp(on, fmt, params, arrays, bind_tangents(op.signature, on, fmt, arrays, tangents)),
+            inputs,
+        )
     ]
 
 
@@ -92,9 +98,11 @@ def _vjp(
 ) -> Sequence[Any]:
     (grad, needs), (fmt, params, arrays, shape) = more, _differentiable(op, on, inputs, given)
     if needs is not None and len(needs) != len(arrays):
-        raise InputError(f"needs must hold one bool for each of {', '.join(op.inputs)}; got {len(needs)}")
+        raise InputError(
+            f"needs must hold one bool for each of {', '.join(op.signature.input_names)}; got {len(needs)}"
+        )
     wanted = [
-        name not in op.indices and (needs is None or bool(needs[k])) for k, name in enumerate(op.inputs)
+        x.differentiable and (needs is None or bool(needs[k])) for k, x in enumerate(op.signature.inputs)
     ]
     grad = shaped(on, bare(grad), op.out_format(fmt, params), shape, "the gradient")
     results = []
@@ -129,7 +137,7 @@ _MODES: dict[Mode, Callable[..., Sequence[Any]]] = {"forward": _apply, "jvp": _j
 
 def _key(mode: Mode, name: str, target: str, params: Params, count: int, operands: Sequence[Any]) -> object:
     return (
-        signature((mode, name, repr(params) if params else "", count), operands) if target == "cpu" else None
+        call_key((mode, name, repr(params) if params else "", count), operands) if target == "cpu" else None
     )
 
 

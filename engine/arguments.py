@@ -8,10 +8,11 @@ import numpy as np
 from ..core import formats
 from ..core.call import Array, Params, Shape
 from ..core.errors import InputError
-from ..core.formats import C64, C128, F64, FLOATS, Format
-from ..core.machine import DeviceArray, Machine, Tensor, machine, restride
+from ..core.formats import Format, holds
+from ..core.signature import Signature
+from ..core.targets.machine import DeviceArray, Machine, Tensor, restride
+from ..core.targets.select import machine
 from .copies import convert
-from .op import Op
 
 _INDICES = frozenset(np.dtype(fmt.name) for fmt in formats.INTEGERS)
 
@@ -44,26 +45,6 @@ def as_array(on: Machine, x: Any, what: str) -> Tensor:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _holds(wide: Format, narrow: Format) -> bool:
-    wider = wide.precision >= narrow.precision and wide.emax >= narrow.emax
-    return wide is narrow or (narrow.floating and wider and (wide.kind, narrow.kind) != ("real", "complex"))
-
-
-def common_format(op: Op, typed: Sequence[Format], plain: Sequence[Format]) -> Format:
-    """The narrowest format that holds every typed input exactly."""
-    if not typed:
-        kinds = {fmt.kind for fmt in plain}
-        typed = plain[:1] if len(kinds) == 1 and plain[0] in op.formats else [F64]
-    found = next((wide for wide in (typed[0], *FLOATS) if all(_holds(wide, fmt) for fmt in typed)), None)
-    if found is None:
-        raise InputError(f"the inputs of {op.name} mix dtypes {' and '.join(sorted(set(map(str, typed))))}")
-    if C128 in plain and found.kind == "real":
-        found = C128 if found is F64 else C64
-    if found not in op.formats:
-        raise InputError(f"{op.name} has no {found}; it has {', '.join(map(str, op.formats))}")
-    return found
-
-
 def in_format(on: Machine, x: Any, fmt: Format, what: str) -> Tensor:
     """`x` on the machine, in `fmt`. Only a plain number is ever rounded, and then once."""
     if type(x) is np.ndarray and x.dtype is fmt.dtype:
@@ -81,7 +62,7 @@ def in_format(on: Machine, x: Any, fmt: Format, what: str) -> Tensor:
         if not np.array_equal(cast, array):
             raise InputError(f"{what} holds a value that is no {fmt}")
         return on.put(cast)
-    if not _holds(fmt, own):
+    if not holds(fmt, own):
         raise InputError(f"{what} is {own}, and must be {fmt}")
     placed = array if isinstance(array, DeviceArray) else on.put(array)
     return placed if own is fmt else convert(on, placed, fmt)
@@ -96,34 +77,33 @@ def _positions(on: Machine, x: Any, what: str) -> Tensor:
     return array if isinstance(array, DeviceArray) else on.put(array)
 
 
-def _ready(op: Op, inputs: Sequence[Any]) -> Format | None:
+def _ready(op: Signature, inputs: Sequence[Any]) -> Format | None:
     """The format, if the inputs are host arrays that need no conversion."""
     dtype: Any = getattr(inputs[0], "dtype", None)
-    for name, x in zip(op.inputs, inputs, strict=True):
-        if type(x) is not np.ndarray or not (x.dtype in _INDICES if name in op.indices else x.dtype is dtype):
+    for own, x in zip(op.inputs, inputs, strict=True):
+        if type(x) is not np.ndarray or not (x.dtype in _INDICES if own.indices else x.dtype is dtype):
             return None
     fmt = formats.of(dtype) if dtype.kind not in "OSU" else None
     return fmt if fmt and fmt in op.formats and fmt.dtype is dtype else None
 
 
 def bind(
-    op: Op, on: Machine, inputs: Sequence[Any], given: Params, fmt: Format | None = None
+    op: Signature, on: Machine, inputs: Sequence[Any], given: Params
 ) -> tuple[Format, Params, Sequence[Tensor]]:
     """The format, the complete params and the inputs."""
     if len(inputs) != len(op.inputs):
         raise InputError(
-            f"{op.name} takes {len(op.inputs)} inputs ({', '.join(op.inputs)}), not {len(inputs)}"
+            f"{op.name} takes {len(op.inputs)} inputs ({', '.join(op.input_names)}), not {len(inputs)}"
         )
-    if (ready := _ready(op, inputs)) and fmt in (None, ready):
+    if ready := _ready(op, inputs):
         return ready, op.read_params(given), [on.put(x) for x in inputs]
-    inputs, given = op.unwrap(inputs, given)
+    inputs, given = op.unwrap(op, inputs, given)
     named = [
-        (x, f"input {name} of {op.name}", name in op.indices)
-        for name, x in zip(op.inputs, inputs, strict=True)
+        (x, f"input {own.name} of {op.name}", own.indices) for own, x in zip(op.inputs, inputs, strict=True)
     ]
     own = [(formats.of(as_array(on, x, what).dtype), _is_plain(x)) for x, what, index in named if not index]
-    typed = [fmt] if fmt else [own for own, plain in own if not plain]
-    fmt = common_format(op, typed, [] if fmt else [own for own, plain in own if plain])
+    typed = [own for own, plain in own if not plain]
+    fmt = op.common_format(typed, [own for own, plain in own if plain])
     arrays = [_positions(on, x, what) if index else in_format(on, x, fmt, what) for x, what, index in named]
     return fmt, op.read_params(given), arrays
 
@@ -139,22 +119,20 @@ def shaped(on: Machine, x: Any, fmt: Format, shape: Shape, what: str) -> Tensor:
 
 
 def bind_tangents(
-    op: Op, on: Machine, fmt: Format, inputs: Sequence[Tensor], tangents: Sequence[Any]
+    op: Signature, on: Machine, fmt: Format, inputs: Sequence[Tensor], tangents: Sequence[Any]
 ) -> list[Tensor | None]:
     """One for each input. None means zero, and an index input's may be left out."""
-    if len(tangents) == len(inputs) - len(op.indices):
+    if len(tangents) == len(op.tangent_names):
         given = iter(tangents)
-        tangents = [None if name in op.indices else next(given) for name in op.inputs]
+        tangents = [next(given) if own.differentiable else None for own in op.inputs]
     if len(tangents) != len(inputs):
-        wanted = [name for name in op.inputs if name not in op.indices]
-        raise InputError(
-            f"the jvp of {op.name} takes a tangent for each of {', '.join(wanted)}; got {len(tangents)}"
-        )
+        wanted = ", ".join(op.tangent_names)
+        raise InputError(f"the jvp of {op.name} takes a tangent for each of {wanted}; got {len(tangents)}")
     return [
-        None
-        if name in op.indices
-        else shaped(on, 0 if t is None else bare(t), fmt, x.shape, f"the tangent of {name}")
-        for name, x, t in zip(op.inputs, inputs, tangents, strict=True)
+        shaped(on, 0 if t is None else bare(t), fmt, x.shape, f"the tangent of {own.name}")
+        if own.differentiable
+        else None
+        for own, x, t in zip(op.inputs, inputs, tangents, strict=True)
     ]
 
 

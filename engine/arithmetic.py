@@ -8,9 +8,9 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
+from ..core.compile.kernel import Record, widen
+from ..core.compile.lanes import Lanes, maximum, minimum, usually
 from ..core.formats import BF16, F32, F64, Format
-from ..core.kernel import Record, widen
-from ..core.lanes import Lanes, maximum, minimum, usually
 from .complexes import Complex
 from .words import Scaled, Word
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import inf, nan
 from typing import Any
 
-from ..core.kernel import Record
-from ..core.lanes import Lanes, copysign, usually, where
+from ..core.compile.kernel import Record
+from ..core.compile.lanes import Lanes, copysign, usually, where
 from .words import Field
 
 

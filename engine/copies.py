@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from ..core.compile.kernel import Kernel, Record, slot, widen
 from ..core.formats import Format, of
-from ..core.kernel import Kernel, Record, slot, widen
-from ..core.machine import Machine, Tensor
+from ..core.targets.machine import Machine, Tensor
 from .rounding import encode
 
 

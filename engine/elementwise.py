@@ -7,13 +7,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from ..core.call import Budget, Mode, Params, Shape, Target
-from ..core.errors import InputError
-from ..core.formats import FLOATS, Format
-from ..core.kernel import Kernel, Record, slot
-from ..core.machine import DeviceArray, Machine, Tensor, dense_strides, restride
+from ..core.compile.kernel import Kernel, Record, slot
+from ..core.formats import Format
+from ..core.targets.machine import DeviceArray, Machine, Tensor, dense_strides, restride
 from .arithmetic import NATIVE, Arithmetic, Number, wide, widened
 from .op import Op
 from .rounding import encode
@@ -27,7 +24,6 @@ def _times(partial: Number, x: Number) -> Number:
 
 
 class Elementwise(Op):
-    formats: tuple[Format, ...] = FLOATS
     in_place = elementwise = True
     # Both take one number for each input, then the params as keywords.
     value: Callable[..., Number]
@@ -60,16 +56,6 @@ class Elementwise(Op):
         """The shapes as they broadcast, for an op that adds axes of length one at the end."""
         return shapes
 
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        aligned = self.aligned(shapes, params)
-        if aligned.count(aligned[0]) == len(aligned):
-            return aligned[0]
-        try:
-            return np.broadcast_shapes(*aligned)
-        except ValueError:
-            listed = ", ".join(f"{name} {shape}" for name, shape in zip(self.inputs, shapes, strict=True))
-            raise InputError(f"the shapes of {self.name}'s inputs do not broadcast: {listed}") from None
-
     def _views(self, arrays: Sequence[Any], params: Params) -> Sequence[Tensor]:
         if type(self).aligned is Elementwise.aligned:
             return arrays
@@ -85,7 +71,7 @@ class Elementwise(Op):
         )
 
     def _kernel(self, fmt: Format, mode: Mode, wanted: tuple[int, ...], *items: tuple[str, Any]) -> Kernel:
-        params, n = dict(items), len(self.inputs)
+        params, n = dict(items), len(self.signature.inputs)
         result = self.out_format(fmt, params)
         fmts = [fmt] * n + {"forward": [], "jvp": [fmt] * n, "vjp": [result]}[mode]
 
@@ -110,7 +96,7 @@ class Elementwise(Op):
         return Kernel(f"{self.name} {mode} {fmt}", [slot(x) for x in fmts], body)
 
     def _summation(self, fmt: Format, k: int, *items: tuple[str, Any]) -> Summation:
-        fmts = [*[fmt] * len(self.inputs), self.out_format(fmt, dict(items))]
+        fmts = [*[fmt] * len(self.signature.inputs), self.out_format(fmt, dict(items))]
         return Summation(f"{self.name} summed vjp {fmt}", fmt, fmts, self._gradient(k, dict(items)))
 
     def forward(

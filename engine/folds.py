@@ -7,13 +7,13 @@ from math import prod
 
 import numpy as np
 
-from ..core.cache import sources
 from ..core.call import Array, Shape
-from ..core.compiler import COMPILER
-from ..core.cpu import compile_task, parts_for, run_task
-from ..core.kernel import Kernel
-from ..core.lanes import fingerprint, ordered
-from ..core.machine import Tensor, address_of
+from ..core.compile.cache import sources
+from ..core.compile.compiler import COMPILER
+from ..core.compile.kernel import Kernel
+from ..core.compile.lanes import fingerprint, ordered
+from ..core.targets.cpu import compile_task, parts_for, run_task
+from ..core.targets.machine import Tensor, address_of
 
 LEAST = 2**15  # smaller folds do not repay the compilation
 _WIDTH = 16  # `core.folding.WIDTH`, which would bring in Numba
@@ -25,11 +25,11 @@ _TILE = 1024
 @cache
 def _task(step: Kernel, merge: Kernel, moving: tuple[bool, ...], along: bool) -> tuple[int, int]:
     """Its address, and its work for each element."""
-    code = sources(*COMPILER, "core/folding.py", "core/memory.py", "core/vector.py")
+    code = sources(*COMPILER, "core/targets/folding.py", "core/compile/memory.py", "core/compile/vector.py")
     address = compile_task(
         f"{step.name}, in registers",
         (code, step.inputs, fingerprint(step.roots), fingerprint(merge.roots), moving, along),
-        lambda: import_module("..core.folding", __package__).task(step, merge, moving, along),
+        lambda: import_module("..core.targets.folding", __package__).task(step, merge, moving, along),
     )
     return address, len(ordered(step.roots)) + sum(slot.size for slot in step.inputs[1:])
 

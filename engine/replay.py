@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy import may_share_memory, ndarray
 
-from ..core import pool
 from ..core.call import Array, Shape
-from ..core.cpu import Cpu, Launch, launch_of, relaunch
-from ..core.kernel import Kernel
-from ..core.machine import Machine
+from ..core.compile.kernel import Kernel
+from ..core.targets import pool
+from ..core.targets.cpu import Cpu, Launch, launch_of, relaunch
+from ..core.targets.machine import Machine
 
 _REMEMBERED = 1024
 
@@ -48,7 +48,7 @@ class _Watched(Cpu):
 _WATCHED = _Watched()
 
 
-def signature(subject: tuple[Any, ...], operands: Sequence[Any]) -> tuple[Any, ...] | None:
+def call_key(subject: tuple[Any, ...], operands: Sequence[Any]) -> tuple[Any, ...] | None:
     """All that a launch depends on. A single number is part of it, with the sign of a zero."""
     for x in operands:
         if type(x) is ndarray:

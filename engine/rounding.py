@@ -1,7 +1,7 @@
 """The engine's one rounding: from float32 or float64 lanes to a format, ties to even."""
 
+from ..core.compile.lanes import Lanes, maximum, minimum, where
 from ..core.formats import BF16, F16, F32, F64, Format
-from ..core.lanes import Lanes, maximum, minimum, where
 
 
 def to_odd(hi: Lanes, lo: Lanes) -> Lanes:

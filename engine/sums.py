@@ -7,10 +7,10 @@ from math import nan, prod
 import numpy as np
 
 from ..core.call import Shape
+from ..core.compile.kernel import Kernel, Record, Slot, slot
+from ..core.compile.lanes import Lanes, constant, maximum, where
 from ..core.formats import F64, Format
-from ..core.kernel import Kernel, Record, Slot, slot
-from ..core.lanes import Lanes, constant, maximum, where
-from ..core.machine import Machine, Tensor, dense_strides, merge_axes, restride, strides_in
+from ..core.targets.machine import Machine, Tensor, dense_strides, merge_axes, restride, strides_in
 from . import folds
 from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, Number, parts, rounded, widened
 from .rounding import encode

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import frexp
 from typing import Any, Self
 
-from ..core.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
+from ..core.compile.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
 
 
 def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.call import Array, Budget, Call, Mode, Params, Shape, Target
+from ..core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ..core.formats import Format
 from . import sums
-from .elementwise_inputs import Generator
-from .inputs import Draw
-from .number import Number, where
-from .oracle import Oracle, Reference, Standard
-from .tiers import Tier
+from .bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
+from .inputs.draw import Draw
+from .inputs.elementwise import ElementwiseInputs, Generator
+from .numbers.real import Number, where
+from .numbers.tiers import Tier, as_double
+from .oracle import Expected, Oracle, Standard
 
 
-class Elementwise(Oracle):
-    arity = 1
+class Elementwise(Oracle, ElementwiseInputs):
     # These take one number for each input, then the params as keywords.
     value: Callable[..., Number]
     # One for each input: a number, or a tuple of terms that may cancel. Each is divided by `denominator`.
@@ -34,25 +34,8 @@ class Elementwise(Oracle):
         """For the value, and for the derivatives."""
         raise NotImplementedError
 
-    def hard(self, draw: Draw, count: int) -> list[Sequence[Array]]:
-        """Families of hard inputs, each `count` values for every input, as float64 or in the format.
-
-        In a complex format, real families serve for both components.
-        """
-        raise NotImplementedError
-
-    def typical(self, draw: Draw, shapes: Sequence[Shape]) -> Sequence[Array]:
-        """Typical inputs inside the op's domain."""
-        return [draw.typical(shape) for shape in shapes]
-
-    def trailing(self, params: Params) -> Sequence[int]:
-        """How many axes of length one each input gains at its end before it broadcasts."""
-        return [0] * self.arity
-
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
-        return self.budgets(fmt, params, allow)[mode != "forward"]
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
+        return self.budgets(check.fmt, check.params, allow)[check.mode != "forward"]
 
     def derivative(self, *operands: Number, wrt: int | None, **params: Any) -> tuple[Number, Number]:
         """The jvp, or the vjp for input `wrt`, and the sum of its terms' magnitudes: NaN if unspecified."""
@@ -86,49 +69,48 @@ class Elementwise(Oracle):
             params=self.scalar_params(call.params),
         )
 
-    def scalar_params(self, params: Params) -> Params:
-        """The params of the same op on single numbers."""
-        return params
-
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         given, call = call, self.aligned(call)
         if call.mode == "forward":
-            return [Reference(tier.map(self.value, *call.inputs, **call.params))]
-        if call.grad is None:
-            return [Reference(*tier.map(self.derivative, *call.arrays, wrt=None, **call.params))]
+            return [Expected(tier.map(self.value, *call.inputs, **call.params))]
+        if call.mode != "vjp":
+            return [Expected(*tier.map(self.derivative, *call.arrays, wrt=None, **call.params))]
         references = []
         for k, x in enumerate(call.inputs):
             terms, sizes = tier.map(self.derivative, *call.arrays, wrt=k, **call.params)
             axes = _summed_axes(x.shape, terms.shape)
-            found = self._sum(tier, call, standard, terms, sizes, axes) if axes else Reference(terms, sizes)
-            arrays = {
-                name: y.reshape(given.inputs[k].shape) for name, y in vars(found).items() if y is not None
-            }
-            references.append(sums.in_any_order(tier, Reference(**arrays), call.fmt, standard))
+            found = self._sum(tier, call, standard, terms, sizes, axes) if axes else Expected(terms, sizes)
+            references.append(found.reshaped(given.inputs[k].shape))
         return references
 
     def _sum(
         self, tier: Tier, call: Call, standard: Standard, terms: Array, sizes: Array, axes: list[int]
-    ) -> Reference:
-        assert call.grad is not None
-        count = prod(terms.shape[i] for i in axes)
-        if not count:
-            zeros = np.zeros(sums.as_rows(terms, axes).shape[:-1], call.fmt.dtype)
-            return Reference(tier.load(zeros))
-        total, size = (sums.reduce_rows(tier, sums.plus, sums.as_rows(x, axes)) for x in (terms, sizes))
-        if self.exact_terms:
-            exact = sums.whole_sums(sums.as_rows(call.grad, axes))
-        else:
-            plain = reduce(and_, map(sums.units, call.arrays)) & (count <= 2**18)
-            exact = np.asarray(sums.as_rows(plain, axes).all(-1))
-        each = (
-            0
-            if self.exact_terms
-            else self.budget(call.fmt, "vjp", call.params, standard.allow, standard.target).ulps
+    ) -> Expected:
+        """The gradient of a broadcast input."""
+        fmt, allow, rows = call.fmt, standard.allow, sums.as_rows(terms, axes)
+        if not (count := rows.shape[-1]):
+            return Expected(tier.load(np.zeros(rows.shape[:-1], fmt.dtype)))
+        total, size = (sums.reduce_rows(tier, sums.plus, x) for x in (rows, sums.as_rows(sizes, axes)))
+        with np.errstate(all="ignore"):
+            if self.exact_terms:
+                grads = sums.as_rows(as_double(call.grad), axes)
+                probe = is_probe(fmt, allow, (grads == np.round(grads)).all(-1), abs(grads).sum(-1))
+            else:  # counted in quarters, a product or quotient of such operands is whole and at most 64
+                plain = sums.as_rows(reduce(and_, map(_is_unit, call.arrays)), axes)
+                probe = is_probe(fmt, allow, plain.all(-1), 64 * count)
+        if probe.any():  # a probe is measured by its sum, so that one lost term shows in the error
+            size = np.where(probe, tier.map(_size_unless_nan, total, size), size)
+        each = 0 if self.exact_terms else self.budget(call.check, "vjp", allow, standard.target).ulps
+        found = Expected(total, size, *sum_bound(fmt, allow, count, each).unless(probe))
+        return excusing_overflow(
+            tier,
+            found,
+            standard,
+            accumulator(fmt, allow),
+            lambda: reach_of(tier.nearby(rows), lambda x: x.sum(-1)),
         )
-        return sums.summed(tier, call.fmt, standard.allow, total, size, count, exact, each)
 
-    def sieves(self, standard: Standard) -> bool:
+    def has_fast_tier(self, standard: Standard) -> bool:
         """Whether `value` and `derivative` are the whole reference, so that the sieve may stand in for it."""
         return self.compiled
 
@@ -156,9 +138,15 @@ class Elementwise(Oracle):
     def generate(self, draw: Draw) -> Iterator[Call]:
         return Generator(self, draw).calls()
 
-    def shapes_for(self, count: int, params: Params) -> Sequence[Shape]:
-        """Input shapes that give at least `count` elements. Their first axes are the same."""
-        return [(count,)] * self.arity
+
+def _is_unit(x: Array) -> Array:
+    """Where `x` is 0, or 1 or 2 times a power of i. Products and quotients of such numbers are exact."""
+    x = as_double(x)
+    return np.asarray(np.isin(abs(x.real) + abs(x.imag), (0, 1, 2)) & ((x.real == 0) | (x.imag == 0)))
+
+
+def _size_unless_nan(total: Number, size: Number) -> Number:
+    return size.choose(size.isnan(), abs(total))
 
 
 def _spread(x: Array, shape: Shape) -> Array:

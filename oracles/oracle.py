@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
-from ..core.call import Array, Budget, Call, Mode, Outputs, Params, Target
-from ..core.formats import Format
+import numpy as np
 
-if TYPE_CHECKING:
-    from .inputs import Draw
-    from .tiers import Tier
+from ..core.call import Array, Budget, Call, Check, Outputs, Params, Shape, Target
+from ..core.formats import Format, of
+from ..core.ops import SIGNATURES
+from ..core.signature import Signature
+from .inputs.draw import Draw
+from .numbers.real import Number, parts
+from .numbers.tiers import Tier, as_double
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -31,7 +35,7 @@ class Standard:
 
 
 @dataclass(frozen=True)
-class Reference:
+class Expected:
     """The exact value of one output. Each array broadcasts to the output's shape."""
 
     value: Array  # numbers; for an integer or bool output, just that array
@@ -45,8 +49,32 @@ class Reference:
     # Where some results cannot be judged, such as a sum's overflow on the way, this gives the scale for them.
     scale_for: Callable[[Array], Array] | None = None
 
+    def rearranged(self, there: Callable[[Array], Array], back: Callable[[Array], Array]) -> Expected:
+        """In another shape, which `there` leads to and `back` leads from."""
+
+        def moved(field: Any) -> Any:
+            if callable(field):
+                return lambda got: moved(field(back(got)))
+            return None if field is None else there(np.broadcast_to(field, self.value.shape))
+
+        return Expected(*map(moved, vars(self).values()))
+
+    def reshaped(self, shape: Shape) -> Expected:
+        return self.rearranged(lambda x: x.reshape(shape), lambda x: x.reshape(self.value.shape))
+
+
+@dataclass(frozen=True)
+class Affords:
+    """How much work an oracle can be given, in elements."""
+
+    exhaustive: int = 2**36  # in a whole check
+    call: int = 2**22  # in one call of a search or of a diagnosis
+    model: int = 4096  # of one call, to fit a model of a fault to
+
 
 class Oracle(ABC):
+    name: str
+    affords = Affords()
     # Whether IEEE 754 or C fixes the sign of a zero result. It is never judged in a derivative or a sum.
     signed_zeros = True
     # Whether complex infinities follow C's Annex G, where any infinite part will do.
@@ -54,19 +82,23 @@ class Oracle(ABC):
     # False for a definition that only the exact tier can evaluate.
     compiled = True
 
+    @cached_property
+    def signature(self) -> Signature:
+        return SIGNATURES[self.name]
+
     def variants(self, fmt: Format) -> Sequence[Params]:
         """The param sets that a default check covers."""
         return [{}]
 
     @abstractmethod
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
-        """The error within which any sound implementation stays, and why."""
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
+        """The error within which any sound implementation stays, and why. `output` names the result."""
 
     @abstractmethod
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
-        """One for each output; None for an input without a gradient. Complex vjps are not conjugated.
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+        """One for each array that the call gives back, and None where none is due.
+
+        Complex vjps are not conjugated. The judge asks through `expected_of`.
 
         For finite differences the forward mode is also called with float inputs that are already arrays of
         exact numbers, so it reads their values through `tier.map` alone.
@@ -99,3 +131,25 @@ class Oracle(ABC):
     def spread(self, work: Callable[[T], U], items: Sequence[T]) -> Sequence[U]:
         """Work in the exact tier. An oracle without a filter shares it among processes."""
         return [work(item) for item in items]
+
+
+def promoted(call: Call) -> Call:
+    """The call with x + 0j for each real x that stands beside complex arrays, as NumPy and PyTorch do."""
+    if call.fmt.kind != "complex" or all(of(x.dtype).kind != "real" for x in call.arrays):
+        return call
+    return call.map(lambda x: as_double(x).astype(call.fmt.dtype) if of(x.dtype).kind == "real" else x)
+
+
+def _real_part(z: Number) -> Number:
+    return parts(z)[0]
+
+
+def expected_of(oracle: Oracle, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+    """`Oracle.expected`, for a call that may mix real and complex arrays. A real input's gradient is real."""
+    found = oracle.expected(tier, uniform := promoted(call), standard)
+    if uniform is call or call.mode != "vjp":
+        return found
+    return [
+        replace(y, value=tier.map(_real_part, y.value)) if y and of(x.dtype).kind == "real" else y
+        for x, y in zip(call.inputs, found, strict=True)
+    ]

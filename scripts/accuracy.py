@@ -11,8 +11,8 @@ import lastbit
 from confirm import confirm
 from lastbit.checks.results import Result
 from lastbit.core.files import replacing
-from lastbit.core.machine import machine
-from lastbit.engine.ops import OPS
+from lastbit.core.targets.select import machine
+from lastbit.engine.ops import SIGNATURES
 
 IMPLS = {"engine": "engine", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
 DTYPES = ("bfloat16", "float16", "float32", "float64", "complex64", "complex128")
@@ -64,8 +64,8 @@ def main() -> None:
     lines = [HEAD.format(versions=versions, cpu=machine("cpu").describe())]
     for dtype in DTYPES:
         lines += [f"## {dtype}\n", f"| op | {' | '.join(IMPLS.values())} |", "|---" * (1 + len(IMPLS)) + "|"]
-        for op in OPS.names:
-            if op != "div_approx" and dtype in map(str, OPS[op].formats):
+        for op in SIGNATURES.names:
+            if op != "div_approx" and dtype in map(str, SIGNATURES[op].formats):
                 lines.append(f"| `{op}` | {' | '.join(cell(op, dtype, impl) for impl in IMPLS)} |")
         lines.append("")
     with replacing(Path(__file__).parent.parent / "docs" / "accuracy.md") as file:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from lastbit.checks.io.stored import call_of
 from lastbit.checks.results import Result
-from lastbit.checks.stored import call_of
 from lastbit.core.formats import find
 from mpmath import mp
 
@@ -58,7 +58,7 @@ def confirm(result: Result) -> None:
     with mp.workprec(2000):
         inputs, step = [_numbers(x) for x in call.inputs], mp.mpf(2) ** -300
         directions = [_numbers(t) for t in call.tangents] or [None] * len(inputs)
-        if call.grad is not None:
+        if call.mode == "vjp":
             k = list(found.inputs).index(found.output.removeprefix("vjp."))
             directions[k] = np.zeros(inputs[k].shape, object)
             directions[k][index] = 1
@@ -70,8 +70,8 @@ def confirm(result: Result) -> None:
             return np.asarray(FORMULAS[call.op](*moved, **call.params))
 
         values = at(0) if call.mode == "forward" else np.asarray((at(step) - at(-step)) / (2 * step))
-        exact = values[index] if call.grad is None else np.sum(values * _numbers(call.grad))
-        fmt = find(call.params.get("to", result.dtype) if call.grad is None else result.dtype)
+        exact = values[index] if call.mode != "vjp" else np.sum(values * _numbers(call.grad))
+        fmt = find(call.params.get("to", result.dtype) if call.mode != "vjp" else result.dtype)
         got, nearest = (
             float(np.array(int(x.bits, 16), fmt.raw).view(fmt.dtype)) for x in (found.got, found.exact)
         )

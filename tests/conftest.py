@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 @cache
 def missing_gpu():
     from lastbit.core.errors import InputError
-    from lastbit.core.machine import machine
+    from lastbit.core.targets.select import machine
 
     try:
         machine("cuda")

@@ -12,8 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...core import formats
-from ...core.call import MODES, Array, Call, Mode, Outputs, Params
+from ...core.call import MODES, Array, Call, Check, Mode, Outputs, Params
 from ...core.formats import Format
+from ...core.shapes import trailing_axes
 from ..implementation import Implementation, Raised
 from .arrays import Arrays, Function, Run
 
@@ -42,8 +43,8 @@ class Adapter(Implementation):
     def __init__(self, name: str, arrays: Arrays) -> None:
         self.name, self.arrays, self.target = name, arrays, arrays.target
 
-    def conventions(self, op: str, fmt: Format, mode: Mode) -> frozenset[str]:
-        return self.arrays.conventions(fmt, mode)
+    def conventions(self, check: Check) -> frozenset[str]:
+        return self.arrays.conventions(check.fmt, check.mode)
 
     @abstractmethod
     def function(self, call: Call) -> Function:
@@ -55,7 +56,7 @@ class Adapter(Implementation):
         if call.mode == "jvp":
             return self.arrays.jvp(function, call.inputs, call.tangents)
         if call.mode == "vjp":
-            return self.arrays.vjp(function, call.inputs, call.grad)
+            return self.arrays.vjp(function, call.inputs, call.grads)
         return self.arrays.forward(function, call.inputs)
 
     def stage_into(self, call: Call, out: Any) -> Run | None:
@@ -93,8 +94,8 @@ class Adapter(Implementation):
 
 
 @dataclass(frozen=True)
-class Row:
-    """A row in one of a library's tables. An empty field stands for all."""
+class Entry:
+    """An entry in one of a library's tables. An empty field stands for all."""
 
     text: str
     ops: tuple[str, ...] = ()
@@ -103,13 +104,13 @@ class Row:
     params: tuple[tuple[str, Any], ...] = ()  # any one of these
     target: str = ""
 
-    def covers(self, op: str, fmt: Format, mode: Mode, params: Params, target: str) -> bool:
+    def covers(self, check: Check, target: str) -> bool:
         return (
-            op in (self.ops or (op,))
-            and fmt in (self.formats or (fmt,))
-            and mode in self.modes
+            check.op in (self.ops or (check.op,))
+            and check.fmt in (self.formats or (check.fmt,))
+            and check.mode in self.modes
             and self.target in ("", target)
-            and (not self.params or any(params.get(name) == value for name, value in self.params))
+            and (not self.params or any(check.params.get(name) == value for name, value in self.params))
         )
 
 
@@ -117,21 +118,21 @@ class Library(Adapter):
     """A built-in adapter: tables of its functions, of what they lack, and of their conventions."""
 
     functions: ClassVar[Mapping[str, Function]]
-    gaps: ClassVar[tuple[Row, ...]]  # each says why it is one
+    gaps: ClassVar[tuple[Entry, ...]]  # each says why it is one
     # The ops whose function takes `out=`.
     with_out: ClassVar[frozenset[str]] = frozenset()
     # The conventions that the library documents of single ops.
-    documented: ClassVar[tuple[Row, ...]] = ()
+    documented: ClassVar[tuple[Entry, ...]] = ()
 
-    def conventions(self, op: str, fmt: Format, mode: Mode) -> frozenset[str]:
-        own = [x.text for x in self.documented if x.covers(op, fmt, mode, {}, self.target)]
-        return super().conventions(op, fmt, mode) | set(own)
+    def conventions(self, check: Check) -> frozenset[str]:
+        own = [x.text for x in self.documented if x.covers(check, self.target)]
+        return super().conventions(check) | set(own)
 
-    def lacks(self, op: str, fmt: Format, mode: Mode, params: Params) -> str | None:
-        if op not in self.functions:
-            return f"{self.name} has no {op}"
-        whys = (gap.text for gap in self.gaps if gap.covers(op, fmt, mode, params, self.target))
-        return next((why.format(op=op, dtype=fmt, **params) for why in whys), None)
+    def lacks(self, check: Check) -> str | None:
+        if check.op not in self.functions:
+            return f"{self.name} has no {check.op}"
+        whys = (gap.text for gap in self.gaps if gap.covers(check, self.target))
+        return next((why.format(op=check.op, dtype=check.fmt, **check.params) for why in whys), None)
 
     def function(self, call: Call) -> Function:
         return partial(self.functions[call.op], **keywords(call.params))
@@ -151,10 +152,7 @@ def by_overload(divide: Callable[..., Any]) -> Function:
     """`div_approx` from plain division: the scalar gains the axes of the compound's components."""
 
     def div_approx(a: Any, b: Any, overload: str, **out: Any) -> Any:
-        left, right = (COMPONENT_AXES[kind] for kind in overload.split("/"))
-        return divide(a[(..., *[np.newaxis] * right)], b[(..., *[np.newaxis] * left)], **out)
+        left, right = trailing_axes(overload)
+        return divide(a[(..., *[np.newaxis] * left)], b[(..., *[np.newaxis] * right)], **out)
 
     return div_approx
-
-
-COMPONENT_AXES = {"scalar": 0, "vector": 1, "quaternion": 1, "matrix": 2}

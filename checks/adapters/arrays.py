@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...core import formats
 from ...core.call import Array, Call, Mode, Target
 from ...core.errors import InputError
 from ...core.formats import Format
@@ -28,6 +29,21 @@ class Unsupplied(Raised):
 
 def unsupplied(mode: Mode, why: str) -> Unsupplied:
     return Unsupplied(f"no {mode} was supplied: {why}")
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """A function of one output gives it bare, and one of several gives a tuple."""
+    return result if isinstance(result, tuple) else (result,)
+
+
+def as_returned(arrays: Sequence[Any]) -> Any:
+    """The inverse of `as_tuple`."""
+    return tuple(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def is_floating(native: Any) -> bool:
+    """Of any library's array."""
+    return formats.find(str(native.dtype).removeprefix("torch.")).floating
 
 
 class Arrays:
@@ -70,14 +86,14 @@ class Arrays:
         return time.perf_counter() - start
 
     def forward(self, function: Function, inputs: Sequence[Any]) -> Run:
-        return lambda: (function(*inputs),)
+        return lambda: as_tuple(function(*inputs))
 
     def jvp(self, function: Function, inputs: Sequence[Any], tangents: Sequence[Any]) -> Run:
-        """An index input's tangent is None."""
+        """The tangent of an integer or a bool is None."""
         raise unsupplied("jvp", "NumPy arrays have no autodiff")
 
-    def vjp(self, function: Function, inputs: Sequence[Any], grad: Any) -> Run:
-        """The run gives one gradient per input, and None for an index input."""
+    def vjp(self, function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Run:
+        """The run gives one gradient per input, and None for an integer or a bool."""
         raise unsupplied("vjp", "NumPy arrays have no autodiff")
 
 
@@ -90,13 +106,3 @@ def library(name: str) -> ModuleType:
     if not installed(name):
         raise InputError(f"{name} is not installed; `pip install {PACKAGES[name]}` adds it")
     return import_module(f".{name}", __package__)
-
-
-def span(array: Array) -> tuple[Array, int]:
-    """The bytes from an array's lowest element to its highest, and where its first element lies in them."""
-    if array.flags.c_contiguous:
-        return array.reshape(-1).view(np.uint8), 0
-    reach = [stride * (n - 1) for stride, n in zip(array.strides, array.shape, strict=True)]
-    lowest = array[tuple(slice(-1, None) if r < 0 else slice(1) for r in reach)].reshape(1).view(np.uint8)
-    size = sum(map(abs, reach)) + array.itemsize
-    return np.lib.stride_tricks.as_strided(lowest, (size,), (1,)), -sum(r for r in reach if r < 0)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.cache import sources
-from ...core.call import Array, Call, Mode, Params
-from ...core.cpu import Task, compile_task, parts_for, run_task
+from ...core.call import Array, Call, Check
+from ...core.compile.cache import sources
 from ...core.errors import InputError
 from ...core.formats import F32, F64, Format
+from ...core.targets.cpu import Task, compile_task, parts_for, run_task
 from .arrays import Arrays, Function, Run
 from .spec import Spec
 from .user import UserFunction
@@ -33,13 +33,14 @@ class CFunction(UserFunction):
         self._format = precision_of(self._address.item())
         super().__init__(spec.name, Arrays("cpu"), self._apply, jvp, vjp)
 
-    def lacks(self, op: str, fmt: Format, mode: Mode, params: Params) -> str | None:
+    def lacks_on(self, check: Check, trial: Call | None) -> str | None:
+        op, params = check.op, check.params
         compound = params.get("overload", "scalar/scalar") != "scalar/scalar"
         if compound or op in NOT_SCALAR_OPS or params.keys() & NOT_SCALAR_PARAMS:
             return f"this {op} is no function of scalars"
-        if fmt is not self._format:
+        if check.fmt is not self._format:
             return f"{self._symbol} takes {self._format}"
-        return super().lacks(op, fmt, mode, params)
+        return super().lacks_on(check, trial)
 
     def stage_into(self, call: Call, out: Any) -> Run | None:
         return lambda: (self._apply(*call.inputs, out=out),)
@@ -78,7 +79,7 @@ def _loop(fmt: Format, arity: int) -> int:
         from numba import types
         from numba.extending import intrinsic
 
-        from ...core.memory import data, pointer, shape, words
+        from ...core.compile.memory import data, pointer, shape, words
 
         number = getattr(types, fmt.name)
 
@@ -103,5 +104,5 @@ def _loop(fmt: Format, arity: int) -> int:
     if arity > 3:
         raise TypeError("a C function may take at most three arguments")
     return compile_task(
-        "loop over a C function", (sources("core/*.py", "checks/adapters/c.py"), fmt, arity), make
+        "loop over a C function", (sources("core/*/*.py", "checks/adapters/c.py"), fmt, arity), make
     )

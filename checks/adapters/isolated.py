@@ -3,13 +3,13 @@
 from contextlib import suppress
 from typing import Any
 
-from ...core.call import Call, Mode, Outputs, Params
-from ...core.formats import Format
+from ...core.call import Call, Check, Outputs
 from ..guard import refuse_changes
 from ..implementation import Implementation, Raised
-from .child import Child
+from ..isolation.child import Child
 from .source import open_user
 from .spec import Spec
+from .user import small_call
 
 
 class Isolated(Implementation):
@@ -23,17 +23,17 @@ class Isolated(Implementation):
         with suppress(Raised):
             self._running()
 
-    def lacks(self, op: str, fmt: Format, mode: Mode, params: Params) -> str | None:
-        key = repr((op, fmt, mode, params))
+    def lacks(self, check: Check) -> str | None:
+        key = repr(check)
         if key not in self._lacks:
             self._lacks[key] = None
             with suppress(Raised):  # the check meets the same failure, and reports it
-                self._lacks[key] = self._ask("lacks", op, fmt, mode, params)
+                self._lacks[key] = self._ask("lacks_on", check, small_call(check))
         return self._lacks[key]
 
-    def conventions(self, op: str, fmt: Format, mode: Mode) -> frozenset[str]:
+    def conventions(self, check: Check) -> frozenset[str]:
         with suppress(Raised):
-            return frozenset(self._ask("conventions", op, fmt, mode))
+            return frozenset(self._ask("conventions", check))
         return frozenset()
 
     def __call__(self, call: Call) -> Outputs:

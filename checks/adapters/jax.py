@@ -8,13 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ...core import formats
 from ...core.call import Array, Call, Mode, Target
 from ...core.errors import InputError
 from ...core.formats import Format
-from .adapter import Library, Row, by_overload, keywords
-from .arrays import Arrays, Function, Run, unsupplied
+from .adapter import Entry, Library, by_overload, keywords
+from .arrays import Arrays, Function, Run, as_tuple, is_floating, unsupplied
 from .numpy import places
 
 # How JAX says that a function has no rule for a mode.
@@ -55,8 +56,8 @@ class JaxArrays(Arrays):
     def jvp(self, function: Function, inputs: Sequence[Any], tangents: Sequence[Any]) -> Run:
         return partial(_ruled, "jvp", _jvp, function, inputs, tangents)
 
-    def vjp(self, function: Function, inputs: Sequence[Any], grad: Any) -> Run:
-        return partial(_ruled, "vjp", _vjp, function, inputs, grad)
+    def vjp(self, function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Run:
+        return partial(_ruled, "vjp", _vjp, function, inputs, grads)
 
 
 def _ruled(mode: Mode, derive: Function, *args: Any) -> Any:
@@ -70,28 +71,34 @@ def _ruled(mode: Mode, derive: Function, *args: Any) -> Any:
 
 def _split(function: Function, inputs: Sequence[Any]) -> tuple[Function, list[int]]:
     """The function of its floating inputs alone, and their places."""
-    floating = [i for i, x in enumerate(inputs) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    floating = [i for i, x in enumerate(inputs) if is_floating(x)]
 
     def of_floats(*floats: Any) -> Any:
         given = dict(zip(floating, floats, strict=True))
-        return function(*(given.get(i, x) for i, x in enumerate(inputs)))
+        return as_tuple(function(*(given.get(i, x) for i, x in enumerate(inputs))))
 
     return of_floats, floating
 
 
 def _forward(function: Function, inputs: Sequence[Any], _: None) -> Sequence[Any]:
-    return (function(*inputs),)
+    return as_tuple(function(*inputs))
 
 
 def _jvp(function: Function, inputs: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
     of_floats, floating = _split(function, inputs)
-    return (jax.jvp(of_floats, [inputs[i] for i in floating], [tangents[i] for i in floating])[1],)
+    outs, found = jax.jvp(of_floats, [inputs[i] for i in floating], [tangents[i] for i in floating])
+    return [t if is_floating(y) else None for y, t in zip(outs, found, strict=True)]
 
 
-def _vjp(function: Function, inputs: Sequence[Any], grad: Any) -> Sequence[Any]:
+def _vjp(function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Sequence[Any]:
     of_floats, floating = _split(function, inputs)
-    grads = dict(zip(floating, jax.vjp(of_floats, *(inputs[i] for i in floating))[1](grad), strict=True))
-    return [grads.get(i) for i in range(len(inputs))]
+    outs, pull_back = jax.vjp(of_floats, *(inputs[i] for i in floating))
+    # JAX wants an array of the empty dtype float0 for an output that has no gradient.
+    seeds = (
+        np.zeros(y.shape, jax.dtypes.float0) if g is None else g for y, g in zip(outs, grads, strict=True)
+    )
+    found = dict(zip(floating, pull_back(tuple(seeds)), strict=True))
+    return [found.get(i) for i in range(len(inputs))]
 
 
 def scatter(tensor: Any, indices: Any, value: Any, dim: int, update: str) -> Any:
@@ -135,19 +142,19 @@ def _compiled(op: str, mode: Mode, params: tuple[tuple[str, Any], ...]) -> Calla
 class Jax(Library):
     functions = FUNCTIONS
     gaps = (
-        Row(
+        Entry(
             "JAX differentiates a multiplying scatter only where the indices are unique",
             ("scatter",),
             modes=("jvp", "vjp"),
             params=(("update", "mul"),),
         ),
-        Row(
+        Entry(
             "JAX has no bool scatter with update={update}",
             ("scatter",),
             (formats.BOOL,),
             params=(("update", "add"), ("update", "mul")),
         ),
-        Row(
+        Entry(
             "JAX has no erfc in float8",
             ("gelu",),
             (formats.E4M3, formats.E5M2),
@@ -156,10 +163,10 @@ class Jax(Library):
     )
 
     documented = (
-        Row("wrap-indices", ("scatter", "gather")),
-        Row("drop-indices", ("scatter",)),
-        Row("any-duplicate", ("scatter",)),
-        Row("tf32", ("matmul",), (formats.F32, formats.C64), target="cuda"),  # `jax.lax.Precision.DEFAULT`
+        Entry("wrap-indices", ("scatter", "gather")),
+        Entry("drop-indices", ("scatter",)),
+        Entry("any-duplicate", ("scatter",)),
+        Entry("tf32", ("matmul",), (formats.F32, formats.C64), target="cuda"),  # `jax.lax.Precision.DEFAULT`
     )
 
     def __init__(self, target: Target) -> None:
@@ -167,7 +174,7 @@ class Jax(Library):
 
     def stage(self, call: Call) -> Run:
         compiled = _compiled(call.op, call.mode, tuple(keywords(call.params).items()))
-        return partial(compiled, call.inputs, call.tangents or call.grad)
+        return partial(compiled, call.inputs, call.tangents or call.grads)
 
     def stage_into(self, call: Call, out: Any) -> Run:
         """JAX's `out=` is donation: each run writes into the buffer of the one before."""

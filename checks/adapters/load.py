@@ -13,7 +13,7 @@ from .spec import ARRAYS, Spec
 def load(spec: Spec) -> Implementation:
     """Raises `InputError` where something named is not there. A user's code runs in a child process."""
     if spec.name == "engine":
-        from ..engine import Engine
+        from .engine import Engine
 
         return Engine(spec.target)
     if spec.built_in:

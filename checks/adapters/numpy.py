@@ -7,7 +7,7 @@ import numpy as np
 from ...core import formats
 from ...core.call import Array, Target
 from ...core.errors import InputError
-from .adapter import Library, Row, by_overload
+from .adapter import Entry, Library, by_overload
 from .arrays import Arrays
 
 UFUNCS = {
@@ -53,10 +53,12 @@ class NumPy(Library):
         "matmul": np.matmul,
     }
     gaps = (
-        Row("NumPy has no autodiff", modes=("jvp", "vjp")),
-        Row("NumPy's matmul does not keep {dtype}", ("matmul",), (formats.BF16, formats.E4M3, formats.E5M2)),
+        Entry("NumPy has no autodiff", modes=("jvp", "vjp")),
+        Entry(
+            "NumPy's matmul does not keep {dtype}", ("matmul",), (formats.BF16, formats.E4M3, formats.E5M2)
+        ),
     )
-    documented = (Row("wrap-indices", ("scatter", "gather")),)
+    documented = (Entry("wrap-indices", ("scatter", "gather")),)
     with_out = frozenset({*UFUNCS, "div_approx", "sum", "matmul"})
 
     def __init__(self, target: Target) -> None:

@@ -13,8 +13,9 @@ from ...core.call import Array, Call, Mode, Target
 from ...core.errors import InputError
 from ...core.formats import C64, C128, E4M3, E5M2, Format
 from ...core.threads import threads
-from .adapter import Library, Row, by_overload
-from .arrays import Arrays, Function, Run, span, unsupplied
+from ..isolation.layout import span
+from .adapter import Entry, Library, by_overload
+from .arrays import Arrays, Function, Run, as_tuple, is_floating, unsupplied
 
 # How PyTorch says that a custom function has no rule for a mode.
 NO_RULE = (
@@ -98,25 +99,26 @@ class Tensors(Arrays):
         def run() -> Sequence[Any]:
             with _rules("jvp"), forward_ad.dual_level():
                 pairs = zip(primals, tangents, strict=True)
-                out = function(*(x if t is None else forward_ad.make_dual(x, t) for x, t in pairs))
-                tangent = forward_ad.unpack_dual(out).tangent if isinstance(out, torch.Tensor) else None
-            if tangent is None:
+                outs = as_tuple(function(*(x if t is None else forward_ad.make_dual(x, t) for x, t in pairs)))
+                found = [forward_ad.unpack_dual(y).tangent if torch.is_tensor(y) else None for y in outs]
+            if any(t is None and is_floating(y) for y, t in zip(outs, found, strict=True)):
                 raise unsupplied("jvp", "its output is not connected to PyTorch's forward-mode AD")
-            return (tangent,)
+            return found
 
         return run
 
-    def vjp(self, function: Function, inputs: Sequence[Any], grad: Any) -> Run:
-        leaves = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in inputs]
+    def vjp(self, function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Run:
+        leaves = [x.detach().requires_grad_(is_floating(x)) for x in inputs]
         wanted = [x for x in leaves if x.requires_grad]
-        out = function(*leaves)
-        if not getattr(out, "requires_grad", False):
+        pairs = zip(as_tuple(function(*leaves)), grads, strict=True)
+        outs, seeds = zip(*((y, g) for y, g in pairs if g is not None), strict=True)
+        if not all(getattr(y, "requires_grad", False) for y in outs):
             raise unsupplied("vjp", "its output is not connected to PyTorch's autograd")
 
         def run() -> Sequence[Any]:
             with _rules("vjp"):
                 found = iter(
-                    torch.autograd.grad(out, wanted, grad, retain_graph=True, materialize_grads=True)
+                    torch.autograd.grad(outs, wanted, seeds, retain_graph=True, materialize_grads=True)
                 )
             return [next(found) if x.requires_grad else None for x in leaves]
 
@@ -167,12 +169,14 @@ MUL = (("update", "mul"),)
 class Torch(Library):
     functions = FUNCTIONS
     gaps = (
-        Row(
+        Entry(
             "PyTorch only converts {dtype}", tuple(FUNCTIONS.keys() - {"cast"}), (E4M3, E5M2, *WIDE_UNSIGNED)
         ),
-        Row("PyTorch has no jvp of a multiplying scatter", ("scatter",), modes=("jvp",), params=MUL),
-        Row("PyTorch has no vjp of a complex multiplying scatter", ("scatter",), (C64, C128), ("vjp",), MUL),
-        Row(
+        Entry("PyTorch has no jvp of a multiplying scatter", ("scatter",), modes=("jvp",), params=MUL),
+        Entry(
+            "PyTorch has no vjp of a complex multiplying scatter", ("scatter",), (C64, C128), ("vjp",), MUL
+        ),
+        Entry(
             "on CUDA PyTorch has no {dtype} scatter with update={update}",
             ("scatter",),
             (C64, C128, formats.BOOL),
@@ -181,10 +185,10 @@ class Torch(Library):
         ),
     )
     documented = (
-        Row("any-duplicate", ("scatter",)),
-        Row("gradient-to-duplicates", ("scatter",), modes=("vjp",)),
+        Entry("any-duplicate", ("scatter",)),
+        Entry("gradient-to-duplicates", ("scatter",), modes=("vjp",)),
         # `torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction` and its twin are on.
-        Row("narrow-accumulation", ("matmul",), (formats.F16, formats.BF16), target="cuda"),
+        Entry("narrow-accumulation", ("matmul",), (formats.F16, formats.BF16), target="cuda"),
     )
     with_out = frozenset(FUNCTIONS.keys() - {"silu"})
 

@@ -1,18 +1,19 @@
 """A user's own Python function, with derivatives from hand-written rules or from autodiff."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.call import Call, Mode, Params
-from ...core.formats import Format
-from ...engine.ops import OPS
+from ...core.call import Call, Check, Params
+from ...core.errors import InputError
+from ...core.ops import SIGNATURES
 from ..implementation import Raised
 from .adapter import Adapter, keywords
-from .arrays import Arrays, Function, Run, Unsupplied
+from .arrays import Arrays, Function, Run, Unsupplied, as_returned, as_tuple, is_floating
 
 
 class UserFunction(Adapter):
@@ -22,24 +23,29 @@ class UserFunction(Adapter):
         super().__init__(name, arrays)
         self._forward, self._rules = forward, {"jvp": jvp, "vjp": vjp}
 
-    def lacks(self, op: str, fmt: Format, mode: Mode, params: Params) -> str | None:
+    def lacks(self, check: Check) -> str | None:
+        return self.lacks_on(check, small_call(check))
+
+    def lacks_on(self, check: Check, trial: Call | None) -> str | None:
+        """A child process knows no op by name, so it is handed the check's `small_call`."""
+        mode = check.mode
         if mode == "forward" or self._rules[mode]:
             return None
         if not self.arrays.differentiates:
             return f"no {mode} was supplied: give --impl-{mode}, or --arrays torch or jax for autodiff"
         # Only a run shows whether the function holds a custom step without a rule for this mode.
-        for call in _small_calls(op, fmt, mode, params):
-            try:
-                self.run(call)
-            except Unsupplied as error:
-                return str(error)
-            except Raised:  # any other failure is the check's to report
-                continue
+        try:
+            if trial:
+                self.run(trial)
+        except Unsupplied as error:
+            return str(error)
+        except Raised:  # any other failure is the check's to report
+            pass
         return None
 
     def function(self, call: Call) -> Function:
         forward = _with_params(self._forward, call.params)
-        return lambda *inputs: _one(forward(*inputs), "function")
+        return lambda *inputs: _returned(forward(*inputs), "function")
 
     def stage(self, call: Call) -> Run:
         rule = self._rules.get(call.mode)
@@ -47,24 +53,23 @@ class UserFunction(Adapter):
             return super().stage(call)
         bound = _with_params(rule, call.params)
         if call.mode == "jvp":
-            return lambda: (_one(bound(call.inputs, call.tangents), "jvp rule"),)
+            return lambda: as_tuple(_returned(bound(call.inputs, call.tangents), "jvp rule"))
         out = self.function(call)(*call.inputs)
-        return lambda: _gradients(bound(call.inputs, call.grad, out), call)
+        return lambda: _gradients(bound(call.inputs, as_returned(call.grads), out), call)
 
 
-def _small_calls(op: str, fmt: Format, mode: Mode, params: Params) -> Iterator[Call]:
-    """Calls on square matrices. The number of inputs of an op that is not lastbit's has to be tried."""
-    known = OPS[op] if op in OPS.names else None
-    square = np.linspace(1, 2, 16).reshape(4, 4)
-    for indexing in (
-        [[name in known.indices for name in known.inputs]] if known else ([False] * n for n in (1, 2, 3))
-    ):
-        inputs = tuple(square.astype(np.int64 if index else fmt.dtype) for index in indexing)
-        if mode == "jvp":
-            tangents = tuple(None if index else square.astype(fmt.dtype) for index in indexing)
-            yield Call(op, fmt, mode, inputs, params, tangents)
-        else:
-            yield Call(op, fmt, mode, inputs, params, grad=square.astype(fmt.dtype))
+def small_call(check: Check) -> Call | None:
+    """A derivative's call on 4 x 4 matrices, if the op takes those."""
+    op, square = SIGNATURES[check.op], np.linspace(1, 2, 16).reshape(4, 4)
+    inputs = tuple(square.astype(x.format(check.fmt, check.params).dtype) for x in op.inputs)
+    call = Call(check.op, check.fmt, "jvp", inputs, check.params)
+    try:
+        grads = tuple(due and np.ones(due.shape, due.fmt.dtype) for due in op.due(call))
+    except InputError:
+        return None
+    if check.mode == "vjp":
+        return replace(call, mode="vjp", grads=grads)
+    return replace(call, tangents=tuple(x if is_floating(x) else None for x in inputs))
 
 
 def _with_params(function: Function, params: Params) -> Function:
@@ -81,19 +86,19 @@ def _with_params(function: Function, params: Params) -> Function:
     return partial(function, **given)
 
 
-def _one(result: Any, what: str) -> Any:
-    if result is None or isinstance(result, tuple):
-        got = "None" if result is None else f"a tuple of {len(result)}"
-        raise Raised(f"the {what} returned {got}, where one array was expected")
+def _returned(result: Any, what: str) -> Any:
+    if result is None:
+        raise Raised(f"the {what} returned None, where an array was expected")
     return result
 
 
 def _gradients(result: Any, call: Call) -> Sequence[Any]:
-    """One per input. A rule may leave out an index input's, and the tuple around a single gradient."""
+    """One per input. A rule may leave out those of integer inputs, and the tuple around a single gradient."""
     grads = list(result) if isinstance(result, tuple | list) else [result]
-    for place, x in enumerate(call.inputs):
-        if x.dtype.kind in "iu":
-            grads[place : place + (len(grads) == len(call.inputs))] = [None]
+    floating = list(map(is_floating, call.inputs))
+    if len(grads) == sum(floating):
+        given = iter(grads)
+        return [next(given) if has_one else None for has_one in floating]
     if len(grads) != len(call.inputs):
         raise Raised(f"the vjp rule must return one gradient for each of the {len(call.inputs)} inputs")
-    return grads
+    return [grad if has_one else None for grad, has_one in zip(grads, floating, strict=True)]

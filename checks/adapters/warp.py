@@ -12,8 +12,10 @@ import warp as wp
 from ...core.call import Array, Call, Shape, Target
 from ...core.errors import InputError
 from ...core.formats import C64, C128, E4M3, E5M2
-from .adapter import COMPONENT_AXES, Library, Row
-from .arrays import Arrays, Run, span
+from ...core.shapes import COMPONENT_AXES
+from ..isolation.layout import span
+from .adapter import Entry, Library
+from .arrays import Arrays, Run
 
 RANK = 4  # the most axes that a Warp array has
 
@@ -169,11 +171,11 @@ FUNCTIONS = {op: getattr(wp, op) for op in SAME_NAME.split()} | {"div_approx": w
 class Warp(Library):
     functions = FUNCTIONS
     gaps = (
-        Row("Warp has no forward-mode autodiff", modes=("jvp",)),
-        Row("Warp has no {dtype}", formats=(E4M3, E5M2, C64, C128)),
+        Entry("Warp has no forward-mode autodiff", modes=("jvp",)),
+        Entry("Warp has no {dtype}", formats=(E4M3, E5M2, C64, C128)),
     )
     # An adjoint adds each term into the gradient array, which has the input's dtype.
-    documented = (Row("narrow-accumulation", modes=("vjp",)),)
+    documented = (Entry("narrow-accumulation", modes=("vjp",)),)
     arrays: Buffers
 
     def __init__(self, target: Target) -> None:

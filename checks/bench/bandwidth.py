@@ -5,11 +5,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...core.cache import sources
 from ...core.call import Target
-from ...core.cpu import Task, compile_task, run_task
-from ...core.kernel import Kernel, Slot
-from ...core.machine import machine, restride
+from ...core.compile.cache import sources
+from ...core.compile.kernel import Kernel, Slot
+from ...core.targets.cpu import Task, compile_task, run_task
+from ...core.targets.machine import restride
+from ...core.targets.select import machine
 from ...core.threads import threads
 from .contender import Timer, confine
 from .engine import Resident
@@ -18,7 +19,7 @@ from .engine import Resident
 @cache
 def _memcpy() -> int:
     def make() -> Task:
-        from ...core.memory import copy_bytes, data, shape
+        from ...core.compile.memory import copy_bytes, data, shape
 
         def task(arrays: int, part: int, parts: int) -> int:
             lines = shape(arrays, 0)[0] // 8
@@ -28,7 +29,7 @@ def _memcpy() -> int:
 
         return task
 
-    return compile_task("parallel copy", sources("core/*.py", "checks/bench/bandwidth.py"), make)
+    return compile_task("parallel copy", sources("core/*/*.py", "checks/bench/bandwidth.py"), make)
 
 
 class Copier(Timer):

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ...core.call import Array, Mode, Params, Shape
-from ...core.formats import Format
+from ...core.call import Array, Check, Shape
 from ...core.threads import threads
 from ..adapters.adapter import Adapter, blamed
 from ..adapters.arrays import Arrays, Run, library
@@ -84,18 +83,18 @@ class Contender(Timer):
         self.arrays.use_threads()
         self._held: dict[object, Any] = {}
 
-    def lacks(self, op: str, fmt: Format, mode: Mode, params: Params, transposed: bool) -> str | None:
+    def lacks(self, check: Check, transposed: bool) -> str | None:
         if transposed and not self.arrays.strided:
             return "its arrays have no strides"
-        return self._adapter.lacks(op, fmt, mode, params)
+        return self._adapter.lacks(check)
 
     def prepare(self, recipe: Recipe, into: bool) -> Prepared:
         """Set up a row and run it once, which compiles it."""
         pattern, self.runs = recipe.pattern, []
         # Fed the conjugate, a vjp that conjugates gives the conjugate of the usual result.
-        flips = "conjugate" in self._adapter.conventions(pattern.op, pattern.fmt, pattern.mode)
-        if flips and pattern.grad is not None:
-            recipe = replace(recipe, pattern=replace(pattern, grad=pattern.grad.conj()))
+        flips = "conjugate" in self._adapter.conventions(pattern.check)
+        if flips:
+            recipe = replace(recipe, pattern=pattern.conjugated())
         self.scope = partial(self.arrays.scope, pattern)
         with blamed(), self.scope():
             call, run = recipe.build(self._held, self.arrays.put), None

@@ -5,7 +5,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from ...core.errors import InternalError
-from ...core.machine import DeviceArray
+from ...core.targets.machine import DeviceArray
 from ..adapters.arrays import Run
 
 _STREAM = driver.CUstream(0)

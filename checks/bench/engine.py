@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from ...core.call import Array, Call, Target
-from ...core.cuda import Simulator
-from ...core.machine import machine
+from ...core.targets.cuda import Simulator
+from ...core.targets.select import machine
 from ...engine import api
 from ..adapters.adapter import Adapter
 from ..adapters.arrays import Arrays, Function, Run

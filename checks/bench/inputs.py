@@ -29,7 +29,7 @@ class Recipe:
         call, operands, held = self.pattern, self.work.operands, {} if held is None else held
         sources: list[tuple[Array | None, Operand]]
         sources = [*zip(call.inputs, operands, strict=True), *zip(call.tangents, operands, strict=False)]
-        sources.append((call.grad, Operand(self.out_shape)))
+        sources += [(grad, Operand(self.out_shape)) for grad in call.grads]
         keys = [None if x is None else (operand, x.dtype, x[:256].tobytes()) for x, operand in sources]
         for key in held.keys() - set(keys):
             del held[key]
@@ -37,9 +37,10 @@ class Recipe:
             if pattern is not None and key not in held:
                 held[key] = put(_spread(pattern, operand))
         arrays: list[Any] = [held.get(key) for key in keys]
-        grad = arrays.pop()
-        count = len(operands)
-        return replace(call, inputs=tuple(arrays[:count]), tangents=tuple(arrays[count:]), grad=grad)
+        inputs, rest = tuple(arrays[: len(operands)]), tuple(arrays[len(operands) :])
+        return replace(
+            call, inputs=inputs, tangents=rest[: len(call.tangents)], grads=rest[len(call.tangents) :]
+        )
 
 
 def _spread(pattern: Array, operand: Operand) -> Array:

@@ -8,13 +8,12 @@ from math import prod
 
 import numpy as np
 
-from ...core.call import Array, Call, Params
+from ...core.call import Array, Call, Check, Params
 from ...core.errors import InputError
 from ...core.formats import F32
+from ...core.ops import SIGNATURES
 from ...engine import api
-from ...engine.ops import OPS
 from ..plan import plan
-from ..settings import Check
 from .engine import EngineAdapter
 from .inputs import Recipe, pattern_of
 from .workloads import DEFAULT_DTYPES, DEFAULT_PARAMS, Layout, Work, layouts_of
@@ -43,10 +42,14 @@ def rows_of(
     """Empty names mean the defaults. Rows that share arrays are neighbours."""
     rows: list[Row] = []
     for (op, fmt), group in groupby(plan(ops, dtypes, modes, params), lambda check: (check.op, check.fmt)):
-        if fmt not in OPS[op].formats or (not dtypes and fmt.name not in DEFAULT_DTYPES.get(op, [fmt.name])):
+        if fmt not in SIGNATURES[op].formats or (
+            not dtypes and fmt.name not in DEFAULT_DTYPES.get(op, [fmt.name])
+        ):
             continue
         usual = {name: value for name, value in DEFAULT_PARAMS.get(op, {}).items() if name not in params}
-        checks = [c for c in group if c.mode in OPS[op].modes(fmt) and usual.items() <= c.params.items()]
+        checks = [
+            c for c in group if c.mode in SIGNATURES[op].modes(fmt) and usual.items() <= c.params.items()
+        ]
         for size in sizes:
             for name, layout in layouts_of(op, layouts).items():
                 found = [row for check in checks for row in _rows(check, name, layout, size, outputs)]
@@ -57,7 +60,7 @@ def rows_of(
 
 
 def _rows(check: Check, name: str, layout: Layout, size: int, outputs: Sequence[str]) -> Iterator[Row]:
-    work, small = (layout(n, len(OPS[check.op].inputs), check.params) for n in (size, SMALL))
+    work, small = (layout(n, len(SIGNATURES[check.op].inputs), check.params) for n in (size, SMALL))
     if work and small:
         check = replace(check, params={**check.params, **work.params})
         for output in outputs:
@@ -68,7 +71,7 @@ def _rows(check: Check, name: str, layout: Layout, size: int, outputs: Sequence[
 @cache
 def _typical(op: str) -> str:
     """The typical values, or only the positive ones for an op that has no value at the others."""
-    inputs = [pattern_of("typical", F32, seed)[:SMALL] for seed in range(len(OPS[op].inputs))]
+    inputs = [pattern_of("typical", F32, seed)[:SMALL] for seed in range(len(SIGNATURES[op].inputs))]
     return (
         "positive"
         if len(inputs) == 1 and np.isnan(api.apply(op, *inputs, **_any_params(op))).any()
@@ -81,9 +84,9 @@ def _any_params(op: str) -> Params:
 
 
 def recipe_of(check: Check, work: Work, seed: int = 0) -> Recipe:
-    op, count = OPS[check.op], len(work.operands)
+    op, count = SIGNATURES[check.op], len(work.operands)
     kinds = [_typical(check.op) if x.values == "typical" else x.values for x in work.operands]
-    out_format = op.out_format(check.fmt, check.params)
+    (out_format,) = op.out_formats(check.fmt, check.params)
     # The derivative of a sum is a sum too, and so is the gradient of a broadcast operand.
     sums = any(x.values != "typical" or x.shape != work.operands[0].shape for x in work.operands)
     seeds = "terms" if sums else "typical"
@@ -92,11 +95,12 @@ def recipe_of(check: Check, work: Work, seed: int = 0) -> Recipe:
         None if kind == "indices" else pattern_of(seeds, check.fmt, seed + count + k)
         for k, kind in enumerate(kinds)
     )
-    grad = pattern_of(seeds, out_format, seed + count) if check.mode == "vjp" else None
+    grads = (pattern_of(seeds, out_format, seed + count),) if check.mode == "vjp" else ()
     pattern = Call(
-        check.op, check.fmt, check.mode, inputs, check.params, tangents * (check.mode == "jvp"), grad
+        check.op, check.fmt, check.mode, inputs, check.params, tangents * (check.mode == "jvp"), grads
     )
-    return Recipe(pattern, work, op.out_shape([x.shape for x in work.operands], check.params), out_format)
+    (out_shape,) = op.out_shapes([x.shape for x in work.operands], check.params)
+    return Recipe(pattern, work, out_shape, out_format)
 
 
 def traffic(row: Row) -> int:

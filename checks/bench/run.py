@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from ...core.errors import InputError
-from ..adapters.child import Child
 from ..adapters.spec import Spec
 from ..implementation import Raised
+from ..isolation.child import Child
 from .bandwidth import Copier
 from .contender import Contender, Prepared
 from .records import Measured, Timing, compare
@@ -108,7 +108,7 @@ class Bench(AbstractContextManager["Bench"]):
         check, child = row.check, self._child(name)
         try:
             transposed = any(x.transposed for x in row.work.operands)
-            timing.message = child.ask("lacks", check.op, check.fmt, check.mode, check.params, transposed)
+            timing.message = child.ask("lacks", check, transposed)
             if timing.message:
                 return
             ready: Prepared = child.ask("prepare", recipe_of(check, row.work), row.into)

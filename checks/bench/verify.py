@@ -9,11 +9,11 @@ import numpy as np
 
 from ...core.call import Array, Budget, Call
 from ...core.formats import of
+from ...core.ops import SIGNATURES
+from ...oracles.numbers.tiers import as_double
 from ...oracles.ops import ORACLES
 from ...oracles.oracle import Standard
-from ...oracles.tiers import as_double
-from ..estimates import estimates
-from ..guard import output_names
+from ..diagnosis.estimates import estimates
 from .contender import Sample
 from .inputs import Recipe, sample_places
 
@@ -35,7 +35,7 @@ class Referee:
         if call.mode == "vjp":
             due = [(x.shape, call.fmt) for x in call.inputs]
         exact = [_exact(call, k, int(np.prod(shape))) for k, (shape, _) in enumerate(due)]
-        names = output_names(call)
+        names = SIGNATURES[call.op].returned(call.mode)
 
         def judge(samples: Sequence[Sample | None]) -> str | None:
             for name, sample, (shape, fmt), known in zip(names, samples, due, exact, strict=True):

@@ -8,56 +8,68 @@ import numpy as np
 
 from ...core import formats
 from ...core.call import Budget, Call, Outputs
-from ...oracles import marks
+from ...core.ops import SIGNATURES
+from ...oracles.judge import marks
+from ...oracles.judge.escalate import Criterion, Judge
 from ...oracles.ops import ORACLES
 from ...oracles.oracle import Standard
-from ..arrays import naming
-from ..given import read_like
-from ..guard import output_names, output_slots
-from ..marking import Marker, Reading
+from ..io.arrays import naming
+from ..io.text import show_words
 from ..results import Result, Verdict
-from ..text import show_words
 from ..witness import witness
-from .schema import Body
+from .given import read_like
+from .schema import Body, by_output
 
 CAUSE = "wrong-expectation"
-_SMALL = 64  # elements; the exact tier is then quicker than compiling a filter
+_SMALL = 64  # elements; the exact tier is then quicker than compiling the precise one
 
 
 def read_expected(body: Body, call: Call, folder: Path) -> Outputs:
     """What the case expects of each output of this call; None where it does not say."""
     if body.expect is None:
         return ()
-    literals = {"out": body.expect.out, "jvp": body.expect.jvp}
-    literals |= {f"vjp.{name}": literal for name, literal in body.expect.vjp.items()}
-    slots, expected = output_slots(call, body.out_dtype), []
-    for name in output_names(call):
-        with naming(f"expect.{name}"):
-            literal = literals.get(name)
-            expected.append(None if literal is None else read_like(literal, *slots[name], folder))
+    op = SIGNATURES[call.op]
+    if call.mode == "vjp":
+        literals = [body.expect.vjp.get(name) for name in op.input_names]
+    else:
+        given = by_output(call.op, body.expect.out if call.mode == "forward" else body.expect.jvp)
+        literals = [given.get(y.name) for y in op.outputs]
+    expected = []
+    for name, literal, due in zip(_keys(call), literals, op.due(call, body.out_dtype), strict=True):
+        with naming(name):
+            expected.append(None if literal is None or due is None else read_like(literal, *due, folder))
     return tuple(expected)
+
+
+def _keys(call: Call) -> list[str]:
+    """Where in the case each expectation stands."""
+    op = SIGNATURES[call.op]
+    within = "out." if call.mode == "forward" and op.outputs[1:] else ""
+    return [f"expect.{within}{name}" for name in op.returned(call.mode)]
 
 
 def held_to(expected: Outputs, body: Body, call: Call, result: Result) -> Result:
     """The result, failed if an expectation is not the rounded exact value."""
+    own = SIGNATURES[call.op].judged(call.mode)[result.output]
+    expected = tuple(x if k in own else None for k, x in enumerate(expected))
     if all(x is None for x in expected):
         return result
     # Whatever lies within n steps of the rounded value lies within n + 1/2 of the exact one.
     budget = Budget(math.floor(body.max_ulp or 0) + 0.5, "flat", "")
     conjugates = "conjugate" in body.allow and call.mode == "vjp" and call.fmt.kind == "complex"
-    marker = Marker(ORACLES[call.op], [Reading(Standard(budget, order_bound=False))], conjugates)
-    found = marker.mark(call, expected, max(x.size for x in call.arrays) <= _SMALL)
+    judge = Judge(ORACLES[call.op], [Criterion(Standard(budget, order_bound=False))], conjugates)
+    found = judge.mark(call, expected, max(x.size for x in call.arrays) <= _SMALL)
     lines = [result.message] if result.message else []
-    for output, (name, array, marked) in enumerate(zip(output_names(call), expected, found, strict=True)):
+    for output, (name, array, marked) in enumerate(zip(_keys(call), expected, found, strict=True)):
         if array is None or marked is None:
             continue
         if len(wrong := np.flatnonzero(marked.code & (marks.FAILED | marks.OPEN))):
-            element = marker.element(call, output, int(wrong[0]), array)
-            shown = witness(element, marker.settle(element), [])
+            element = judge.element(call, output, int(wrong[0]), array)
+            shown = witness(element, judge.settle(element), [])
             place = [int(i) for i in np.unravel_index(wrong[0], array.shape)]
             (rounded,) = show_words(shown.exact.bits, formats.of(array.dtype))
             lines.append(
-                f"the expectation is wrong: expect.{name}{place or ''} is {shown.got.text}, "
+                f"the expectation is wrong: {name}{place or ''} is {shown.got.text}, "
                 f"and the exact value {shown.exact.text} rounds to {rounded}"
                 + (f" ({len(wrong) - 1:,} more differ)" if len(wrong) > 1 else "")
             )

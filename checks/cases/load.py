@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from ... import cases as bundled
 from ...core.errors import InputError, unknown
-from ...engine.ops import OPS
-from ..document import Fields, Flaw, Items, Node, documents, flaw, quoted
+from ...core.ops import SIGNATURES
+from ..io.document import Fields, Flaw, Items, Node, documents, flaw, quoted
 from . import FORMAT
 from .schema import Body, Expect, Generate
 
@@ -21,7 +21,7 @@ MAX_BYTES = 2**25
 
 
 @dataclass(frozen=True)
-class Problem:
+class FileProblem:
     path: Path
     line: int | None
     message: str
@@ -37,14 +37,14 @@ class Case:
     line: int
     body: Body
 
-    def problem(self, error: InputError) -> Problem:
-        return Problem(self.path, getattr(error, "line", None) or self.line, str(error))
+    def problem(self, error: InputError) -> FileProblem:
+        return FileProblem(self.path, getattr(error, "line", None) or self.line, str(error))
 
 
 @dataclass
 class Suite:
     cases: list[Case] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[FileProblem] = field(default_factory=list)
 
 
 def load(paths: Sequence[Path] = ()) -> Suite:
@@ -53,7 +53,7 @@ def load(paths: Sequence[Path] = ()) -> Suite:
     for path in paths or [BUNDLED]:
         found = sorted(_walk(path, suite.problems)) if path.is_dir() else [path]
         if not found:
-            suite.problems.append(Problem(path, None, "there are no .yaml or .yml files in this folder"))
+            suite.problems.append(FileProblem(path, None, "there are no .yaml or .yml files in this folder"))
         for file in found:
             files.setdefault(os.path.realpath(file), file)
     names = Counter[tuple[str, str]]()
@@ -67,13 +67,13 @@ def load(paths: Sequence[Path] = ()) -> Suite:
                     name = f"{stem} ({names[body.op, stem]})"
                 names[body.op, name] += 1
                 suite.cases.append(Case(name, file, node.line, body))
-        suite.problems += dict.fromkeys(Problem(file, found.line, str(found)) for found in flaws)
+        suite.problems += dict.fromkeys(FileProblem(file, found.line, str(found)) for found in flaws)
     return suite
 
 
-def _walk(folder: Path, problems: list[Problem]) -> Iterator[Path]:
+def _walk(folder: Path, problems: list[FileProblem]) -> Iterator[Path]:
     def unreadable(error: OSError) -> None:
-        problems.append(Problem(Path(error.filename), None, str(error.strerror)))
+        problems.append(FileProblem(Path(error.filename), None, str(error.strerror)))
 
     for parent, folders, names in os.walk(folder, onerror=unreadable):
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -162,7 +162,7 @@ def _worded(node: Any, error: Any) -> Flaw:
 
 
 def _contradictions(body: Body, node: Fields) -> Iterator[Flaw]:
-    op, expect = OPS[body.op], body.expect
+    op, expect = SIGNATURES[body.op], body.expect
     keys = {key: key for key in node}  # these know their lines
     if (body.inputs is None) == (body.generate is None):
         yield flaw(node, "a case has either inputs or generate")
@@ -173,14 +173,26 @@ def _contradictions(body: Body, node: Fields) -> Iterator[Flaw]:
                 yield flaw(keys[other], f"{other} does not go with {key}")
     if body.inputs is None:
         return
-    differentiable = [name for name in op.inputs if name not in op.indices]
+    outputs: Sequence[tuple[str, Any, Sequence[str]]] = (
+        ("grad", node.get("grad"), op.grad_names),
+        ("expect.out", node.get("expect", {}).get("out"), op.returned("forward")),
+        ("expect.jvp", node.get("expect", {}).get("jvp"), op.grad_names),
+    )
+    by_name = [one for one in outputs if op.outputs[1:] and one[1] is not None]
+    for what, given, names in by_name:
+        if not isinstance(given, Fields) or not given:
+            yield flaw(
+                given, f"{what}: {op.name} has several outputs, so name them, as in {{{names[0]}: ...}}"
+            )
+            return
     for what, given, names in (
-        ("input", node["inputs"], op.inputs),
-        ("tangent", node.get("tangents", ()), differentiable),
-        ("gradient", node.get("expect", {}).get("vjp", ()), differentiable),
+        ("input", node["inputs"], op.input_names),
+        ("tangent", node.get("tangents", ()), op.tangent_names),
+        ("gradient", node.get("expect", {}).get("vjp", ()), op.tangent_names),
+        *(("output", given, names) for _, given, names in by_name),
     ):
         yield from (flaw(k, unknown(f"{what} of {op.name}", str(k), names)) for k in given if k not in names)
-    if missing := [name for name in op.inputs if name not in body.inputs]:
+    if missing := [name for name in op.input_names if name not in body.inputs]:
         yield flaw(keys["inputs"], f"inputs: {op.name} also needs {', '.join(missing)}")
     if body.tangents == {}:
         yield flaw(keys["tangents"], "tangents: give at least one")

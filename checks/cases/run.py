@@ -3,21 +3,23 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from ...core.call import MODES, Call, Mode
+from ...core.call import MODES, Check, Mode
 from ...core.errors import InputError
 from ...core.formats import Format
-from ...engine.ops import OPS
-from ..adapters.child import Died
-from ..check import check_calls, conclude, run_check
-from ..given import forward_call, jvp_call, read_inputs, vjp_call
-from ..guard import check_out_format
-from ..implementation import Implementation, Raised
-from ..literals import Operand, plain
+from ...core.ops import SIGNATURES
+from ...core.signature import check_widening
+from ..driver import drive
+from ..explain import explain
+from ..implementation import Died, Implementation, Raised
+from ..io.literals import Operand
+from ..job import Given, Job
 from ..plan import plan
-from ..results import Result
-from ..settings import Check, Settings
+from ..results import Outcome, Problem, Result
+from ..settings import Settings
 from .expect import held_to, read_expected
-from .load import Case, Problem
+from .given import forward_call, jvp_call, read_inputs, vjp_call
+from .load import Case, FileProblem
+from .schema import by_output
 
 
 def run_case(
@@ -26,7 +28,7 @@ def run_case(
     settings: Settings,
     dtypes: Collection[str] = (),
     modes: Collection[Mode] = (),
-) -> Iterator[Result | Problem]:
+) -> Iterator[Result | FileProblem]:
     """The case in those of its dtypes and modes that are named; with none named, in all.
 
     Its own `max_ulp` and `out_dtype` go before those in `settings`, and its `allow` adds to them.
@@ -36,13 +38,13 @@ def run_case(
         settings,
         max_ulp=settings.max_ulp if body.max_ulp is None else body.max_ulp,
         allow=settings.allow | set(body.allow),
-        out_format=None if impl.is_engine else body.out_dtype or settings.out_format,  # it never widens
+        out_format=(body.out_dtype or settings.out_format) if impl.widens else None,
     )
     run = _generated if body.generate else _refused if body.raises else _given
     wanted = [mode for mode in body.mode or MODES if not modes or mode in modes]
     for fmt in (fmt for fmt in body.dtype if not dtypes or fmt.name in dtypes):
         try:
-            check_out_format(fmt, body.out_dtype or settings.out_format)
+            check_widening(fmt, body.out_dtype or settings.out_format)
             for result in run(impl, case, fmt, wanted, settings):
                 result.name = case.name
                 yield result
@@ -57,8 +59,8 @@ def _generated(
     settings = replace(settings, **dict(body.generate or ()))
     for check in plan([body.op], [fmt.name], body.mode, body.params):
         asked = body.mode or check.mode == "forward"  # unasked, a derivative is checked where there is one
-        if check.mode in modes and (asked or not impl.lacks(check.op, fmt, check.mode, check.params)):
-            yield run_check(impl, check, settings)
+        if check.mode in modes and (asked or not impl.lacks(check)):
+            yield from drive([Job(impl, check, settings)])
 
 
 def _given(
@@ -68,46 +70,48 @@ def _given(
     forward = forward_call(body.op, fmt, _operands(case, fmt), body.params)
     calls = [forward]
     if body.tangents is not None:
-        calls.append(jvp_call(forward, [body.tangents.get(name) for name in OPS[body.op].inputs], folder))
+        calls.append(jvp_call(forward, body.tangents, folder))
     if body.grad is not None:
-        calls.append(vjp_call(forward, body.grad, folder, settings.out_format))
+        calls.append(vjp_call(forward, by_output(body.op, body.grad), folder, settings.out_format))
     expected = [read_expected(body, call, folder) for call in calls]
     for call, arrays in zip(calls, expected, strict=True):
         if call.mode in modes:
-            result = check_calls(impl, Check(body.op, fmt, call.mode, call.params), settings, [call])
-            yield held_to(arrays, body, call, result)
+            results = drive([Job(impl, call.check, settings, [Given(call)])])
+            yield from (held_to(arrays, body, call, result) for result in results)
 
 
 def _refused(
     impl: Implementation, case: Case, fmt: Format, modes: list[Mode], settings: Settings
 ) -> Iterator[Result]:
-    """The engine must refuse the inputs with the case's words; any other implementation, in any way."""
-    if "forward" not in modes:
-        return
-    body, operands = case.body, _operands(case, fmt)
-    op = OPS[body.op]
-    check = Check(body.op, fmt, "forward", op.read_params(body.params))
-    result = conclude(impl, check, settings, {})
-    if result.verdict == "skipped" and not impl.is_engine:
-        yield result
-        return
-    message: str | None = f"it should have raised ({body.raises}), and it returned"
+    if "forward" in modes:
+        params = SIGNATURES[case.body.op].read_params(case.body.params)
+        job = Job(impl, Check(case.body.op, fmt, "forward", params), settings)
+        problem = _not_refused(job, case, _operands(case, fmt))
+        results = explain(job, [("given", Outcome(problem=problem))])
+        yield from (
+            result if problem else replace(result, verdict="pass", message=None) for result in results
+        )
+
+
+def _not_refused(job: Job, case: Case, operands: list[Operand]) -> Problem | None:
+    """lastbit's own refusal must hold the case's words. Of other code, any exception will do."""
+    words = str(case.body.raises)
+    if why := job.impl.lacks(job.check):
+        return Problem("skipped", why)
     try:
-        if impl.is_engine:
-            impl(forward_call(body.op, fmt, operands, body.params))
-        else:
-            impl(Call(body.op, fmt, "forward", tuple(map(plain, operands)), check.params))
+        job.impl.try_invalid(job.check, operands, case.body.params)
     except Died as error:
-        yield replace(result, verdict="error", message=str(error))
-        return
-    except (InputError, Raised) as error:
-        matches = not impl.is_engine or str(body.raises).casefold() in str(error).casefold()
-        message = None if matches else f"it should have raised {body.raises!r}, and it raised: {error}"
-    yield replace(result, verdict="fail" if message else "pass", message=message)
+        return Problem("error", str(error))
+    except Raised:
+        return None
+    except InputError as error:
+        if words.casefold() in str(error).casefold():
+            return None
+        return Problem("fail", f"it should have raised {words!r}, and it raised: {error}")
+    return Problem("fail", f"it should have raised ({words}), and it returned")
 
 
 def _operands(case: Case, fmt: Format) -> list[Operand]:
-    given = case.body.inputs or {}
-    return read_inputs(
-        case.body.op, fmt, [given[name] for name in OPS[case.body.op].inputs], case.path.parent
-    )
+    body = case.body
+    literals = [(body.inputs or {})[name] for name in SIGNATURES[body.op].input_names]
+    return read_inputs(body.op, fmt, body.params, literals, case.path.parent)

@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ...core import formats
+from ...core.errors import InputError
 from ...core.files import replacing
 from ...core.formats import Format
-from ...engine.ops import OPS
-from ...oracles.rounding import round_bits
+from ...core.ops import SIGNATURES
+from ...oracles.numbers.rounding import round_bits
+from ..io.text import join_complex, nest, show
 from ..results import Result, Stored, Witness
 from ..settings import Settings
-from ..text import join_complex, nest, show
 from . import FORMAT
-
-_INT64 = formats.find("int64")
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -67,17 +67,22 @@ def literal_of(stored: Stored, assumed: Format) -> Any:
 def literals_of(result: Result, witness: Witness) -> dict[str, Any]:
     """A witness's `inputs`, and its `tangents` or `grad`, as a case has them."""
     fmt = formats.find(result.dtype)
-    op = OPS[result.op] if result.op in OPS.names else None
-    indices = op.indices if op else ()
+    inputs, outputs = dict[str, Format](), dict[str, Format]()
+    with suppress(InputError):  # a stored report may be of a user's op, which is not loaded now
+        op = SIGNATURES[result.op]
+        params = op.read_params(witness.params)
+        inputs, outputs = ({x.name: x.format(fmt, params) for x in xs} for xs in (op.inputs, op.outputs))
     found: dict[str, Any] = {
-        "inputs": {k: literal_of(x, _INT64 if k in indices else fmt) for k, x in witness.inputs.items()}
+        "inputs": {k: literal_of(x, inputs.get(k, fmt)) for k, x in witness.inputs.items()}
     }
     if result.mode == "jvp":
         found["tangents"] = {
             k: literal_of(x, formats.find(witness.inputs[k].dtype)) for k, x in witness.tangents.items()
         }
     if witness.grad:
-        found["grad"] = literal_of(witness.grad, op.out_format(fmt, witness.params) if op else fmt)
+        found["grad"] = literal_of(witness.grad, next(iter(outputs.values()), fmt))
+    elif witness.grads:
+        found["grad"] = {k: literal_of(x, outputs.get(k, fmt)) for k, x in witness.grads.items()}
     return found
 
 

@@ -10,12 +10,12 @@ from ...core import formats
 from ...core.call import INPUT_CLASSES, MODES, Mode, Shape
 from ...core.errors import InputError
 from ...core.formats import Format
-from ...engine.op import choice
-from ...engine.ops import OPS
+from ...core.ops import SIGNATURES
+from ...core.params import choice
 from ...oracles.conventions import CONVENTIONS, read_conventions
-from ..document import flaw, quoted
-from ..literals import COMPOUNDS, KEYS, read_integer, read_shape, read_text
-from ..numbers import read_real
+from ..io.document import flaw, quoted
+from ..io.literals import COMPOUNDS, KEYS, read_integer, read_shape, read_text
+from ..io.numbers import read_real
 from ..settings import Settings
 from . import FORMAT
 
@@ -86,6 +86,10 @@ _SHAPES = {"type": "array", "items": {"type": "array", "items": {"type": "intege
 
 # Literals are read later, once for each dtype.
 Literal = Annotated[Any, WithJsonSchema(_LITERAL)]
+# For an op with several outputs, a mapping from their names to literals.
+ByOutput = Annotated[
+    Any, WithJsonSchema({"anyOf": [_LITERAL, {"type": "object", "additionalProperties": _LITERAL}]})
+]
 Words = Annotated[str | None, *_one(_words, type=_SCALAR)]
 Param = Annotated[Any, PlainValidator(_param), WithJsonSchema({"type": [*_SCALAR, "array", "null"]})]
 
@@ -101,8 +105,8 @@ class _Model(BaseModel):
 class Expect(_Model):
     """What the exact results round to."""
 
-    out: Literal = _key("The output.")
-    jvp: Literal = _key("The output's tangent.")
+    out: ByOutput = _key("The output; or several, by name.")
+    jvp: ByOutput = _key("The output's tangent; or several, by the output's name.")
     vjp: dict[str, Literal] = _key("Gradients, by the input's name.", {})
 
 
@@ -125,13 +129,13 @@ class Body(_Model):
     model_config = ConfigDict(title="Case")
 
     name: Words = _key("Shown in reports, and the case's key in a baseline.")
-    op: Annotated[str, *_one(lambda name: OPS[str(name)].name, enum=list(OPS.names))]
+    op: Annotated[str, *_one(lambda name: SIGNATURES[str(name)].name, enum=list(SIGNATURES.names))]
     dtype: Annotated[tuple[Format, ...], *_some(formats.find, formats.NAMES)]
     mode: Annotated[tuple[Mode, ...], *_some(choice("mode", *MODES), MODES)] = _key("Only these modes.", ())
     params: dict[str, Param] = _key("The op's params.", {})
     inputs: dict[str, Literal] | None = _key("The op's inputs, by name.")
     tangents: dict[str, Literal] | None = _key("Asks for the jvp. A tangent that is left out is zero.")
-    grad: Literal = _key("Asks for the vjp.")
+    grad: ByOutput = _key("Asks for the vjp: the output's gradient; or several, by the output's name.")
     expect: Expect | None = _key("Held against the oracle, which judges every case anyway.")
     raises: Words = _key("Part of the message with which the engine refuses these inputs.")
     generate: Generate | None = _key("Generated inputs, in place of `inputs`.")
@@ -144,6 +148,12 @@ class Body(_Model):
     out_dtype: Annotated[Format | None, *_one(formats.find, enum=list(formats.NAMES))] = _key(
         "The result's dtype, for a kernel that widens it."
     )
+
+
+def by_output(op: str, node: Any) -> dict[str, Any]:
+    """The literals under `grad`, `expect.out` or `expect.jvp`, by the name of their output."""
+    outputs = SIGNATURES[op].outputs
+    return {} if node is None else dict(node) if outputs[1:] else {outputs[0].name: node}
 
 
 def json_schema() -> dict[str, Any]:

@@ -8,17 +8,16 @@ import numpy as np
 
 from ...core.call import Array, Call, Outputs
 from ...core.formats import Format, of
-from ...oracles import marks
-from ...oracles.tiers import as_double
-from .. import standards
-from ..check import run_call
-from ..estimates import Estimate, estimates
-from ..implementation import Implementation, Misbehaved, Raised
-from ..marking import Marker, conjugated
-from ..settings import Check, Settings
+from ...core.ops import SIGNATURES
+from ...oracles.judge import marks
+from ...oracles.judge.escalate import Judge
+from ...oracles.numbers.tiers import as_double
+from ..guard import run_guarded
+from ..implementation import Misbehaved, Raised
+from ..job import Job
+from ..standards import judge_for
+from .estimates import Estimate, estimates
 
-# The most elements of one call that the models see, with a compiled oracle and without.
-MOST = {True: 4096, False: 96}
 # A model must be right on this share of the elements that tell for or against it.
 SHARE = 0.9
 
@@ -42,41 +41,41 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The implementation in one check."""
+class UnderTest:
+    """One result of a job, with the means to run and judge more calls."""
 
-    impl: Implementation
-    check: Check
-    settings: Settings
+    job: Job
+    output: str
 
     @cached_property
-    def marker(self) -> Marker:
-        return standards.marker(self.impl, self.check, self.settings)
+    def judge(self) -> Judge:
+        return judge_for(self.job, self.output)
 
-    def marker_allowing(self, *names: str) -> Marker:
-        settings = replace(self.settings, allow=self.settings.allow | set(names))
-        return standards.marker(self.impl, self.check, settings)
+    def judge_allowing(self, *names: str) -> Judge:
+        settings = replace(self.job.settings, allow=self.job.settings.allow | set(names))
+        return judge_for(replace(self.job, settings=settings), self.output)
 
     def run(self, call: Call) -> Outputs | None:
         """None where the implementation does not take the call, which is then no evidence."""
         try:
-            return run_call(self.impl, self.marker, self.settings, call.map(np.asarray))
+            return run_guarded(self.job, call.map(np.asarray))
         except (Raised, Misbehaved):
             return None
 
-    def judge(self, call: Call, outputs: Outputs, marker: Marker | None = None) -> Trial:
-        found = (marker or self.marker).mark(self.marker.oracle.observed(call, outputs), outputs)
+    def mark(self, call: Call, outputs: Outputs, judge: Judge | None = None) -> Trial:
+        own = tuple(x if k in self.job.outputs[self.output] else None for k, x in enumerate(outputs))
+        found = (judge or self.judge).mark(self.judge.oracle.observed(call, outputs), own)
         codes, errors = ([None if marked is None else marked[k] for marked in found] for k in range(2))
         return Trial(call, outputs, codes, errors)
 
     def attempt(self, call: Call) -> Trial | None:
         outputs = self.run(call := call.map(np.asarray))  # NumPy makes scalars of 0-d arrays
-        return None if outputs is None else self.judge(call, outputs)
+        return None if outputs is None else self.mark(call, outputs)
 
     def estimates(self, call: Call) -> list[Estimate | None]:
-        conjugates = self.marker.conjugates
+        conjugates = self.judge.conjugates
         found = estimates(
-            self.marker.oracle, conjugated(call) if conjugates else call, self.marker.readings[0].standard
+            self.judge.oracle, call.conjugated() if conjugates else call, self.judge.criteria[0].standard
         )
         return [x._replace(value=x.value.conj()) if x and conjugates else x for x in found]
 
@@ -86,7 +85,7 @@ class Exhibit:
 
     def __init__(
         self,
-        subject: Subject,
+        tested: UnderTest,
         trial: Trial,
         output: int,
         estimate: Estimate,
@@ -94,7 +93,7 @@ class Exhibit:
         places: Array | None,
     ) -> None:
         """`trial` holds the elements at `places` in the outputs of `whole`, or all of them."""
-        self.subject, self.call, self.output, self.whole = subject, trial.call, output, whole
+        self.tested, self.call, self.output, self.whole = tested, trial.call, output, whole
         self.flat, self.places = places is not None, slice(None) if places is None else places
         stored, codes = trial.outputs[output], trial.codes[output]
         assert stored is not None and codes is not None
@@ -132,24 +131,22 @@ class Exhibit:
         normal = (abs(self.exact) >= self.fmt.normal) & (self.scale <= self.fmt.largest / 4)
         return np.logical_and.reduce([self.finite, normal, *plain])  # type: ignore[no-any-return]
 
-    def passes(
-        self, call: Call | None = None, got: Array | None = None, marker: Marker | None = None
-    ) -> Array:
+    def passes(self, call: Call | None = None, got: Array | None = None, judge: Judge | None = None) -> Array:
         """Which elements would pass, were the call, the output or the standard another."""
-        count = len(self.call.inputs) if self.call.mode == "vjp" else 1
+        count = len(SIGNATURES[self.call.op].returned(self.call.mode))
         outputs = tuple(
             (self.stored if got is None else got) if k == self.output else None for k in range(count)
         )
-        codes = self.subject.judge(call or self.call, outputs, marker).codes[self.output]
+        codes = self.tested.mark(call or self.call, outputs, judge).codes[self.output]
         assert codes is not None
         return codes & (marks.FAILED | marks.UNSPECIFIED | marks.OPEN) == 0  # type: ignore[no-any-return]
 
 
-def exhibits_of(subject: Subject, trial: Trial, tail_only: bool) -> Iterator[Exhibit]:
+def exhibits_of(tested: UnderTest, trial: Trial, tail_only: bool) -> Iterator[Exhibit]:
     """With `tail_only`, the elements before the first failure are left out."""
-    oracle, whole, places = subject.marker.oracle, trial.call, None
+    oracle, whole, places = tested.judge.oracle, trial.call, None
     if flat := oracle.flat(trial.call):
-        size, most = flat.inputs[0].size, MOST[oracle.compiled]
+        size, most = flat.inputs[0].size, oracle.affords.model
         failing = np.unique(np.concatenate([trial.failures(k) for k in range(len(trial.codes))]))
         places = np.union1d(
             spaced(np.arange(failing[0] * tail_only, size), most // 2), spaced(failing, most // 2)
@@ -159,9 +156,9 @@ def exhibits_of(subject: Subject, trial: Trial, tail_only: bool) -> Iterator[Exh
             tuple(None if x is None else x.reshape(-1)[places] for x in trial.outputs),
             [None if x is None else x[places] for x in trial.codes],
         )
-    for output, estimate in enumerate(subject.estimates(trial.call)):
+    for output, estimate in enumerate(tested.estimates(trial.call)):
         if estimate and len(trial.failures(output)):
-            yield Exhibit(subject, trial, output, estimate, whole, places)
+            yield Exhibit(tested, trial, output, estimate, whole, places)
 
 
 def spaced(items: Array, most: int) -> Array:

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.call import Array
-from .evidence import Subject, Trial
+from .evidence import Trial, UnderTest
 
 WIDEST = 1024  # a vector, an unrolled loop or a GPU block, in elements
 LONG = 256
 
 
-def cause(subject: Subject, trials: Sequence[Trial]) -> str | None:
+def cause(tested: UnderTest, trials: Sequence[Trial]) -> str | None:
     """The fault that all of these failing trials show, if they do."""
     if all(any(not x.flags.c_contiguous for x in trial.call.arrays) for trial in trials):
-        again = [subject.attempt(trial.call.map(lambda x: x.copy())) for trial in trials]
+        again = [tested.attempt(trial.call.map(lambda x: x.copy())) for trial in trials]
         if all(trial and not trial.fails for trial in again):
             return "layout"
-    if subject.marker.oracle.flat(trials[0].call) is None:
+    if tested.judge.oracle.flat(trials[0].call) is None:
         return None
-    moved = [_follows_place(subject, trial) for trial in sorted(trials, key=_size)[-4:]]
+    moved = [_follows_place(tested, trial) for trial in sorted(trials, key=_size)[-4:]]
     if False in moved or True not in moved:
         return None
     if all(_in_tail(trial) for trial in trials):
@@ -50,11 +50,11 @@ def _in_tail(trial: Trial) -> bool:
     return False
 
 
-def _follows_place(subject: Subject, trial: Trial) -> bool | None:
+def _follows_place(tested: UnderTest, trial: Trial) -> bool | None:
     """Whether failing elements pass once the order is reversed. None if that moves none of them clear."""
     size, places = _size(trial), _places(trial)
     clear = size - 1 - places[size - 1 - places < places.min(initial=size)]
-    again = subject.attempt(trial.call.map(lambda x: np.flip(x).copy())) if len(clear) else None
+    again = tested.attempt(trial.call.map(lambda x: np.flip(x).copy())) if len(clear) else None
     if again is None:
         return None
     return not np.isin(clear, _places(again)).any()

@@ -7,17 +7,11 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import BF16, F16, F32, F64, Format
-from ...oracles.tiers import as_double
+from ...oracles.numbers.rounding import rounded
+from ...oracles.numbers.tiers import as_double
 from .evidence import Exhibit, Fit, Model
 
 Prediction = Callable[[Exhibit], Array | None]
-
-
-def rounded(x: Array, fmt: Format, whole: Callable[[Array], Array] = np.rint) -> Array:
-    """float64 values in `fmt`, where `whole` takes a magnitude, counted in ulps, to a whole number."""
-    quantum = np.maximum(np.frexp(x)[1] - 1, fmt.emin) - fmt.precision + 1
-    size = np.ldexp(whole(np.ldexp(abs(x), -quantum)), quantum)
-    return np.copysign(np.where(size > fmt.largest, np.inf if fmt.infinities else np.nan, size), x)
 
 
 def _toward_zero(x: Exhibit) -> Array:

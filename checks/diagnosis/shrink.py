@@ -7,13 +7,12 @@ import numpy as np
 
 from ...core.call import Array, Call
 from ...core.errors import InputError
-from ...engine.ops import OPS
-from ...oracles import marks
-from ..guard import output_names
+from ...core.ops import SIGNATURES
+from ...oracles.judge import marks
+from ..io.stored import call_of, lay_out, layout_of, store_call
 from ..results import Witness
-from ..stored import call_of, lay_out, layout_of, store
 from ..witness import witness
-from .evidence import Subject, Trial
+from .evidence import Trial, UnderTest
 
 MOST_CALLS = 32  # of the implementation, for one witness; a library may compile for every shape
 MOST_STORED = 2**20  # elements in one array of a witness
@@ -26,17 +25,17 @@ class Failure:
     index: int
 
 
-def shrink(subject: Subject, found: Witness, source: Trial | None, most: float, fully: bool) -> Witness:
+def shrink(tested: UnderTest, found: Witness, source: Trial | None, most: float, fully: bool) -> Witness:
     """`found` holds the focused element, and `source` the call in which it failed, if that is known.
 
     No error above `most` ulps is taken, since the result's maximum would then not be one. Unless it is
     to shrink `fully`, a focused call that fails again is small enough.
     """
-    check, search = subject.check, _Search(subject, found, most)
+    check, search = tested.job.check, _Search(tested, found, most)
     # A kernel for one shape may not be given another.
-    free = not subject.settings.shapes
+    free = not tested.job.settings.shapes
     # A reference's rows stay whole: cut to two elements, they can fail a sound kernel too.
-    fully = fully and subject.marker.oracle.compiled
+    fully = fully and tested.judge.oracle.compiled
     failure = search.fails(call_of(found, check.op, check.fmt.name, check.mode)) if free else None
     if failure and max(x.size for x in failure.trial.call.arrays) <= (4 if fully else 256):
         return found
@@ -50,18 +49,18 @@ def shrink(subject: Subject, found: Witness, source: Trial | None, most: float, 
 
 
 class _Search:
-    def __init__(self, subject: Subject, found: Witness, most: float) -> None:
-        self.subject, self.found, self.most, self.calls = subject, found, most, 0
+    def __init__(self, tested: UnderTest, found: Witness, most: float) -> None:
+        self.tested, self.found, self.most, self.calls = tested, found, most, 0
 
     def fails(self, call: Call, near: int = 0) -> Failure | None:
         """Run as a replay would: on arrays of their own, in the same layout."""
         self.calls += 1
-        trial = self.subject.attempt(call.map(lambda x: lay_out(x.copy(), layout_of(x))))
+        trial = self.tested.attempt(call.map(lambda x: lay_out(x.copy(), layout_of(x))))
         return self.locate(trial, near) if trial else None
 
     def locate(self, trial: Trial, near: int) -> Failure | None:
         """A failure of the witness's kind, as near to a place as may be."""
-        output = output_names(trial.call).index(self.found.output)
+        output = SIGNATURES[trial.call.op].returned(trial.call.mode).index(self.found.output)
         got, codes, places = trial.outputs[output], trial.codes[output], trial.failures(output)
         errors = trial.errors[output]
         if got is None or codes is None or errors is None:
@@ -115,19 +114,16 @@ class _Search:
         return best
 
     def record(self, failure: Failure) -> Witness:
-        call, marker = failure.trial.call, self.subject.marker
-        got, names = failure.trial.outputs[failure.output], OPS[call.op].inputs
+        call, judge = failure.trial.call, self.tested.judge
+        got = failure.trial.outputs[failure.output]
         assert got is not None
-        element = marker.element(
-            marker.oracle.observed(call, failure.trial.outputs), failure.output, failure.index, got
+        element = judge.element(
+            judge.oracle.observed(call, failure.trial.outputs), failure.output, failure.index, got
         )
         return replace(
-            witness(element, marker.settle(element), self.found.origin),
+            witness(element, judge.settle(element), self.found.origin),
             index=[int(i) for i in np.unravel_index(failure.index, got.shape)],
-            inputs={name: store(x) for name, x in zip(names, call.inputs, strict=True)},
-            params=dict(call.params),
-            tangents={name: store(t) for name, t in zip(names, call.tangents, strict=False) if t is not None},
-            grad=None if call.grad is None else store(call.grad),
+            **store_call(call),
         )
 
 
@@ -138,12 +134,14 @@ def _window(call: Call, length: int, run: slice) -> Call | None:
         key: Any = (*(run if n == length else slice(None) for n in x.shape), ...)
         return np.asarray(x[key])
 
-    small, op = call.map(cut), OPS[call.op]
+    small, op = call.map(cut), SIGNATURES[call.op]
     try:
-        shape = op.out_shape([x.shape for x in small.inputs], small.params)
+        shapes = op.out_shapes([x.shape for x in small.inputs], small.params)
     except InputError:
         return None
-    for name, indices in zip(op.inputs, small.inputs, strict=True):
-        if name in op.indices and indices.max(initial=0) >= small.inputs[0].shape[small.params["dim"]]:
+    for own, x in zip(op.inputs, small.inputs, strict=True):
+        if own.indices and x.max(initial=0) >= small.inputs[0].shape[small.params["dim"]]:
             return None
-    return small if small.grad is None or small.grad.shape == shape else None
+    return (
+        small if all(g is None or g.shape == s for g, s in zip(small.grads, shapes, strict=False)) else None
+    )

@@ -10,9 +10,9 @@ import numpy as np
 from ...core.call import Array, Call
 from ...core.formats import BF16, F16, F32, Format
 from ...oracles.elementwise import Elementwise
-from ...oracles.tiers import as_double
+from ...oracles.numbers.rounding import rounded
+from ...oracles.numbers.tiers import as_double
 from .evidence import SHARE, Exhibit, spaced
-from .roundings import rounded
 
 PER_EXHIBIT, MOST = 8, 48
 
@@ -34,16 +34,16 @@ class Sum:
 
 def _candidates(x: Exhibit, small: Call) -> Iterator[Array]:
     """What the terms of a focused call may be: its numbers, its tangents, products, or an op's gradients."""
-    if isinstance(x.subject.marker.oracle, Elementwise):
+    if isinstance(x.tested.judge.oracle, Elementwise):
         shape = np.broadcast_shapes(*(y.shape for y in small.arrays))
-        found = x.subject.estimates(small.map(lambda y: np.broadcast_to(y, shape)))[x.output]
+        found = x.tested.estimates(small.map(lambda y: np.broadcast_to(y, shape)))[x.output]
         yield from [found.value] if found else []
         return
 
     def numbers(arrays: Sequence[Array | None]) -> list[Array]:
-        return [as_double(y).reshape(-1) for y in arrays if y is not None and y.dtype.kind not in "iu"]
+        return [as_double(y).reshape(-1) for y in arrays if y is not None and y.dtype.kind not in "iub"]
 
-    for group in (small.inputs, small.tangents, [small.grad]):
+    for group in (small.inputs, small.tangents, small.grads):
         if found_numbers := numbers(group):
             yield np.concatenate(found_numbers)
     yield from (a * b for a, b in combinations(numbers(small.arrays), 2) if a.size == b.size)
@@ -53,7 +53,7 @@ def _sums(exhibits: Sequence[Exhibit]) -> Iterator[Sum]:
     for x in exhibits:
         usable = x.open & x.finite & np.isfinite(x.got) & (x.scale >= x.fmt.normal)
         for index in () if x.flat or not x.fmt.floating else spaced(np.flatnonzero(usable), PER_EXHIBIT):
-            small, _ = x.subject.marker.oracle.focus(x.call, x.output, int(index))
+            small, _ = x.tested.judge.oracle.focus(x.call, x.output, int(index))
             for terms in _candidates(x, small):
                 found = Sum(terms, x.got[index], x.fmt)
                 # At the ends of the range other faults are at work.
@@ -95,7 +95,7 @@ def _narrow_products(exhibits: Sequence[Exhibit]) -> bool:
     hits = []
     for x in exhibits:
         for index in spaced(np.flatnonzero(x.open & x.ordinary), PER_EXHIBIT):
-            tensor, _, value = x.subject.marker.oracle.focus(x.call, x.output, int(index))[0].inputs
+            tensor, _, value = x.tested.judge.oracle.focus(x.call, x.output, int(index))[0].inputs
             hits.append(np.multiply.accumulate(np.append(tensor, value))[-1] == x.stored.flat[index])
     return len(hits) > 3 and sum(hits) >= SHARE * len(hits)
 

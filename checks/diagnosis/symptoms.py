@@ -10,11 +10,12 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import Format
-from ...oracles import marks
-from ...oracles.tiers import as_double
+from ...core.ops import SIGNATURES
+from ...oracles.judge import marks
+from ...oracles.numbers.tiers import as_double
 from .evidence import SHARE, Exhibit, Fit, matches, spaced
 
-# Their usual formulas hold an exponential.
+# Their usual formulas hold an exponential, as a user's own op may.
 EXPONENTIAL = frozenset({"tanh", "sigmoid", "softplus", "silu", "gelu", "softmax"})
 FOCUSED = 32  # sums that are looked into, in one exhibit
 
@@ -31,13 +32,13 @@ def _extremes(sizes: list[Array], fmt: Format, exponential: bool) -> tuple[Array
 
 def _ranges(x: Exhibit) -> tuple[Array, Array, Array, Array]:
     """The open failures with finite operands; and where an overflow, an underflow or a zero factor is."""
-    exponential = x.call.op in EXPONENTIAL or not x.subject.marker.oracle.compiled
+    exponential = x.call.op in EXPONENTIAL or x.call.op not in SIGNATURES.names
     if x.flat:
         over, under = _extremes(x.operands, x.call.fmt, exponential)
         return x.open & x.finite, over, under, np.zeros_like(over)
     seen, over, under, zero = np.zeros((4, len(x.got)), bool)
     for index in spaced(np.flatnonzero(x.open & x.finite), FOCUSED):
-        small, _ = x.subject.marker.oracle.focus(x.call, x.output, int(index))
+        small, _ = x.tested.judge.oracle.focus(x.call, x.output, int(index))
         sizes = abs(
             np.concatenate([as_double(y).reshape(-1) for y in small.arrays if y.dtype.kind not in "iu"])
         )

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import BF16, C64, F16, F32, Format
-from ...oracles.inputs import from_double
-from ...oracles.tiers import as_double
-from ..marking import flush
+from ...oracles.judge.escalate import flush
+from ...oracles.numbers.rounding import to_format
+from ...oracles.numbers.tiers import as_double
 from .evidence import Exhibit, Fit, Model
 
 # Conventions of scatter that change which answer is right, and loosen no bound.
@@ -34,11 +34,11 @@ def _flushed_inputs(x: Exhibit) -> Fit | None:
     flushed = x.call.map(flush)
     if all(a.tobytes() == b.tobytes() for a, b in zip(flushed.arrays, x.call.arrays, strict=True)):
         return None
-    other = x.subject.estimates(flushed)[x.output]
+    other = x.tested.estimates(flushed)[x.output]
     if other is None:
         return None
     moved = (other.value != x.exact) & ~np.isnan(x.exact)
-    agrees = x.passes(flushed, marker=x.subject.marker_allowing("flush-subnormals", "zero-sign"))
+    agrees = x.passes(flushed, judge=x.tested.judge_allowing("flush-subnormals", "zero-sign"))
     # Where flushing only makes the result zero or infinite, an underflow on the way does the same.
     return Fit(
         moved & (agrees | np.isnan(other.scale)), moved & ~np.isnan(other.scale) & (x.failed | ~agrees)
@@ -51,10 +51,10 @@ def _saturated(x: Exhibit) -> Fit:
 
 
 def _conjugation(x: Exhibit) -> Fit | None:
-    marker = x.subject.marker
+    judge = x.tested.judge
     if x.call.mode != "vjp" or x.fmt.kind != "complex":
         return None
-    return _other_answer(x, x.passes(marker=replace(marker, conjugates=not marker.conjugates)))
+    return _other_answer(x, x.passes(judge=replace(judge, conjugates=not judge.conjugates)))
 
 
 def _negated(x: Exhibit) -> Fit:
@@ -73,11 +73,11 @@ def _narrowed(fmt: Format, x: Exhibit) -> Fit | None:
     """The whole op in a narrower format."""
     if fmt.kind != x.fmt.kind or fmt.precision >= x.fmt.precision or x.fmt is not x.call.fmt:
         return None
-    narrow = from_double(x.got, fmt)
+    narrow = to_format(x.got, fmt)
     fits = (as_double(narrow) == x.got) | np.isnan(x.got)
     if fits[x.ordinary].sum() < x.ordinary.sum() / 2:
         return Fit(np.zeros_like(fits), x.ordinary)
-    call = x.call.map(lambda y: from_double(y, fmt) if y.dtype == x.fmt.dtype else y)
+    call = x.call.map(lambda y: to_format(y, fmt) if y.dtype == x.fmt.dtype else y)
     reach = [(y >= fmt.normal) & (y <= fmt.largest) for y in (abs(x.exact), *x.operands)]
     agrees = fits & x.passes(replace(call, fmt=fmt), narrow.reshape(x.stored.shape))
     return Fit(agrees, np.logical_and.reduce([_other_answer(x, agrees).tells, *reach]))
@@ -86,7 +86,7 @@ def _narrowed(fmt: Format, x: Exhibit) -> Fit | None:
 def _choice(name: str, x: Exhibit) -> Fit | None:
     if "update" not in x.call.params:
         return None
-    agrees = x.passes(marker=x.subject.marker_allowing(name))
+    agrees = x.passes(judge=x.tested.judge_allowing(name))
     return Fit(agrees, x.failed & (x.ordinary | agrees))
 
 

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from ...core import formats
-from ...core.call import Array, Call
+from ...core.call import Array, Call, Check
 from ...core.errors import InputError
 from ...core.files import replacing
-from ...engine.ops import OPS
+from ...core.ops import SIGNATURES
 from ...oracles.ops import ORACLES
-from ..arrays import MAX_BYTES, MAX_ELEMENTS, SUFFIXES, save
-from ..check import blocks, calls
-from ..guard import output_slots
-from ..settings import Check, Settings
+from ..io.arrays import MAX_BYTES, MAX_ELEMENTS, SUFFIXES, save
+from ..plan import generated_blocks, generated_calls
+from ..settings import Settings
 from .manifest import FORMAT, Entry, Manifest, Slot, digest, sidecar, stackable
 
 # What is written must stay within what `judge` reads, headers included.
@@ -29,7 +28,7 @@ def export(path: Path, check: Check, settings: Settings) -> Manifest:
     made = list(_generated(check, settings))
     if not made:
         raise InputError("these options give no inputs")
-    flat = ORACLES[check.op].flat
+    op, flat = SIGNATURES[check.op], ORACLES[check.op].flat
     if not settings.shapes and (first := flat(made[0][0])) and first.params == check.params:
         made = [_joined([(one.map(np.ravel), classes) for call, classes in made if (one := flat(call))])]
     arrays: dict[str, Array] = {}
@@ -40,8 +39,9 @@ def export(path: Path, check: Check, settings: Settings) -> Manifest:
         arrays |= named
         inputs = [Slot(name=k, dtype=formats.of(x.dtype).name, shape=x.shape) for k, x in named.items()]
         outputs = [
-            Slot(name=name.replace(".", "_") + tag, dtype=fmt.name, shape=shape)
-            for name, (fmt, shape) in output_slots(call).items()
+            Slot(name=name.replace(".", "_") + tag, dtype=due.fmt.name, shape=due.shape)
+            for name, due in zip(op.returned(call.mode), op.due(call), strict=True)
+            if due
         ]
         entries.append(Entry(params=dict(call.params), inputs=inputs, outputs=outputs, classes=classes))
     manifest = Manifest(
@@ -60,8 +60,8 @@ def export(path: Path, check: Check, settings: Settings) -> Manifest:
 
 def _generated(check: Check, settings: Settings) -> Iterator[tuple[Call, dict[str, int]]]:
     size = 0
-    for block in blocks(check, settings):
-        for call in calls(check, settings, block):
+    for block in generated_blocks(check, settings):
+        for call in generated_calls(check, settings, block):
             if (size := size + sum(x.nbytes for x in call.arrays)) > MAX_EXPORT:
                 raise InputError(f"the inputs would take more than the limit of {MAX_EXPORT:,} bytes")
             yield call, {block.inputs: call.inputs[0].size}
@@ -78,9 +78,13 @@ def _joined(flat: Sequence[tuple[Call, dict[str, int]]]) -> tuple[Call, dict[str
 
 
 def _names(call: Call) -> list[str]:
-    names = OPS[call.op].inputs
-    tangents = [f"tangent_{name}" for name, t in zip(names, call.tangents, strict=False) if t is not None]
-    return [*names, *tangents, *["grad"] * (call.grad is not None)]
+    op = SIGNATURES[call.op]
+    directions = {
+        "forward": [],
+        "jvp": [f"tangent_{name}" for name in op.tangent_names],
+        "vjp": [f"grad_{name}" for name in op.grad_names] if op.outputs[1:] else ["grad"],
+    }
+    return [*op.input_names, *directions[call.mode]]
 
 
 def _write(path: Path, arrays: dict[str, Array], manifest: Manifest) -> None:

@@ -5,36 +5,32 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import itemgetter
 from pathlib import Path
-from time import perf_counter
 
 from pydantic import BaseModel, ValidationError
 
 from ...core import formats
-from ...core.call import Array, Call, Outputs, Target
+from ...core.call import Array, Call, Check, Outputs, Target, map_present
 from ...core.errors import InputError
-from ...engine.ops import OPS
-from .. import standards
-from ..arrays import Archive, from_bytes, is_raw, load, naming, read_bytes
-from ..check import conclude
-from ..diagnose import diagnose
-from ..guard import check_out_format, output_names, output_slots
+from ...core.ops import SIGNATURES
+from ...core.signature import Due, Operand
+from ..cases.given import forward_call
+from ..driver import drive
 from ..implementation import Implementation, Raised
-from ..judge import Judge
-from ..plan import make_call
-from ..results import Result, Tally
-from ..settings import Check, Settings
+from ..io.arrays import Archive, from_bytes, is_raw, load, naming, read_bytes
+from ..job import Given, Job
+from ..results import Result
+from ..settings import Settings
 from .manifest import FORMAT, Manifest, Slot, digest, sidecar, stackable
-
-Piece = tuple[str, Call, Outputs]  # an input class, a call of it, and what came back
-_EXPORTED = "exported "
 
 
 class Recorded(Implementation):
     """It answers the calls that were exported, and no others."""
 
-    def __init__(self, name: str, target: Target, pieces: Sequence[Piece]) -> None:
+    live = False
+
+    def __init__(self, name: str, target: Target, pieces: Sequence[Given]) -> None:
         self.name, self.target = name, target
-        self._answers = {self._key(call): outputs for _, call, outputs in pieces}
+        self._answers = {self._key(call): outputs for call, _, outputs in pieces}
 
     @staticmethod
     def _key(call: Call) -> object:
@@ -52,21 +48,25 @@ class _Versioned(BaseModel):
 
 def judge(
     inputs: Path, outputs: Path, settings: Settings, target: Target = "cpu", any_age: bool = False
-) -> tuple[Result, Manifest]:
+) -> tuple[list[Result], Manifest]:
     """The verdict on the outputs. Outputs that are missing, of the wrong size or stale raise `InputError`."""
-    start = perf_counter()
     with naming(inputs):
         archive = None if is_raw(inputs) else load(inputs)
         manifest = _manifest(inputs, archive)
         given = _read(inputs, archive, manifest.inputs)
         if digest(given) != manifest.digest:
             raise InputError("its arrays are not those that `lastbit export` wrote")
-    slots = manifest.outputs
-    check_out_format(slots[0].fmt, settings.out_format)
+        check = Check(
+            SIGNATURES[manifest.op].name, formats.find(manifest.dtype), manifest.mode, manifest.params
+        )
+        calls = list(_calls(check, manifest, iter(given)))
     if settings.out_format and manifest.mode == "vjp":
         raise InputError("--out-dtype does not go with a vjp, whose gradients have the inputs' dtype")
-    if settings.out_format:
-        slots = [slot.model_copy(update={"dtype": settings.out_format.name}) for slot in slots]
+    dues = (due for call in calls for due in SIGNATURES[check.op].due(call, settings.out_format) if due)
+    slots = [
+        slot.model_copy(update={"dtype": due.fmt.name})
+        for slot, due in zip(manifest.outputs, dues, strict=True)
+    ]
     with naming(outputs):
         got = _read(outputs, None if is_raw(outputs) else load(outputs), slots)
         if outputs.samefile(inputs):
@@ -74,28 +74,8 @@ def judge(
         # The same export gives the same inputs, so only its age tells an earlier kernel's outputs apart.
         if not any_age and outputs.stat().st_mtime_ns < inputs.stat().st_mtime_ns:
             raise InputError(f"it is older than {inputs}; run the kernel again, or pass --any-age")
-    check = Check(OPS[manifest.op].name, formats.find(manifest.dtype), manifest.mode, manifest.params)
-
-    with naming(inputs):
-        pieces = list(_pieces(check, manifest, iter(given), iter(got)))
-    result = _verdict(Recorded(outputs.name, target, pieces), check, settings, pieces)
-    result.seconds = perf_counter() - start
-    return result, manifest
-
-
-def _verdict(impl: Recorded, check: Check, settings: Settings, pieces: Sequence[Piece]) -> Result:
-    marker, classes = standards.marker(impl, check, settings), dict[str, Tally]()
-    for number, (label, call, outputs) in enumerate(pieces):
-        one = Judge(marker, number)
-        one.add(call, outputs)
-        # Under its own name, a class would be generated anew for the diagnosis.
-        classes.setdefault(_EXPORTED + label, Tally()).merge(one.finish())
-    result = conclude(impl, check, settings, classes)
-    if result.verdict == "fail":
-        # Only the causes are kept: shrinking needs a kernel to run, and the witnesses are already small.
-        diagnose(impl, check, settings, copy := replace(result, causes=[]), [call for _, call, _ in pieces])
-        result.causes = copy.causes
-    return replace(result, classes={name.removeprefix(_EXPORTED): tally for name, tally in classes.items()})
+    pieces = list(_pieces(manifest, calls, iter(got)))
+    return drive([Job(Recorded(outputs.name, target, pieces), check, settings, pieces)]), manifest
 
 
 def _manifest(path: Path, archive: Archive | None) -> Manifest:
@@ -147,26 +127,42 @@ def _listed(slots: Sequence[Slot]) -> str:
     return first + (f" and {len(slots) - 3:,} more" if slots[3:] else "")
 
 
-def _pieces(
-    check: Check, manifest: Manifest, given: Iterator[Array], got: Iterator[Array]
-) -> Iterator[Piece]:
-    """Each call with its class and its outputs. A flat call is cut up again by class."""
-    op = OPS[check.op]
+def _placed(operands: Sequence[Operand], arrays: Iterator[Array]) -> Outputs:
+    """A file holds no array for the derivative of an integer or a bool."""
+    return tuple(next(arrays, None) if own.differentiable else None for own in operands)
+
+
+def _calls(check: Check, manifest: Manifest, given: Iterator[Array]) -> Iterator[Call]:
+    op, misfit = SIGNATURES[check.op], InputError("its manifest does not fit its arrays")
     for entry in manifest.calls:
-        arrays, outputs = [next(given) for _ in entry.inputs], [next(got) for _ in entry.outputs]
-        inputs, rest = arrays[: len(op.inputs)], arrays[len(op.inputs) :]
-        call = make_call(op.name, check.fmt, check.mode, inputs, entry.params, rest, rest[0] if rest else 0)
-        slots = output_slots(call)
-        if [slot.shape for slot in entry.outputs] != [shape for _, shape in slots.values()] or (
-            len(entry.classes) != 1 and {x.shape for x in arrays} != {(sum(entry.classes.values()),)}
+        arrays = [next(given) for _ in entry.inputs]
+        if len(arrays) < len(op.inputs):
+            raise misfit
+        call, rest = (
+            forward_call(op.name, check.fmt, arrays[: len(op.inputs)], entry.params),
+            arrays[len(op.inputs) :],
+        )
+        like: Sequence[Due | None] = []
+        if check.mode == "jvp":
+            like = op.due(replace(call, mode="vjp"))
+            call = replace(call, mode="jvp", tangents=_placed(op.inputs, iter(rest)))
+        elif check.mode == "vjp":
+            like = op.due(replace(call, mode="jvp"))
+            call = replace(call, mode="vjp", grads=_placed(op.outputs, iter(rest)))
+        if (
+            [(formats.of(x.dtype), x.shape) for x in rest] != list(filter(None, like))
+            or [slot.shape for slot in entry.outputs] != [due.shape for due in op.due(call) if due]
+            or (len(entry.classes) != 1 and {x.shape for x in arrays} != {(sum(entry.classes.values()),)})
         ):
-            raise InputError("its manifest does not fit its arrays")
-        named = dict(zip(slots, outputs, strict=True))
+            raise misfit
+        yield call
+
+
+def _pieces(manifest: Manifest, calls: Sequence[Call], got: Iterator[Array]) -> Iterator[Given]:
+    """Each call with its class and its outputs. A flat call is cut up again by class."""
+    for entry, call in zip(manifest.calls, calls, strict=True):
+        outputs = tuple(next(got) if due else None for due in SIGNATURES[call.op].due(call))
         ends = list(accumulate(entry.classes.values()))
         for label, start, end in zip(entry.classes, [0, *ends], ends, strict=False):
             cut = itemgetter(slice(start, end) if len(ends) > 1 else ...)
-            yield (
-                label,
-                call.map(cut),
-                tuple(cut(named[k]) if k in named else None for k in output_names(call)),
-            )
+            yield Given(call.map(cut), label, map_present(cut, outputs))

@@ -12,7 +12,7 @@ from ...core import formats
 from ...core.call import Array, Mode
 from ...core.errors import InputError
 from ...core.formats import Format
-from ..arrays import NAMED, convert, naming
+from ..io.arrays import NAMED, convert, naming
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ from math import pi
 import numpy as np
 
 from ...core.call import Array
-from ...core.lanes import Lanes, fma, lookup, usually, where
+from ...core.compile.lanes import Lanes, fma, lookup, usually, where
 from ..words import Word, two_product, two_sum
 from .coefficients import COS, HALF_PI, SIN, SIN_SHORT, TWO_OVER_PI
 from .numbers import ROUNDER, Tail, choose, polynomial

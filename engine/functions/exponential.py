@@ -3,7 +3,7 @@
 from math import log
 from typing import TypeVar
 
-from ...core.lanes import Lanes, fma, maximum, minimum, power_of_two, usually, where
+from ...core.compile.lanes import Lanes, fma, maximum, minimum, power_of_two, usually, where
 from ..arithmetic import Number
 from ..words import Scaled, Word, fast_two_sum
 from .coefficients import EXP, EXP2_SHORT, EXP_32, LN2

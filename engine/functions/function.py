@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Array, Budget, Mode, Params, Target
-from ...core.formats import F32, F64, REALS, Format
-from ...core.kernel import Kernel, Record, Slot, slot
-from ...core.lanes import Lanes, copysign, maximum, usually, where
-from ...core.machine import Machine, Tensor, machine
+from ...core.compile.kernel import Kernel, Record, Slot, slot
+from ...core.compile.lanes import Lanes, copysign, maximum, usually, where
+from ...core.formats import F32, F64, Format
+from ...core.targets.machine import Machine, Tensor
+from ...core.targets.select import machine
 from ..elementwise import Elementwise
 from . import tables
 from .numbers import Tail
@@ -22,7 +23,6 @@ from .pieces import FACTOR_LIMIT, Pieces
 
 
 class Function(Elementwise):
-    inputs, formats = ("x",), REALS
     width = 0  # of the float32 value's kernel, where it needs more than the default
 
     def __init__(self) -> None:

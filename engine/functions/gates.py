@@ -3,7 +3,7 @@
 Each is worked out from e^-|u|, so that nothing cancels in either tail.
 """
 
-from ...core.lanes import Lanes, minimum
+from ...core.compile.lanes import Lanes, minimum
 from ..arithmetic import Number
 from ..words import Word
 from .coefficients import DENSITY, MILLS, MILLS_LOW, MILLS_SHORT

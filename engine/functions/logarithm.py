@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import sqrt
 
-from ...core.lanes import Lanes, exponent_field, fma, minimum, power_of_two, usually, where
+from ...core.compile.lanes import Lanes, exponent_field, fma, minimum, power_of_two, usually, where
 from ..arithmetic import Number
 from ..words import Word, two_product, two_sum
 from .coefficients import ATANH, LN2, LOG1P_32, LOG_32

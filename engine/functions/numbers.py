@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...core.lanes import Lanes, fma, maximum, minimum, usually, where
+from ...core.compile.lanes import Lanes, fma, maximum, minimum, usually, where
 from ..arithmetic import Number, rounded
 from ..words import Scaled, Word, fast_two_sum
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.call import Array
-from ...core.lanes import Lanes, copysign, fma, maximum, minimum, row
+from ...core.compile.lanes import Lanes, copysign, fma, maximum, minimum, row
 
 FACTOR_LIMIT = 2.0**30
 _LOW_BITS = 13

@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 
 from ...core.call import Array
+from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
+from ...core.compile.lanes import element, usually
 from ...core.formats import BF16, F64, Format
-from ...core.kernel import Kernel, Record, Slot, slot, widen
-from ...core.lanes import element, usually
-from ...core.machine import Machine, Tensor, address_of, machine
+from ...core.targets.machine import Machine, Tensor, address_of
+from ...core.targets.select import machine
 from ..copies import convert
 from ..rounding import encode, odd_single
 

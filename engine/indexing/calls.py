@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
+from ...core.compile.kernel import Kernel, Slot
 from ...core.formats import Format
-from ...core.kernel import Kernel, Slot
-from ...core.machine import Machine, Tensor, restride
+from ...core.targets.machine import Machine, Tensor, restride
 from ..copies import convert
 from .reductions import raw
 from .sites import Sites, copy

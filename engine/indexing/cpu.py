@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Array
-from ...core.cpu import run_task
+from ...core.compile.kernel import Kernel
 from ...core.formats import Format
-from ...core.kernel import Kernel
-from ...core.machine import Tensor
+from ...core.targets.cpu import run_task
+from ...core.targets.machine import Tensor
 from ...core.threads import threads
 from . import reductions
 from .plans import tile_task

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 from math import prod
 
-from ...core.cuda import Cuda
+from ...core.compile.kernel import Kernel, Slot
 from ...core.errors import InputError
 from ...core.formats import Format
-from ...core.grid import Program
-from ...core.kernel import Kernel, Slot
-from ...core.machine import DeviceArray, Tensor, address_of, dense_strides, restride
+from ...core.targets.cuda import Cuda
+from ...core.targets.grid import Program
+from ...core.targets.machine import DeviceArray, Tensor, address_of, dense_strides, restride
 from . import fixed, programs, reductions, sorting
 from .reductions import Reduction, choose
 from .sites import INT64, Sites, three_lengths, three_strides, widest

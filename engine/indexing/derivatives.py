@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import cache
 
+from ...core.compile.kernel import Kernel, Record, Slot, slot
+from ...core.compile.lanes import Lanes, usually
 from ...core.formats import F32, F64, Format
-from ...core.kernel import Kernel, Record, Slot, slot
-from ...core.lanes import Lanes, usually
-from ...core.machine import Tensor
+from ...core.targets.machine import Tensor
 from ..arithmetic import SCALED
 from ..copies import convert
 from ..words import Scaled, Word

@@ -6,9 +6,9 @@ that exponent, and adds the limbs exactly. Only the bits below the last limb are
 
 from functools import cache
 
+from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
+from ...core.compile.lanes import Lanes, power_of_two, where
 from ...core.formats import F64, Format
-from ...core.kernel import Kernel, Record, Slot, slot, widen
-from ...core.lanes import Lanes, power_of_two, where
 from ..rounding import encode
 from ..words import Scaled, Word
 

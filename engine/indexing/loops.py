@@ -9,9 +9,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...core.kernel import Kernel, Slot
-from ...core.lowering import I8, I32, I64, Lowering, scalar_type
-from ...core.vector import _interleave
+from ...core.compile.kernel import Kernel, Slot
+from ...core.compile.lowering import I8, I32, I64, Lowering, scalar_type
+from ...core.compile.vector import _interleave
 from .plans import HEADER, ROW, SPARE_CELLS, Style
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.cache import sources
 from ...core.call import Array, Shape
-from ...core.compiler import COMPILER, native
-from ...core.cpu import compile_task
-from ...core.kernel import Kernel
-from ...core.lanes import fingerprint
+from ...core.compile.cache import sources
+from ...core.compile.compiler import COMPILER, native
+from ...core.compile.kernel import Kernel
+from ...core.compile.lanes import fingerprint
+from ...core.targets.cpu import compile_task
 
 # A box is what one call of a loop covers. Its header holds three lengths from the outermost, the number of
 # slots, and a window: its first slot, its length and the address of spare cells. Each operand has a row:
@@ -30,8 +30,8 @@ FIRST = 2  # the arrays are the plan, a status word, then the operands
 
 _CODE = (
     *COMPILER,
-    "core/memory.py",
-    "core/vector.py",
+    "core/compile/memory.py",
+    "core/compile/vector.py",
     *(f"engine/indexing/{x}.py" for x in ("loops", "plans", "tiles")),
 )
 

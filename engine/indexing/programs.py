@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ...core.compiler import Scalar
-from ...core.grid import Program, once
-from ...core.kernel import Kernel, Record, Slot
-from ...core.lanes import Lanes, atomic, load, maximum, minimum, ready, store, where
+from ...core.compile.compiler import Scalar
+from ...core.compile.kernel import Kernel, Record, Slot
+from ...core.compile.lanes import Lanes, atomic, load, maximum, minimum, ready, store, where
+from ...core.targets.grid import Program, once
 
 RUN = 4  # indices for each thread
 # The words are: a line's length, its threads, the lines after `dim`, the slots, the flag's address or 0,

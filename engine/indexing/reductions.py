@@ -5,9 +5,9 @@ from functools import cache, cached_property, reduce
 from math import nan
 from operator import and_, or_
 
+from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
+from ...core.compile.lanes import Lanes, constant, maximum, where
 from ...core.formats import BOOL, F64, Format, find
-from ...core.kernel import Kernel, Record, Slot, slot, widen
-from ...core.lanes import Lanes, constant, maximum, where
 from ..arithmetic import DOUBLE, SCALED, Number, parts, rounded
 from ..complexes import Complex
 from ..rounding import encode

@@ -12,10 +12,10 @@ import numpy as np
 
 from ...core import formats
 from ...core.call import Shape
+from ...core.compile.kernel import Kernel, slot
 from ...core.errors import InputError
 from ...core.formats import C128, F64, Format
-from ...core.kernel import Kernel, slot
-from ...core.machine import Machine, Tensor, merge_axes, restride
+from ...core.targets.machine import Machine, Tensor, merge_axes, restride
 from ..copies import convert, converter
 
 if TYPE_CHECKING:
@@ -26,20 +26,6 @@ LARGE = 2**16  # indices; from here on, code compiled for their type and layout 
 
 
 @lru_cache(256)
-def check_shapes(op: str, tensor: Shape, indices: Shape, dim: int) -> None:
-    if len(indices) != len(tensor):
-        raise InputError(
-            f"the tensor of {op} has rank {len(tensor)}, and its indices have rank {len(indices)}"
-        )
-    if not -len(tensor) <= dim < len(tensor):
-        raise InputError(f"dim {dim} of {op} is no axis of a tensor of rank {len(tensor)}")
-    for axis, (room, extent) in enumerate(zip(tensor, indices, strict=True)):
-        if extent > room and axis != dim % len(tensor):
-            raise InputError(
-                f"the indices of {op} have shape {indices}, and on axis {axis} exceed the tensor's {tensor}"
-            )
-
-
 @lru_cache(256)
 def three_strides(shape: Shape, strides: Shape, dim: int) -> Shape | None:
     """None where the axes on one side of `dim` cannot be walked as one."""

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from ...core.compiler import Scalar
-from ...core.cuda import Cuda
-from ...core.grid import Program
-from ...core.kernel import Kernel, Record, Slot
-from ...core.lanes import Lanes, atomic, load, maximum, minimum, store, where
-from ...core.machine import DeviceArray
+from ...core.compile.compiler import Scalar
+from ...core.compile.kernel import Kernel, Record, Slot
+from ...core.compile.lanes import Lanes, atomic, load, maximum, minimum, store, where
+from ...core.targets.cuda import Cuda
+from ...core.targets.grid import Program
+from ...core.targets.machine import DeviceArray
 from .programs import program, read, split
 from .reductions import Reduction, choose, wrapping
 from .sites import INT64

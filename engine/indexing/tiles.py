@@ -1,6 +1,6 @@
 """The CPU task that follows a plan."""
 
-from ...core.memory import call, data, scratch, words
+from ...core.compile.memory import call, data, scratch, words
 from .plans import HEADER, OPERAND, PLAN, ROW, SPARE_CELLS, STAGE
 
 _BOX = 8 * (HEADER + 8 * ROW)

@@ -12,10 +12,10 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ...core.call import Array, Shape
-from ...core.cpu import parts_for
-from ...core.kernel import Kernel
-from ...core.lanes import ordered
-from ...core.machine import dense_strides
+from ...core.compile.kernel import Kernel
+from ...core.compile.lanes import ordered
+from ...core.targets.cpu import parts_for
+from ...core.targets.machine import dense_strides
 from .plans import Stage, Style, View, plan
 from .reductions import Reduction
 from .sites import LARGE, three_lengths, three_strides

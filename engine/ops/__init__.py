@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ...core.registry import Registry
+from ...core.registry import Registry, modules
 
 if TYPE_CHECKING:
     from ..op import Op
 
-OPS: "Registry[Op]" = Registry(__name__, list(__path__), "OP")
+OPS: "Registry[Op]" = modules(__name__, __path__, "OP")

@@ -7,7 +7,7 @@ from ..elementwise import Elementwise
 
 
 class Add(Elementwise):
-    name, summary, inputs = "add", "a + b", ("a", "b")
+    name = "add"
     passes: tuple[int, ...] = (0, 1)
 
     def value(self, a: Number, b: Number) -> Number:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ...core.lanes import Lanes
+from ...core.compile.lanes import Lanes
 from ..functions.circular import sine
 from ..functions.function import Function
 
 
 class Cos(Function):
-    name, summary = "cos", "the cosine of x radians"
+    name = "cos"
 
     def at(self, x: Lanes, **params: Any) -> Lanes:
         return sine(x, 1).times()

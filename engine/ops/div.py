@@ -7,15 +7,15 @@ that its products are exact and nothing overflows, so each component is within 1
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ...core.kernel import Record
 from ..arithmetic import Number
 from ..complexes import mend_quotient
 from ..elementwise import Elementwise
 
 
 class Div(Elementwise):
-    name, summary, inputs = "div", "a / b", ("a", "b")
+    name = "div"
 
     def value(self, a: Number, b: Number) -> Number:
         return a / b

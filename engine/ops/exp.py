@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from ...core.lanes import Lanes
+from ...core.compile.lanes import Lanes
 from ..functions.exponential import exp, exp_tail
 from ..functions.function import Function
 from ..functions.numbers import clamp, lift
 
 
 class Exp(Function):
-    name, summary = "exp", "e^x"
+    name = "exp"
 
     def at(self, x: Lanes, **params: Any) -> Lanes:
         return exp(x)

@@ -7,9 +7,9 @@ second rounding needs to know.
 from collections.abc import Sequence
 from typing import Any
 
-from ...core.formats import BF16, REALS, Format
-from ...core.kernel import Record
-from ...core.lanes import Lanes, fma, usually
+from ...core.compile.kernel import Record
+from ...core.compile.lanes import Lanes, fma, usually
+from ...core.formats import BF16, Format
 from ..arithmetic import GUARDED, Number
 from ..elementwise import Elementwise
 from ..rounding import odd_single, to_odd
@@ -21,8 +21,7 @@ def _odd(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 
 class Fma(Elementwise):
-    name, summary, inputs = "fma", "a * b + c, rounded once", ("a", "b", "c")
-    formats = REALS
+    name = "fma"
     passes = (2,)
 
     def value(self, a: Lanes, b: Lanes, c: Lanes) -> Number:

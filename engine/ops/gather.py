@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import MappingProxyType
 
 from ...core.call import Budget, Mode, Params, Shape, Target
-from ...core.formats import FORMATS, Format
-from ...core.machine import Machine, Tensor
+from ...core.formats import Format
+from ...core.targets.machine import Machine, Tensor
 from ..indexing.calls import gather, scatter, zeros_like
-from ..indexing.sites import check_shapes
-from ..op import Op, Param, integer
+from ..op import Op
 
 
 class Gather(Op):
-    name, summary = "gather", "the elements that the indices name along dim"
-    inputs, indices, formats = ("tensor", "indices"), ("indices",), FORMATS
-    params = MappingProxyType({"dim": Param(0, integer, "the axis that the indices run along")})
-
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        check_shapes(self.name, shapes[0], shapes[1], params["dim"])
-        return shapes[1]
+    name = "gather"
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         if mode != "vjp":

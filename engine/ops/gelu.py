@@ -3,18 +3,16 @@
 (1 + tanh(u / 2)) / 2 is sigmoid(u), which does not cancel for negative x; nor does Phi, taken from its tail.
 """
 
-from types import MappingProxyType
 from typing import Any
 
 from ...core.call import Mode
-from ...core.lanes import Lanes
+from ...core.compile.lanes import Lanes
 from ..arithmetic import Number
 from ..functions.coefficients import GELU_CUBIC, GELU_LINEAR
 from ..functions.function import Activation
 from ..functions.gates import distance, gated_slope, logistic, normal
 from ..functions.numbers import Tail, known, multiply_add
 from ..functions.pieces import Pieces
-from ..op import Param, choice
 
 
 def _argument(x: Lanes) -> tuple[Number, Number]:
@@ -25,14 +23,7 @@ def _argument(x: Lanes) -> tuple[Number, Number]:
 
 
 class Gelu(Activation):
-    name, summary = "gelu", "x Phi(x), with Phi the normal distribution function"
-    params = MappingProxyType(
-        {
-            "approximate": Param(
-                "none", choice("approximation", "none", "tanh"), "none for the erf form, or tanh"
-            )
-        }
-    )
+    name = "gelu"
 
     def gate(self, x: Lanes, **params: Any) -> Tail:
         return normal(x) if params["approximate"] == "none" else logistic(x < 0, _argument(x)[0])

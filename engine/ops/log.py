@@ -3,13 +3,13 @@
 from math import nan
 from typing import Any
 
-from ...core.lanes import Lanes, where
+from ...core.compile.lanes import Lanes, where
 from ..functions.function import Function
 from ..functions.logarithm import any_log
 
 
 class Log(Function):
-    name, summary = "log", "the natural logarithm of x"
+    name = "log"
     width = 32
 
     def at(self, x: Lanes, **params: Any) -> Lanes:

@@ -3,13 +3,13 @@
 from math import nan
 from typing import Any
 
-from ...core.lanes import Lanes, copysign, where
+from ...core.compile.lanes import Lanes, copysign, where
 from ..functions.function import Function
 from ..functions.logarithm import any_log1p
 
 
 class Log1p(Function):
-    name, summary = "log1p", "log(1 + x)"
+    name = "log1p"
     width = 32
 
     def at(self, x: Lanes, **params: Any) -> Lanes:

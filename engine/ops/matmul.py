@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from ...core.call import Budget, Mode, Params, Shape, Target
-from ...core.errors import InputError
-from ...core.formats import FLOATS, Format
-from ...core.machine import Machine, Tensor
+from ...core.call import Budget, Mode, Params, Target
+from ...core.formats import Format
+from ...core.targets.machine import Machine, Tensor
 from ..axes import arranged, spread
 from ..op import Op
 from ..products.contraction import contract
@@ -27,20 +24,7 @@ def _matrices(a: Tensor, b: Tensor, out: Tensor) -> list[Tensor]:
 
 
 class Matmul(Op):
-    name, summary, inputs, formats = "matmul", "the matrix product a @ b", ("a", "b"), FLOATS
-
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        a, b = shapes
-        problem = f"matmul cannot multiply a {a} by b {b}"
-        if not (a and b):
-            raise InputError(f"{problem}: each needs at least one axis")
-        if a[-1] != (inner := b[-2:][0]):
-            raise InputError(f"{problem}: the rows of a have {a[-1]} elements, and the columns of b {inner}")
-        try:
-            batch = np.broadcast_shapes(a[:-2], b[:-2])
-        except ValueError:
-            raise InputError(f"{problem}: their batch axes do not broadcast") from None
-        return (*batch, *a[-2:-1], *b[1:][-1:])
+    name = "matmul"
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         reason = "products are summed wide and rounded once"

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.call import Mode
+from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ...core.kernel import Record
 from ..arithmetic import NATIVE, Arithmetic, Number, wide
 from ..complexes import mend_product
 from ..elementwise import Elementwise
 
 
 class Mul(Elementwise):
-    name, summary, inputs = "mul", "a * b", ("a", "b")
+    name = "mul"
 
     def value(self, a: Number, b: Number) -> Number:
         return a * b

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ...core.kernel import Record
 from ..arithmetic import Number
 from ..complexes import mend_quotient
 from ..elementwise import Elementwise
 
 
 class Reciprocal(Elementwise):
-    name, summary, inputs = "reciprocal", "1 / x", ("x",)
+    name = "reciprocal"
 
     def value(self, x: Number) -> Number:
         return 1 / x

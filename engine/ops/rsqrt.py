@@ -8,9 +8,9 @@ is the midpoint between them.
 from collections.abc import Sequence
 from typing import Any
 
-from ...core.formats import F32, F64, REALS, Format
-from ...core.kernel import Record
-from ...core.lanes import Lanes, usually, where
+from ...core.compile.kernel import Record
+from ...core.compile.lanes import Lanes, usually, where
+from ...core.formats import F32, F64, Format
 from ..arithmetic import Number
 from ..elementwise import Elementwise
 from ..words import two_product, two_sum
@@ -45,8 +45,7 @@ def _double(given: Lanes) -> Lanes:
 
 
 class Rsqrt(Elementwise):
-    name, summary, inputs = "rsqrt", "1 / sqrt(x)", ("x",)
-    formats = REALS
+    name = "rsqrt"
 
     def value(self, x: Number) -> Number:
         return 1 / x.sqrt()

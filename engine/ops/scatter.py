@@ -6,48 +6,19 @@ Sums and products are kept wide and rounded once, so they are within 1 ulp of th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import MappingProxyType
 
 from ...core.call import Budget, Mode, Params, Shape, Target
-from ...core.errors import InputError
-from ...core.formats import FORMATS, Format
-from ...core.machine import Machine, Tensor
+from ...core.formats import Format
+from ...core.targets.machine import Machine, Tensor
 from ..elementwise import read_only
 from ..indexing import derivatives
 from ..indexing.calls import embedded, gather, scatter, sites_of
-from ..indexing.sites import check_shapes, widest
-from ..op import Op, Param, choice, integer
-
-UPDATES = ("assign", "add", "mul", "min", "max")
-
-
-def _update(fmt: Format, params: Params) -> str:
-    update: str = params["update"]
-    if fmt.kind == "complex" and update in ("min", "max"):
-        raise InputError(f"scatter has no update={update} in {fmt}: complex numbers have no order")
-    return update
+from ..indexing.sites import widest
+from ..op import Op
 
 
 class Scatter(Op):
-    name, summary = "scatter", "tensor, with value combined into the elements that the indices name along dim"
-    inputs, indices, formats = ("tensor", "indices", "value"), ("indices",), FORMATS
-    params = MappingProxyType(
-        {
-            "dim": Param(0, integer, "the axis that the indices run along"),
-            "update": Param("add", choice("update", *UPDATES), ", ".join(UPDATES)),
-        }
-    )
-
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        tensor, indices, value = shapes
-        check_shapes(self.name, tensor, indices, params["dim"])
-        if value != indices:
-            raise InputError(f"the indices of scatter have shape {indices}, and its value has {value}")
-        return tensor
-
-    def out_format(self, fmt: Format, params: Params) -> Format:
-        _update(fmt, params)
-        return fmt
+    name = "scatter"
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         update = params["update"]
@@ -74,7 +45,7 @@ class Scatter(Op):
         inputs: Sequence[Tensor],
         tangents: Sequence[Tensor | None],
     ) -> Tensor:
-        update, (tensor, indices, value), (of_tensor, _, of_value) = _update(fmt, params), inputs, tangents
+        update, (tensor, indices, value), (of_tensor, _, of_value) = params["update"], inputs, tangents
         assert of_tensor is not None and of_value is not None
         if update in ("assign", "add") or not indices.size:
             return scatter(on, fmt, update, params["dim"], (of_tensor, indices, of_value))
@@ -95,7 +66,7 @@ class Scatter(Op):
         grad: Tensor,
         needs: Sequence[bool],
     ) -> Sequence[Tensor | None]:
-        update, (tensor, indices, value), wanted = _update(fmt, params), inputs, (needs[0], needs[2])
+        update, (tensor, indices, value), wanted = params["update"], inputs, (needs[0], needs[2])
         if update == "add" or not indices.size or not any(wanted):
             of_value = gather(on, fmt, params["dim"], grad, indices) if needs[2] else None
             return read_only(grad) if needs[0] else None, None, of_value

@@ -3,14 +3,14 @@
 from typing import Any
 
 from ...core.call import Mode
-from ...core.lanes import Lanes
+from ...core.compile.lanes import Lanes
 from ..functions.function import Function
 from ..functions.gates import distance, logistic, logistic_slope
 from ..functions.pieces import Pieces
 
 
 class Sigmoid(Function):
-    name, summary = "sigmoid", "1 / (1 + e^-x)"
+    name = "sigmoid"
 
     def at(self, x: Lanes, **params: Any) -> Lanes:
         return logistic(x < 0, distance(x)).times()

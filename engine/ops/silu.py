@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...core.call import Mode
-from ...core.lanes import Lanes
+from ...core.compile.lanes import Lanes
 from ..functions.function import Activation
 from ..functions.gates import distance, gated_slope, logistic
 from ..functions.numbers import Tail
@@ -11,7 +11,7 @@ from ..functions.pieces import Pieces
 
 
 class Silu(Activation):
-    name, summary = "silu", "x sigmoid(x)"
+    name = "silu"
 
     def gate(self, x: Lanes, **params: Any) -> Tail:
         return logistic(x < 0, distance(x))

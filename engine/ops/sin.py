@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ...core.lanes import Lanes, where
+from ...core.compile.lanes import Lanes, where
 from ..functions.circular import sine
 from ..functions.function import Function
 
 
 class Sin(Function):
-    name, summary = "sin", "the sine of x radians"
+    name = "sin"
 
     def at(self, x: Lanes, **params: Any) -> Lanes:
         value = sine(x, 0).times()

@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from math import inf
-from types import MappingProxyType
 
-from ...core.call import Budget, Mode, Params, Shape, Target
-from ...core.formats import F64, REALS, Format
-from ...core.kernel import Kernel, Record, Slot, slot, widen
-from ...core.lanes import Lanes, maximum, where
-from ...core.machine import Machine, Tensor
+from ...core.call import Budget, Mode, Params, Target
+from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
+from ...core.compile.lanes import Lanes, maximum, where
+from ...core.formats import F64, Format
+from ...core.shapes import resolve_axes
+from ...core.targets.machine import Machine, Tensor
 from ..arithmetic import DOUBLE, SCALED, WORDS, Number, rounded
-from ..axes import resolve, spread
+from ..axes import spread
 from ..functions.exponential import exp, exp_tail
 from ..functions.numbers import Tail
-from ..op import Op, Param, integer
+from ..op import Op
 from ..rounding import encode
 from ..sums import Accumulator, accumulator, fold_axes
 from ..words import Scaled, Word, two_sum
@@ -103,13 +103,8 @@ def _invert(sums: Accumulator) -> Kernel:
 
 
 class Softmax(Op):
-    name, summary, inputs, formats = "softmax", "e^x over its sum along axis", ("x",), REALS
-    params = MappingProxyType({"axis": Param(-1, integer, "the axis along which the results sum to 1")})
+    name = "softmax"
     in_place = True
-
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        resolve(self.name, [params["axis"]], shapes[0])
-        return shapes[0]
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         # Each exponential costs up to 1/8 ulp in float32 and 1/2 in float64. A value has two, a slope four.
@@ -125,7 +120,7 @@ class Softmax(Op):
         if not out.size:
             return
         kernels, shape = _kernels(fmt, len(inputs) == 2), out.shape
-        axes = resolve(self.name, [params["axis"]], shape)
+        axes = resolve_axes(self.name, [params["axis"]], shape)
         top = fold_axes(on, kernels.largest, kernels.merge_largest, inputs[:1], shape, axes)
         operands = (spread(top, shape, axes), *inputs)
         total = fold_axes(on, kernels.add, kernels.sums.merge, operands, shape, axes)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...core.call import Mode
-from ...core.lanes import Lanes, maximum, where
+from ...core.compile.lanes import Lanes, maximum, where
 from ..functions.exponential import exp_tail
 from ..functions.function import Function
 from ..functions.gates import distance, logistic
@@ -12,7 +12,7 @@ from ..functions.pieces import Pieces
 
 
 class Softplus(Function):
-    name, summary = "softplus", "log(1 + e^x)"
+    name = "softplus"
 
     def at(self, x: Lanes, **params: Any) -> Lanes:
         e = exp_tail(distance(x), -1)

@@ -1,13 +1,11 @@
 """The square root: one machine instruction, correctly rounded."""
 
-from ...core.formats import REALS
 from ..arithmetic import Number
 from ..elementwise import Elementwise
 
 
 class Sqrt(Elementwise):
-    name, summary, inputs = "sqrt", "the square root of x", ("x",)
-    formats = REALS
+    name = "sqrt"
 
     def value(self, x: Number) -> Number:
         return x.sqrt()

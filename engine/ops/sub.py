@@ -5,7 +5,7 @@ from .add import Add
 
 
 class Sub(Add):
-    name, summary = "sub", "a - b"
+    name = "sub"
     passes = (0,)
 
     def value(self, a: Number, b: Number) -> Number:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from types import MappingProxyType
 
-from ...core.call import Budget, Mode, Params, Shape, Target
-from ...core.formats import FLOATS, Format
-from ...core.machine import Machine, Tensor
-from ..axes import read_axes, resolve, spread
+from ...core.call import Budget, Mode, Params, Target
+from ...core.formats import Format
+from ...core.shapes import resolve_axes
+from ...core.targets.machine import Machine, Tensor
+from ..axes import spread
 from ..elementwise import read_only
-from ..op import Op, Param
+from ..op import Op
 from ..sums import Summation
 
 
@@ -21,12 +21,7 @@ def _summation(fmt: Format) -> Summation:
 
 
 class Sum(Op):
-    name, summary, inputs, formats = "sum", "the sum of x over axes", ("x",), FLOATS
-    params = MappingProxyType({"axes": Param(None, read_axes, "the axes to sum, such as 0,2; or all")})
-
-    def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        axes = resolve(self.name, params["axes"], shapes[0])
-        return tuple(n for i, n in enumerate(shapes[0]) if i not in axes)
+    name = "sum"
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         if mode == "vjp":
@@ -37,7 +32,7 @@ class Sum(Op):
         self, on: Machine, fmt: Format, params: Params, inputs: Sequence[Tensor], out: Tensor
     ) -> None:
         shape = inputs[0].shape
-        _summation(fmt)(on, inputs, shape, resolve(self.name, params["axes"], shape), out)
+        _summation(fmt)(on, inputs, shape, resolve_axes(self.name, params["axes"], shape), out)
 
     def jvp(
         self,
@@ -62,7 +57,7 @@ class Sum(Op):
         needs: Sequence[bool],
     ) -> Sequence[Tensor | None]:
         shape = inputs[0].shape
-        axes = resolve(self.name, params["axes"], shape)
+        axes = resolve_axes(self.name, params["axes"], shape)
         return [read_only(spread(grad, shape, axes)) if needs[0] else None]
 
 

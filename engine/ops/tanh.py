@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Array, Mode
-from ...core.lanes import Lanes, copysign, minimum
+from ...core.compile.lanes import Lanes, copysign, minimum
 from ..functions.exponential import expm1
 from ..functions.function import Function
 from ..functions.gates import distance, logistic_slope
@@ -17,7 +17,7 @@ from ..functions.pieces import Pieces
 
 
 class Tanh(Function):
-    name, summary = "tanh", "the hyperbolic tangent of x"
+    name = "tanh"
 
     def at(self, x: Lanes, **params: Any) -> Lanes:
         m = expm1(minimum(20, abs(x)) * -2)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Array
-from ...core.kernel import Kernel, Record, Slot
-from ...core.lanes import where
-from ...core.machine import machine
+from ...core.compile.kernel import Kernel, Record, Slot
+from ...core.compile.lanes import where
+from ...core.targets.select import machine
 from ...core.threads import threads
 from ..words import Word, two_sum
 

@@ -11,10 +11,11 @@ from math import nan, prod
 import numpy as np
 
 from ...core.call import Array, Shape
+from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
+from ...core.compile.lanes import where
 from ...core.formats import C128, F64, Format
-from ...core.kernel import Kernel, Record, Slot, slot, widen
-from ...core.lanes import where
-from ...core.machine import Machine, Tensor, dense_strides, machine, restride
+from ...core.targets.machine import Machine, Tensor, dense_strides, restride
+from ...core.targets.select import machine
 from ..arithmetic import WORDS, Arithmetic
 from ..axes import spread
 from ..copies import converter

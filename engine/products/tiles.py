@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.compiler import Scalar
-from ...core.grid import Program
-from ...core.kernel import Record, Slot
-from ...core.lanes import Lanes, constant, fma, load, minimum, store
-from ...core.machine import Machine, Tensor, address_of, strides_in
+from ...core.compile.compiler import Scalar
+from ...core.compile.kernel import Record, Slot
+from ...core.compile.lanes import Lanes, constant, fma, load, minimum, store
+from ...core.targets.grid import Program
+from ...core.targets.machine import Machine, Tensor, address_of, strides_in
 from ..words import two_product, two_sum
 
 _COLUMNS = 4

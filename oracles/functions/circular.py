@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.call import Array, Params
 from ...core.formats import Format
-from ..hard import nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import nudged
+from ..numbers.real import Number
 from .function import Function, Steps
 from .primitives import sin
 from .taylor import ulp_in_quarter_turns
@@ -33,8 +33,8 @@ def nearest_to_quarter_turns(fmt: Format) -> Array:
 class Circular(Function):
     landmarks = (pi / 4, pi / 6, pi / 3, pi / 2, pi, 2 * pi)
 
-    def __init__(self, quarters: int) -> None:
-        self.quarters = quarters
+    def __init__(self, name: str, quarters: int) -> None:
+        self.name, self.quarters = name, quarters
 
     def value(self, x: Number) -> Number:
         return sin(x, self.quarters)

@@ -7,8 +7,8 @@ from math import log
 from ...core.call import Array, Budget, Params
 from ...core.formats import Format
 from ..elementwise import Elementwise
-from ..hard import end_exponents, nudged
-from ..inputs import Draw
+from ..inputs.draw import Draw
+from ..inputs.hard import end_exponents, nudged
 
 # In ulps, from the OpenCL C specification: for float and double, and for half.
 _OPENCL = {"exp": (3, 2), "log": (3, 2), "log1p": (2, 2), "sin": (4, 2), "tanh": (5, 2), "erfc": (16, 4)}

@@ -6,7 +6,7 @@ of ulps from the limit, and only the remainder's sign says on which side of a bu
 
 from dataclasses import dataclass
 
-from ..number import Number, where
+from ..numbers.real import Number, where
 from .primitives import density_at_zero, exp, exponential, mills, refined, small_integral
 from .taylor import SMALL
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from ..exact import Exact, intervals
+from ..numbers.exact import Exact, intervals
 from .taylor import SATURATION
 
 _GUARD = 32

@@ -5,15 +5,15 @@ e^x saturates: past 2^15 either way it stands for all that lies beyond, which no
 
 from typing import Any
 
-from ..ball import Ball
-from ..exact import Exact
-from ..number import Condition, Number, where
-from ..rough import Rough
-from . import on_ball, on_exact, on_rough
+from ..numbers.exact import Exact
+from ..numbers.float_ball import FloatBall
+from ..numbers.real import Condition, Number, where
+from ..numbers.word_ball import WordBall
+from . import on_exact, on_float_ball, on_word_ball
 
 
 def _on(x: Number) -> Any:
-    return on_exact if isinstance(x, Exact) else on_ball if isinstance(x, Ball) else on_rough
+    return on_exact if isinstance(x, Exact) else on_word_ball if isinstance(x, WordBall) else on_float_ball
 
 
 def exponential(x: Number) -> tuple[Number, Number]:
@@ -63,7 +63,7 @@ def refined(condition: Condition, precise: Any, plain: Number) -> Number:
 
     The sieve has no use for that, and the exact tier works out only the form that it needs.
     """
-    if isinstance(plain, Rough):
+    if isinstance(plain, FloatBall):
         return plain
     if isinstance(plain, Exact):
         return precise() if condition else plain

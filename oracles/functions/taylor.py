@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.cache import cached, sources
 from ...core.call import Array
-from ...core.lanes import Lanes, exponent_field, fma, lookup, maximum, minimum, power_of_two
+from ...core.compile.cache import cached, sources
+from ...core.compile.lanes import Lanes, exponent_field, fma, lookup, maximum, minimum, power_of_two
 
 SATURATION = 2**15
 SMALL = 2.0**-10

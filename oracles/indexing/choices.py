@@ -6,21 +6,21 @@ import numpy as np
 
 from ...core.call import Array, Budget
 from ...core.formats import F64, Format
-from .. import sums
-from ..inputs import to_ordinal
-from ..number import Number
-from ..oracle import Reference
-from ..tiers import Tier
+from ..bounds import roundings, sum_bound
+from ..inputs.draw import to_ordinal
+from ..numbers.real import Number
+from ..numbers.tiers import Tier
+from ..oracle import Expected
 from .places import Places, load, plain
 from .totals import magnitudes, size_unless, totals
 
 COPY = Budget(0, "flat", "each element is a copy")
 
 
-def copied(tier: Tier, x: Array, unspecified: Array | None = None) -> Reference:
+def copied(tier: Tier, x: Array, unspecified: Array | None = None) -> Expected:
     if unspecified is None:
-        return Reference(load(tier, x))
-    return Reference(tier.load(x), tier.map(size_unless, x, unspecified.astype(float)))
+        return Expected(load(tier, x))
+    return Expected(tier.load(x), tier.map(size_unless, x, unspecified.astype(float)))
 
 
 def _identical(x: Array, y: Array) -> Array:
@@ -29,7 +29,7 @@ def _identical(x: Array, y: Array) -> Array:
     return np.asarray(((x == y) & (np.signbit(x) == np.signbit(y))) | ((x != x) & (y != y)))
 
 
-def assigned(tier: Tier, allow: Collection[str], places: Places, x: Array, derivative: bool) -> Reference:
+def assigned(tier: Tier, allow: Collection[str], places: Places, x: Array, derivative: bool) -> Expected:
     last = places.last()
     found = copied(tier, x[last], places.count(~np.isfinite(x)) > 0 if derivative else None)
 
@@ -38,12 +38,12 @@ def assigned(tier: Tier, allow: Collection[str], places: Places, x: Array, deriv
         match = places.last(x == seen if derivative or "zero-sign" in allow else _identical(x, seen))
         return load(tier, x[np.where(match >= places.size, match, last)])
 
-    return Reference(found.value, found.scale, nearest=nearest if "any-duplicate" in allow else None)
+    return Expected(found.value, found.scale, nearest=nearest if "any-duplicate" in allow else None)
 
 
 def assign_vjp(
     tier: Tier, allow: Collection[str], places: Places, grad: Array, seen: Array | None
-) -> Reference:
+) -> Expected:
     """By member."""
     members, winners = np.arange(len(places.cells)), places.last()
     if "any-duplicate" in allow and seen is not None:
@@ -87,20 +87,20 @@ def _share(grad: Number, weight: Number, total: Number) -> Number:
 
 def _split_error(fmt: Format, count: Array) -> Array:
     """The count, its reciprocal and the product may each be rounded to the format."""
-    return np.where(count > 1, sums.gamma(3, fmt.precision), 0.0)
+    return np.where(count > 1, roundings(3, fmt).slack, 0.0)
 
 
 def extreme_jvp(
     tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: Array, tangents: Array, update: str
-) -> Reference:
+) -> Expected:
     """The mean of the tied members' tangents; but anything between the least and the largest is right."""
     tied, unspecified = ties(places, x, update)
     unspecified |= places.count(~np.isfinite(tangents)) > 0
     count, terms = places.count(tied), np.where(tied, tangents, 0)
     total = totals(tier, places, terms)
-    slack = _split_error(fmt, count) + sums.gamma(count - 1, sums.accumulator_bits(fmt, allow))
+    slack = _split_error(fmt, count) + sum_bound(fmt, allow, count).slack
     if "gradient-to-ties" in allow:
-        return Reference(total, magnitudes(tier, places, terms, unspecified), slack, (count - 1) / 2)
+        return Expected(total, magnitudes(tier, places, terms, unspecified), slack, (count - 1) / 2)
     low, high = (sign * places.top(np.where(tied, sign * tangents, -np.inf)) for sign in (-1, 1))
     scale = tier.map(size_unless, np.maximum(-low, high), unspecified.astype(float))
     mean = tier.map(_quotient, total, count.astype(float))
@@ -108,7 +108,7 @@ def extreme_jvp(
     def nearest(got: Array) -> Array:
         return np.where(np.isnan(plain(got)), mean, tier.load(np.clip(plain(got), low, high)))
 
-    return Reference(mean, scale, slack, np.where(count > 1, count / 2, 0), nearest)
+    return Expected(mean, scale, slack, np.where(count > 1, count / 2, 0), nearest)
 
 
 def extreme_vjp(
@@ -118,7 +118,7 @@ def extreme_vjp(
     places: Places,
     arrays: tuple[Array, Array, Array | None],
     update: str,
-) -> Reference:
+) -> Expected:
     """By member. The ties share the gradient: in the proportions that were seen, or else evenly."""
     (x, grad, seen), cells = arrays, places.cells
     tied, unspecified = ties(places, x, update)
@@ -136,4 +136,4 @@ def extreme_vjp(
     relative = weights / places.top(weights)[cells]
     floor = np.where(count > 1, count / 2 * relative / np.bincount(cells, relative)[cells], 0)
     scale = tier.map(size_unless, value, unspecified.astype(float))
-    return Reference(value, scale, _split_error(fmt, count) * tied, floor)
+    return Expected(value, scale, _split_error(fmt, count) * tied, floor)

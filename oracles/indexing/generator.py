@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
-from ..inputs import Draw, cross, edge_values, from_double, join, layouts
+from ..inputs.draw import Draw, cross, edge_values, from_double, join, layouts
 from .places import Places, along_shape
 
 _MAX_RANK = 30
@@ -109,9 +109,9 @@ class Generator:
         """`terms`, like the tensor and the value, are what is summed in any mode."""
         draw = self.draw
         if self.arity == 2:
-            return draw.call([tensor, indices], indices.shape, grad=terms and terms[1], indices=[1])  # type: ignore[arg-type]
+            return draw.call([tensor, indices], grads=terms and terms[1:])
         tangents = [terms[0], None, terms[1]] if terms else None
-        return draw.call([tensor, indices, value], tensor.shape, tangents, indices=[1])
+        return draw.call([tensor, indices, value], tangents)
 
     def _filled(self, tensor_shape: Shape, indices: Array) -> Call:
         draw = self.draw

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...core.call import Array, Call, Outputs, Shape
 from ...core.formats import of
-from ..oracle import Reference
-from ..tiers import Tier, as_double
+from ..numbers.tiers import Tier, as_double
+from ..oracle import Expected
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Places:
         full[...], full[self.kept] = fill, of_updates
         return full.reshape(self.index_shape)
 
-    def of_tensor(self, tier: Tier, found: Reference) -> Reference:
+    def of_tensor(self, tier: Tier, found: Expected) -> Expected:
         """From flat arrays, of the cells or of the members, to the tensor's shape."""
         found = _changed(found, lambda x, _: x[: self.size].reshape(self.shape))
         if self.refused is None:
@@ -100,7 +100,7 @@ class Places:
         )
         return _refuse(tier, found, lines)
 
-    def of_indices(self, tier: Tier, found: Reference, dtype: np.dtype[Any]) -> Reference:
+    def of_indices(self, tier: Tier, found: Expected, dtype: np.dtype[Any]) -> Expected:
         """From flat arrays that end with the updates. One that was dropped gets a zero of this dtype."""
         fills = {}
         if not isinstance(self.kept, slice):
@@ -111,15 +111,19 @@ class Places:
         return found if self.refused is None else _refuse(tier, found, self.refused)
 
 
-def _changed(found: Reference, change: Callable[[Array, str], Array]) -> Reference:
+def _changed(found: Expected, change: Callable[[Array, str], Array]) -> Expected:
     arrays: dict[str, Any] = {
         name: change(x, name) for name, x in vars(found).items() if isinstance(x, np.ndarray)
     }
-    nearest = found.nearest
-    return Reference(**arrays, nearest=nearest and (lambda got: change(nearest(got.ravel()), "value")))
+    nearest, scale_for = found.nearest, found.scale_for
+    return Expected(
+        **arrays,
+        nearest=nearest and (lambda got: change(nearest(got.ravel()), "value")),
+        scale_for=scale_for and (lambda got: change(scale_for(got.ravel()), "scale")),
+    )
 
 
-def _refuse(tier: Tier, found: Reference, lines: Array) -> Reference:
+def _refuse(tier: Tier, found: Expected, lines: Array) -> Expected:
     """No result is right in a line with a bad index: an error was due."""
 
     def contrary(got: Array) -> Array:
@@ -173,7 +177,7 @@ def focused(call: Call, on_tensor: bool, index: int) -> tuple[Call, int]:
         inputs=(inputs[0], along.copy(), *inputs[2:]),
         params={**call.params, "dim": 0},
         tangents=each(call.tangents),
-        grad=cut(call.grad, len(inputs) == 3),
+        grads=tuple(cut(g, len(inputs) == 3) for g in call.grads),
     )
     return replace(small, seen=each(small.seen)) if isinstance(small, Observed) else small, at
 

@@ -7,8 +7,9 @@ import numpy as np
 from ...core.call import Array
 from ...core.formats import Format
 from .. import sums
-from ..oracle import Reference
-from ..tiers import Tier
+from ..bounds import accumulator, roundings
+from ..numbers.tiers import Tier
+from ..oracle import Expected
 from .places import Places
 from .totals import size_unless
 
@@ -29,21 +30,20 @@ def _products(tier: Tier, places: Places, x: Array) -> Array:
 def _errors(fmt: Format, allow: Collection[str], wide: Array, narrow: int) -> tuple[Array, Array]:
     """The slack and floor of so many products in the accumulator, and in the format."""
     each = _COMPLEX_ROUNDINGS if fmt.kind == "complex" else 1
-    inner = sums.gamma(wide * each, sums.accumulator_bits(fmt, allow))
-    outer = sums.gamma(np.asarray(narrow * each), fmt.precision)
-    return inner + outer + inner * outer, (wide + narrow) * each / 2
+    bound = roundings(wide * each, accumulator(fmt, allow)).then(roundings(narrow * each, fmt))
+    return np.asarray(bound.slack), (wide + narrow) * each / 2
 
 
-def product(tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: Array) -> Reference:
+def product(tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: Array) -> Expected:
     total = _products(tier, places, x)
     if x.dtype == object:
-        return Reference(total)
+        return Expected(total)
     # What a chain of complex products makes of an infinity depends on their order.
     finite = places.count(~np.isfinite(x)) == 0
     unspecified = ~finite & (places.counts > 1) & (fmt.kind == "complex")
     measured = np.where(finite, total, tier.load(np.zeros(1, x.dtype)))
     scale = tier.map(size_unless, measured, unspecified.astype(float))
-    return Reference(total, scale, *_errors(fmt, allow, places.counts - 1, 0))
+    return Expected(total, scale, *_errors(fmt, allow, places.counts - 1, 0))
 
 
 def _others(tier: Tier, factors: Array, ranks: Array, lengths: Array, one: Array) -> Array:
@@ -75,17 +75,17 @@ def _terms(tier: Tier, places: Places, x: Array, directions: Array) -> tuple[Arr
 
 def product_jvp(
     tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: Array, tangents: Array
-) -> Reference:
+) -> Expected:
     """Each update takes a product and a sum, and the whole product may be rounded and divided."""
     total, size = (
         sums.reduce_segments(tier, sums.plus, y, places.cells) for y in _terms(tier, places, x, tangents)
     )
-    return Reference(total, size, *_errors(fmt, allow, 2 * (places.counts - 1), 2))
+    return Expected(total, size, *_errors(fmt, allow, 2 * (places.counts - 1), 2))
 
 
 def product_vjp(
     tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: Array, grad: Array
-) -> Reference:
+) -> Expected:
     """By member. The whole product may be rounded to the format, and multiplied and divided there."""
     errors = _errors(fmt, allow, places.counts[places.cells], 2)
-    return Reference(*_terms(tier, places, x, grad[places.cells]), *errors)
+    return Expected(*_terms(tier, places, x, grad[places.cells]), *errors)

@@ -1,15 +1,16 @@
 """The exact sum of each cell's members."""
 
-from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
 from ...core.call import Array, Budget, Measure
-from ...core.formats import F32, Format
+from ...core.formats import Format
 from .. import sums
-from ..number import Number, where
-from ..oracle import Reference
-from ..tiers import Tier
+from ..bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
+from ..numbers.real import Number, where
+from ..numbers.tiers import Tier
+from ..oracle import Expected, Standard
 from .places import Places
 
 _LONG = 256  # terms; a longer sum is first condensed by exact float64 arithmetic
@@ -83,21 +84,21 @@ def size_unless(x: Number, unspecified: Number) -> Number:
 
 @np.errstate(all="ignore")
 def summed(
-    tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: Array, derivative: bool
-) -> Reference:
+    tier: Tier, fmt: Format, standard: Standard, places: Places, x: Array, derivative: bool
+) -> Expected:
     """Flat, by cell."""
-    total = totals(tier, places, x)
+    total, allow = totals(tier, places, x), standard.allow
     if x.dtype == object:
-        return Reference(total)
+        return Expected(total)
     unspecified = places.count(~np.isfinite(x)) > 0
     if not derivative:  # beside an infinite part, the other has no norm to be measured by
         unspecified &= (fmt.kind == "complex") & (places.counts > 2)
-    # Probes: whole numbers that float32 adds exactly in any order. Only the last rounding is allowed.
-    bits = sums.accumulator_bits(fmt, allow)
-    small = np.bincount(places.cells, sum(map(abs, _parts(x))), places.size) <= 2**F32.precision
-    exact = small & (places.count(x != np.rint(x)) == 0) & (bits >= F32.precision)
-    # The magnitude of a probe is that of its sum, so that one lost term shows in the error.
-    own = np.where(exact[places.cells], 0, x)
-    own[: places.size] = np.where(exact, _float_sums(places.cells, x, places.size), own[: places.size])
-    slack = np.where(exact, 0.0, sums.gamma(places.counts - 1, bits))
-    return Reference(total, magnitudes(tier, places, own, unspecified), slack, np.zeros(places.size))
+    magnitude = np.bincount(places.cells, sum(map(abs, _parts(x))), places.size)
+    probe = is_probe(fmt, allow, places.count(x != np.rint(x)) == 0, magnitude)
+    # A probe is measured by its sum, so that one lost term shows in the error.
+    own = np.where(probe[places.cells], 0, x)
+    own[: places.size] = np.where(probe, _float_sums(places.cells, x, places.size), own[: places.size])
+    bound = sum_bound(fmt, allow, places.counts)
+    found = Expected(total, magnitudes(tier, places, own, unspecified), *bound.unless(probe))
+    add = partial(np.bincount, places.cells, minlength=places.size)
+    return excusing_overflow(tier, found, standard, accumulator(fmt, allow), lambda: reach_of(x, add))

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ...core.registry import Registry
+from ...core.registry import Registry, modules
 
 if TYPE_CHECKING:
     from ..oracle import Oracle
 
-ORACLES: "Registry[Oracle]" = Registry(__name__, list(__path__), "ORACLE")
+ORACLES: "Registry[Oracle]" = modules(__name__, __path__, "ORACLE")

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.call import Array, Budget, Mode, Params, Target
-from ...core.formats import Format
+from ...core.call import Array, Budget, Check, Target
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, any_exponents, nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, any_exponents, nudged
+from ..numbers.real import Number
 
 
 class Add(Elementwise):
-    arity = 2
+    name = "add"
     exact_terms = True
     sign = 1
 
@@ -23,12 +22,12 @@ class Add(Elementwise):
     def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
         return 1, self.sign
 
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
-        if mode != "vjp":
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
+        if check.mode != "vjp":
             return ROUNDED
-        return Budget(0.5, "terms" if fmt.kind == "real" else "norm", "a copy, or a sum over broadcast axes")
+        return Budget(
+            0.5, "terms" if check.fmt.kind == "real" else "norm", "a copy, or a sum over broadcast axes"
+        )
 
     def hard(self, draw: Draw, count: int) -> list[Sequence[Array]]:
         fmt = draw.fmt

@@ -7,12 +7,13 @@ import numpy as np
 from ...core.call import Array, Budget, Params
 from ...core.formats import REALS, Format
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, nudged
+from ..numbers.real import Number
 
 
 class Cast(Elementwise):
+    name = "cast"
     exact_terms = True
 
     def value(self, x: Number, to: str) -> Number:

@@ -2,4 +2,4 @@
 
 from ..functions.circular import Circular
 
-ORACLE = Circular(quarters=1)
+ORACLE = Circular("cos", quarters=1)

@@ -9,11 +9,11 @@ import numpy as np
 from ...core.call import Array, Budget, Call, Params
 from ...core.formats import Format
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
-from ..inputs import Draw
-from ..number import Number, Pair, where
-from ..oracle import Reference, Standard
-from ..tiers import Tier
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
+from ..numbers.real import Number, Pair, where
+from ..numbers.tiers import Tier
+from ..oracle import Expected, Standard
 
 # A relative error of k u is at most k ulps. The textbook quotient has sqrt(5) u from its product, 2 u from
 # |b|^2 and u from the division, or 2 u by way of a reciprocal; Smith's method stays below that.
@@ -39,7 +39,7 @@ def _where_invertible(value: Number, b: Number, least: float) -> Number:
 
 
 class Div(Elementwise):
-    arity = 2
+    name = "div"
     annex_g = True
 
     def value(self, a: Number, b: Number) -> Number:
@@ -58,8 +58,8 @@ class Div(Elementwise):
             return Budget(1.5, "flat", "a reciprocal and a product, each rounded once"), DERIVATIVE
         return ROUNDED, DERIVATIVE
 
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
-        found = super().reference(tier, call, standard)
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+        found = super().expected(tier, call, standard)
         if found[0] and "reciprocal" in standard.allow and call.mode == "forward" and call.fmt.kind == "real":
             b = self.aligned(call).inputs[1]
             return [

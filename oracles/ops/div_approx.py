@@ -6,11 +6,13 @@ from math import log2, nan, prod
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Mode, Params, Shape, Target
+from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ...core.formats import F32, F64, Format
-from ..number import Number, where
-from ..oracle import Reference, Standard
-from ..tiers import Tier, as_double
+from ...core.ops import OVERLOADS
+from ...core.shapes import trailing_axes
+from ..numbers.real import Number, where
+from ..numbers.tiers import Tier, as_double
+from ..oracle import Expected, Standard
 from .div import DERIVATIVE, Div
 
 _COMPONENTS = {"scalar": (), "vector": (3,), "matrix": (2, 3), "quaternion": (4,)}
@@ -46,15 +48,16 @@ def _outside(call: Call) -> Array:
 
 
 class DivApprox(Div):
+    name = "div_approx"
+
     def value(self, a: Number, b: Number, **params: object) -> Number:
         return a / b
 
     def variants(self, fmt: Format) -> Sequence[Params]:
-        return [{"overload": f"{a}/{b}"} for a in _COMPONENTS for b in _COMPONENTS if "scalar" in (a, b)]
+        return [{"overload": overload} for overload in OVERLOADS]
 
     def trailing(self, params: Params) -> Sequence[int]:
-        a, b = map(len, _components(params))
-        return b, a
+        return trailing_axes(params["overload"])
 
     def scalar_params(self, params: Params) -> Params:
         return {"overload": "scalar/scalar"}
@@ -63,33 +66,31 @@ class DivApprox(Div):
         components = _components(params)
         return [(-(-count // prod(max(components))), *shape) for shape in components]
 
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         if target == "cpu":
-            return super().budget(fmt, mode, params, allow, target)
-        if fmt is F64:
+            return super().budget(check, output, allow, target)
+        if check.fmt is F64:
             ulps, reason = _DOUBLE_ULPS, "2^-18 relative, lastbit's own bound for rcp.approx.ftz.f64"
         else:
-            ulps = 2 if fmt is F32 else 0.5 + 2.0 ** (1 + fmt.precision - F32.precision)
+            ulps = 2 if check.fmt is F32 else 0.5 + 2.0 ** (1 + check.fmt.precision - F32.precision)
             reason = "div.approx.f32 is within 2 float32 ulps (PTX ISA)"
-        if mode == "forward":
+        if check.mode == "forward":
             return Budget(ulps, "flat", reason)
         # An ulp is up to 2 u, and a derivative may divide twice.
         return Budget(DERIVATIVE.ulps + 4 * ulps, "terms", f"{reason}, for each of two divisions")
 
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         if standard.target == "cpu":
-            return super().reference(tier, call, standard)
+            return super().expected(tier, call, standard)
         if call.mode == "forward":
-            return [Reference(*tier.map(_envelope, *self.aligned(call).inputs, least=_least(call.fmt)))]
+            return [Expected(*tier.map(_envelope, *self.aligned(call).inputs, least=_least(call.fmt)))]
         # Outside the envelope a derivative is unspecified, as it is at a pole.
         a, b = call.inputs
-        return super().reference(
+        return super().expected(
             tier, replace(call, inputs=(a, np.where(_outside(call), b.dtype.type(0), b))), standard
         )
 
-    def sieves(self, standard: Standard) -> bool:
+    def has_fast_tier(self, standard: Standard) -> bool:
         return standard.target == "cpu"
 
     def remark(self, call: Call, target: Target) -> str | None:

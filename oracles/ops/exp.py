@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from ...core.call import Array, Params
 from ..functions.function import Function, Steps
 from ..functions.primitives import exp
-from ..hard import nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import nudged
+from ..numbers.real import Number
 
 
 class Exp(Function):
+    name = "exp"
+
     def value(self, x: Number) -> Number:
         return exp(x)
 

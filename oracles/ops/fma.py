@@ -7,14 +7,14 @@ import numpy as np
 from ...core.call import Array, Budget, Params
 from ...core.formats import Format
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, nudged
+from ..numbers.real import Number
 from .mul import hard_products
 
 
 class Fma(Elementwise):
-    arity = 3
+    name = "fma"
 
     def value(self, a: Number, b: Number, c: Number) -> Number:
         return a * b + c

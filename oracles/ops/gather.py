@@ -5,39 +5,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Mode, Params, Target
+from ...core.call import Array, Budget, Call, Check, Params, Target
 from ...core.formats import Format
 from ..indexing.choices import COPY, copied
 from ..indexing.generator import Generator
 from ..indexing.places import Places, focused, load, plain
 from ..indexing.totals import sum_budget, summed
-from ..inputs import Draw
-from ..oracle import Oracle, Reference, Standard
-from ..sums import in_any_order
-from ..tiers import Tier
+from ..inputs.draw import Draw
+from ..numbers.tiers import Tier
+from ..oracle import Expected, Oracle, Standard
 
 
-def gathered(tier: Tier, places: Places, source: Array, derivative: bool) -> Reference:
+def gathered(tier: Tier, places: Places, source: Array, derivative: bool) -> Expected:
     taken = plain(source.ravel()[places.targets])
     found = copied(tier, taken, ~np.isfinite(taken) if derivative else None)
     return places.of_indices(tier, found, taken.dtype)
 
 
 class Gather(Oracle):
+    name = "gather"
+
     def variants(self, fmt: Format) -> Sequence[Params]:
         return [{"dim": 0}, {"dim": -1}]
 
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
-        return sum_budget(fmt) if mode == "vjp" else COPY
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
+        return sum_budget(check.fmt) if check.mode == "vjp" else COPY
 
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         places, tensor = Places(call, standard.allow), call.inputs[0]
-        if call.grad is not None:
+        if call.mode == "vjp":
             terms = places.members(np.zeros(tensor.shape, call.grad.dtype), call.grad)
-            total = places.of_tensor(tier, summed(tier, call.fmt, standard.allow, places, terms, True))
-            return [in_any_order(tier, total, call.fmt, standard), None]
+            return [places.of_tensor(tier, summed(tier, call.fmt, standard, places, terms, True)), None]
         source = call.tangents[0] if call.mode == "jvp" else tensor
         assert source is not None
         found = gathered(tier, places, source, call.mode == "jvp")

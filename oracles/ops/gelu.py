@@ -11,7 +11,7 @@ from ...core.formats import Format
 from ..functions.function import Function, Steps
 from ..functions.gates import Gate, Logistic, distance, normal
 from ..functions.primitives import density_at_zero
-from ..number import Number
+from ..numbers.real import Number
 
 _CUBIC = Fraction(44715, 10**6)
 
@@ -27,6 +27,7 @@ def _gate(x: Number, approximate: str) -> tuple[Gate, Number]:
 
 
 class Gelu(Function):
+    name = "gelu"
     signed_zeros = False
     landmarks = (-0.7517915246935645, -0.7524614220710163, 0.7517915246935645)  # each form's minimum
 

@@ -8,12 +8,13 @@ import numpy as np
 from ...core.call import Array, Params, Shape
 from ..functions.function import Function, Steps
 from ..functions.primitives import log
-from ..hard import any_exponents, nudged
-from ..inputs import Draw
-from ..number import Number, where
+from ..inputs.draw import Draw
+from ..inputs.hard import any_exponents, nudged
+from ..numbers.real import Number, where
 
 
 class Log(Function):
+    name = "log"
     landmarks = (sqrt(0.5), sqrt(2), 2 / 3, 0.75, 1.5, sqrt(e), e)
 
     def value(self, x: Number) -> Number:

@@ -8,12 +8,13 @@ import numpy as np
 from ...core.call import Array, Params, Shape
 from ..functions.function import Function, Steps
 from ..functions.primitives import log1p
-from ..inputs import Draw
-from ..number import Number, where
-from ..tiers import as_double
+from ..inputs.draw import Draw
+from ..numbers.real import Number, where
+from ..numbers.tiers import as_double
 
 
 class Log1p(Function):
+    name = "log1p"
     landmarks = (sqrt(0.5) - 1, sqrt(2) - 1, -0.5, -0.25, 0.5, sqrt(e) - 1, e - 1)
 
     def value(self, x: Number) -> Number:

@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
-from operator import methodcaller
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Mode, Params, Shape, Target
-from ...core.formats import Format
-from ..inputs import Draw
-from ..oracle import Oracle, Reference, Standard
-from ..reductions.dots import dots, rearranged
-from ..reductions.matrices import calls, out_shape
-from ..tiers import Tier
+from ...core.call import Array, Budget, Call, Check, Shape, Target, map_present
+from ...core.ops import SIGNATURES
+from ..inputs.draw import Draw
+from ..inputs.matrices import calls
+from ..numbers.tiers import Tier
+from ..oracle import Expected, Oracle, Standard
+from ..reductions.dots import dots
 
 
 def _matrices(call: Call) -> Call:
@@ -32,14 +31,14 @@ def _matrices(call: Call) -> Call:
         tangents=tuple(
             extended(t, axes) for t, axes in zip(call.tangents, added, strict=False) if t is not None
         ),
-        grad=None if call.grad is None else extended(call.grad, added[0] + added[1]),
+        grads=tuple(extended(g, added[0] + added[1]) for g in call.grads if g is not None),
     )
 
 
 def _factors(call: Call, output: int) -> tuple[Array, Array]:
     """The axes are: the batch, the result's row (on the left) or column (on the right), pieces and terms."""
     a, b = call.inputs
-    if call.grad is None:
+    if call.mode != "vjp":
         lefts, rights = ([call.arrays[2], a], [b, call.arrays[3]]) if call.tangents else ([a], [b])
         return np.stack(lefts, -2), np.stack([x.mT for x in rights], -2)
     own, batch = call.inputs[output].shape[:-2], call.grad.shape[:-2]
@@ -55,23 +54,24 @@ def _factors(call: Call, output: int) -> tuple[Array, Array]:
 
 
 def _shape_of(call: Call, output: int) -> Shape:
-    return call.inputs[output].shape if call.mode == "vjp" else out_shape(*(x.shape for x in call.inputs))
+    due = SIGNATURES[call.op].due(call)[output]
+    assert due
+    return due.shape
 
 
 class Matmul(Oracle):
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
-        reason = "one rounding, plus what the products and any order of summation may add"
-        return Budget(0.5, "terms" if fmt.kind == "real" else "norm", reason)
+    name = "matmul"
 
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
+        reason = "one rounding, plus what the products and any order of summation may add"
+        return Budget(0.5, "terms" if check.fmt.kind == "real" else "norm", reason)
+
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         found, whole = [], _matrices(call)
         for output in range(2 if call.mode == "vjp" else 1):
             left, right = _factors(whole, output)
             both = dots(tier, call, standard, left[..., :, None, :, :], right[..., None, :, :, :])
-            there, back = (methodcaller("reshape", s) for s in (_shape_of(call, output), both.value.shape))
-            found.append(rearranged(both, there, back))
+            found.append(both.reshaped(_shape_of(call, output)))
         return found
 
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
@@ -80,7 +80,7 @@ class Matmul(Oracle):
         *batch, i, j = (slice(n, n + 1) for n in np.unravel_index(index, shape))
         every = slice(None)
         # By a's rows, the shared axis and b's columns: one of the three is summed over.
-        row, inner, column = (i, every, j) if call.grad is None else ((i, j, every), (every, i, j))[output]
+        row, inner, column = (i, every, j) if call.mode != "vjp" else ((i, j, every), (every, i, j))[output]
 
         def cut(x: Array, *last: slice) -> Array:
             key = [at if own == n else every for at, own, n in zip(batch, shape, x.shape, strict=False)]
@@ -89,9 +89,9 @@ class Matmul(Oracle):
         def both(arrays: Sequence[Array]) -> tuple[Array, ...]:
             return (cut(arrays[0], row, inner), cut(arrays[1], inner, column)) if arrays else ()
 
-        grad = None if call.grad is None else cut(call.grad, row, column)
+        grads = map_present(lambda g: cut(g, row, column), call.grads)
         tangents = both([t for t in call.tangents if t is not None])
-        return replace(call, inputs=both(call.inputs), tangents=tangents, grad=grad), 0
+        return replace(call, inputs=both(call.inputs), tangents=tangents, grads=grads), 0
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return calls(draw)

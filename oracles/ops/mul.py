@@ -8,9 +8,9 @@ import numpy as np
 from ...core.call import Array, Budget, Params
 from ...core.formats import Format
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
-from ..inputs import Draw
-from ..number import Number, Pair, where
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
+from ..numbers.real import Number, Pair, where
 
 
 def hard_products(draw: Draw, count: int) -> list[Sequence[Array]]:
@@ -33,7 +33,7 @@ def hard_products(draw: Draw, count: int) -> list[Sequence[Array]]:
 
 
 class Mul(Elementwise):
-    arity = 2
+    name = "mul"
     annex_g = True
 
     def value(self, a: Number, b: Number) -> Number:

@@ -7,13 +7,14 @@ import numpy as np
 from ...core.call import Array, Budget, Params
 from ...core.formats import Format
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, any_exponents, end_exponents, nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, any_exponents, end_exponents, nudged
+from ..numbers.real import Number
 from .div import COMPLEX, COMPLEX_DERIVATIVE, DERIVATIVE, quotient
 
 
 class Reciprocal(Elementwise):
+    name = "reciprocal"
     annex_g = True
 
     def value(self, x: Number) -> Number:

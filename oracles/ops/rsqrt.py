@@ -2,11 +2,13 @@
 
 from ...core.call import Budget, Params
 from ...core.formats import Format
-from ..number import Number
+from ..numbers.real import Number
 from .sqrt import Sqrt
 
 
 class Rsqrt(Sqrt):
+    name = "rsqrt"
+
     def value(self, x: Number) -> Number:
         return 1 / x.sqrt()
 

@@ -4,17 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Mode, Outputs, Params, Target
-from ...core.errors import InputError
+from ...core.call import Array, Budget, Call, Check, Outputs, Params, Target
 from ...core.formats import Format
 from ..indexing import choices, products
 from ..indexing.generator import Generator
 from ..indexing.places import Observed, Places, focused, plain
 from ..indexing.totals import sum_budget, summed
-from ..inputs import Draw
-from ..oracle import Oracle, Reference, Standard
-from ..sums import in_any_order
-from ..tiers import Tier
+from ..inputs.draw import Draw
+from ..numbers.tiers import Tier
+from ..oracle import Expected, Oracle, Standard
 from .gather import gathered
 
 # On integers NumPy's arithmetic is the definition: it wraps, and on bools it is `or` and `and`.
@@ -23,29 +21,27 @@ _ORDERED = ("min", "max")
 
 
 class Scatter(Oracle):
+    name = "scatter"
+
     def variants(self, fmt: Format) -> Sequence[Params]:
         updates = ("assign", "add", "mul", *(() if fmt.kind == "complex" else _ORDERED))
         return [*({"dim": 0, "update": update} for update in updates), {"dim": -1, "update": "add"}]
 
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
-        update = params["update"]
-        if not fmt.floating:
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
+        update = check.params["update"]
+        if not check.fmt.floating:
             return Budget(0, "flat", "integer arithmetic is exact, modulo its size")
         if update == "mul":
-            measure = sum_budget(fmt).measure
+            measure = sum_budget(check.fmt).measure
             return Budget(0.5, measure, "half an ulp, plus a rounding for each product in any order")
-        if update == "add" and mode != "vjp":
-            return sum_budget(fmt)
-        if update in _ORDERED and mode != "forward":
+        if update == "add" and check.mode != "vjp":
+            return sum_budget(check.fmt)
+        if update in _ORDERED and check.mode != "forward":
             return Budget(0.5, "terms", "a copy; at a tie, any subgradient, with the roundings of a division")
         return choices.COPY
 
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         (tensor, _, value), update, allow = call.inputs, call.params["update"], standard.allow
-        if call.fmt.kind == "complex" and update in _ORDERED:
-            raise InputError(f"scatter has no update={update} in {call.fmt}: complex numbers have no order")
         if object in (tensor.dtype, value.dtype):
             tensor, value = tier.load(tensor), tier.load(value)
         with np.errstate(all="ignore"):
@@ -53,9 +49,8 @@ class Scatter(Oracle):
                 call, allow, value != value if "ignore-nan" in allow and update in _ORDERED else None
             )
             x = places.members(tensor, value)
-            if call.grad is None:
-                found = places.of_tensor(tier, self._forward(tier, call, allow, places, x))
-                return [in_any_order(tier, found, call.fmt, standard) if update == "add" else found]
+            if call.mode != "vjp":
+                return [places.of_tensor(tier, self._forward(tier, call, standard, places, x))]
             grad = plain(call.grad).ravel()
             if update == "add":
                 passed = choices.copied(tier, grad, ~np.isfinite(grad))
@@ -63,18 +58,18 @@ class Scatter(Oracle):
             found = self._backward(tier, call, allow, places, x, grad)
             return [places.of_tensor(tier, found), None, places.of_indices(tier, found, x.dtype)]
 
-    def _forward(self, tier: Tier, call: Call, allow: frozenset[str], places: Places, x: Array) -> Reference:
+    def _forward(self, tier: Tier, call: Call, standard: Standard, places: Places, x: Array) -> Expected:
         """The value or the jvp, by cell."""
-        fmt, update = call.fmt, call.params["update"]
+        fmt, update, allow = call.fmt, call.params["update"], standard.allow
         given = [t for t in call.tangents if t is not None]
         linear = places.members(*given) if given else x
         if update == "assign":
             return choices.assigned(tier, allow, places, linear, bool(given))
         if not fmt.floating:
             _WHOLE[update].at(total := x[: places.size], places.targets, x[places.size :])
-            return Reference(total)
+            return Expected(total)
         if update == "add":
-            return summed(tier, fmt, allow, places, linear, bool(given))
+            return summed(tier, fmt, standard, places, linear, bool(given))
         if update == "mul":
             if given:
                 return products.product_jvp(tier, fmt, allow, places, x, linear)
@@ -85,7 +80,7 @@ class Scatter(Oracle):
 
     def _backward(
         self, tier: Tier, call: Call, allow: frozenset[str], places: Places, x: Array, grad: Array
-    ) -> Reference:
+    ) -> Expected:
         """The vjp, by member."""
         update, shown = call.params["update"], [y for y in getattr(call, "seen", ()) if y is not None]
         seen = places.members(*shown) if len(shown) == 2 else None

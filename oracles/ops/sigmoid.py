@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from ...core.call import Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
-from ..number import Number
+from ..numbers.real import Number
 
 
 class Sigmoid(Function):
+    name = "sigmoid"
     signed_zeros = False
     landmarks = (-1.0986122886681098, -1.9459101490553132)  # it is 1/4 and 1/8 there
 

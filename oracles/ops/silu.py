@@ -7,10 +7,11 @@ from ...core.call import Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic, distance
 from ..functions.taylor import SATURATION
-from ..number import Number
+from ..numbers.real import Number
 
 
 class Silu(Function):
+    name = "silu"
     signed_zeros = False
     landmarks = (-1.2784645427610738, 1.2784645427610738)  # the derivative is 0 and 1 there
 

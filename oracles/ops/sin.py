@@ -2,4 +2,4 @@
 
 from ..functions.circular import Circular
 
-ORACLE = Circular(quarters=0)
+ORACLE = Circular("sin", quarters=0)

@@ -5,17 +5,18 @@ from math import inf, log, nan
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Mode, Params, Shape, Target
+from ...core.call import Array, Budget, Call, Check, Shape, Target
 from ...core.formats import Format
+from ...core.shapes import resolve_axes
+from ..bounds import Reach, accumulator, excusing_overflow, is_probe, roundings, sum_bound, unspecified
 from ..functions.primitives import exp
-from ..inputs import Draw, from_double, layouts
-from ..number import Number
-from ..oracle import Oracle, Reference, Standard
-from ..reductions import rows
-from ..reductions.dots import beyond, rearranged, unspecified, working_format
-from ..reductions.rows import LONG, Plan, batches, from_rows, resolve
-from ..sums import as_rows, gamma, plus, reduce_rows
-from ..tiers import Tier, as_double
+from ..inputs import rows
+from ..inputs.draw import Draw, from_double, layouts
+from ..inputs.rows import LONG, Plan, batches, from_rows
+from ..numbers.real import Number
+from ..numbers.tiers import Tier, as_double
+from ..oracle import Expected, Oracle, Standard
+from ..sums import as_rows, plus, reduce_rows
 
 # This far below the row's maximum, e^x times any float is under 2^-800 of the smallest subnormal: it is zero.
 _DEAD = 2048
@@ -76,30 +77,25 @@ class _Rows:
 
 
 def _step_format(fmt: Format, standard: Standard) -> Format:
-    return fmt if "narrow-steps" in standard.allow else working_format(fmt, ())
+    return fmt if "narrow-steps" in standard.allow else accumulator(fmt, ())
 
 
-def _both(first: Array, second: Array) -> Array:
-    """Two relative errors, one after the other."""
-    return np.asarray(first + second + first * second)
-
-
-def _forward(tier: Tier, fmt: Format, standard: Standard, found: _Rows) -> Reference:
-    work, weights = working_format(fmt, standard.allow), found.weights(tier)
+def _forward(tier: Tier, fmt: Format, standard: Standard, found: _Rows) -> Expected:
+    weights = found.weights(tier)
     value = scale = tier.map(_share, weights, reduce_rows(tier, plus, weights)[..., None])
     if not found.regular.all():  # only a NaN says what its row must give
         scale = np.where(found.regular, value, tier.load(np.where(found.lost, 0, nan)))
-    # A probe: each term of the sum is 1 or 0.
-    probe = ~found.depth.any(-1, keepdims=True) & (found.count <= 2**work.precision)
+    # Where every element is at the maximum or dead, each term of the sum is 1 or 0.
+    probe = is_probe(fmt, standard.allow, ~found.depth.any(-1, keepdims=True), found.count)
     steps = _step_format(fmt, standard)
-    slack = _both(
-        gamma(found.roundings(), steps.precision), gamma(~probe * (found.count - 1), work.precision)
+    bound = roundings(found.roundings(), steps).then(
+        sum_bound(fmt, standard.allow, np.where(probe, 1, found.count))
     )
-    return Reference(value, scale, slack, np.full(slack.shape, 4.0 * (steps.emin == fmt.emin)))
+    return Expected(value, scale, np.asarray(bound.slack), np.array(4.0 * (steps.emin == fmt.emin)))
 
 
-def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given: Array) -> Reference:
-    work, weights = working_format(fmt, standard.allow), found.weights(tier)
+def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given: Array) -> Expected:
+    weights = found.weights(tier)
     specified = found.regular & np.isfinite(given).all(-1, keepdims=True)
     t = np.where(specified, given, 0)
     pivot = np.take_along_axis(t, found.near.argmax(-1, keepdims=True), -1)
@@ -114,19 +110,17 @@ def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given
     mean = (y * size).sum(-1, keepdims=True)
     in_mean = (y * size * found.roundings()).sum(-1, keepdims=True) / np.maximum(mean, 1e-290)
     steps = _step_format(fmt, standard)
-    inner = _both(gamma(found.roundings() + in_mean, steps.precision), gamma(3 * found.count, work.precision))
+    # There are three sums: that of the weights counts in y and in the mean, and the mean is one itself.
+    sums_bound = sum_bound(fmt, standard.allow, 3 * found.count + 1)
     # A backward pass starts from y in the dtype. Each y, y t, their sum and the difference are rounded to it.
-    slack = _both(inner, gamma(5, fmt.precision))
+    slack = roundings(found.roundings() + in_mean, steps).then(sums_bound).then(roundings(5, fmt)).slack
     # A subnormal y is off by a few of the smallest numbers, which t magnifies.
     off = 2.0**fmt.precision if "flush-subnormals" in standard.allow else 4 if steps.emin == fmt.emin else 0.5
     total = (size * found.live).sum(-1, keepdims=True)
     floor = np.minimum(off * ((size + mean + y * total) * unit + 2 + y * found.count), 2.0**1000)
-    risky = beyond((size + total) * unit, fmt) & specified
-
-    def scale_for(got: Array) -> Array:
-        return unspecified(tier, scale, risky & ~np.isfinite(as_double(got)))
-
-    return Reference(value, scale, slack, floor, scale_for=None if standard.budget_binds_sums else scale_for)
+    reach = (size + total) * unit  # of t less its mean, which may have either sign
+    expected = Expected(value, scale, np.asarray(slack), floor)
+    return excusing_overflow(tier, expected, standard, fmt, lambda: Reach(reach, reach))
 
 
 def _levels(draw: Draw, shape: Shape, odds: int) -> Array:
@@ -193,34 +187,34 @@ _PLANS: dict[str, Plan] = {
 
 
 class Softmax(Oracle):
-    def budget(
-        self, fmt: Format, mode: Mode, params: Params, allow: frozenset[str], target: Target
-    ) -> Budget:
+    name = "softmax"
+
+    def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         reason = "one rounding, plus what x - max, the exponentials and any order of summation may add"
-        if mode == "forward":
+        if check.mode == "forward":
             return Budget(0.5, "flat", reason)
         return Budget(0.5, "terms", f"{reason}; y and each later step may be rounded to the dtype")
 
-    def reference(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Reference | None]:
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         shape = call.inputs[0].shape
         if not call.inputs[0].size:
-            return [Reference(tier.load(np.zeros(shape)))]
-        axes = resolve([call.params["axis"]], shape)
+            return [Expected(tier.load(np.zeros(shape)))]
+        axes = resolve_axes(call.op, [call.params["axis"]], shape)
         x, *t = (as_rows(as_double(y), axes) for y in call.arrays)
         with np.errstate(all="ignore"):
             found = (_derivative if t else _forward)(tier, call.fmt, standard, _Rows(x), *t)
-        return [rearranged(found, lambda y: from_rows(y, shape, axes), lambda y: as_rows(y, axes))]
+        return [found.rearranged(lambda y: from_rows(y, shape, axes), lambda y: as_rows(y, axes))]
 
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         shape = call.inputs[0].shape
-        (axis,), place = resolve([call.params["axis"]], shape), np.unravel_index(index, shape)
+        (axis,), place = resolve_axes(call.op, [call.params["axis"]], shape), np.unravel_index(index, shape)
         key = tuple(slice(None) if i == axis else slice(at, at + 1) for i, at in enumerate(place))
         return call.map(lambda x: x[key].copy()), int(place[axis])
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         for number, batch in enumerate(batches(draw, [draw.params["axis"]], _PLANS[draw.inputs])):
             t = batch.fill(_directions if draw.inputs == "hard" else rows.plain)
-            call = draw.call([batch.fill()], batch.shape, [t], rows.as_gradient(draw, t))
+            call = draw.call([batch.fill()], [t], [rows.as_gradient(draw, t)])
             varied = number == 1 and draw.inputs == "typical" and not draw.shapes
             yield call.map(lambda x: next(layouts(x))) if varied else call
 

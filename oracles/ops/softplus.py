@@ -6,10 +6,11 @@ from ...core.call import Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
 from ..functions.primitives import exp, log1p
-from ..number import Number, where
+from ..numbers.real import Number, where
 
 
 class Softplus(Function):
+    name = "softplus"
     signed_zeros = False
     landmarks = (0.541324854612918, 20.0)  # it is 1 at the first; PyTorch gives x itself past the second
 

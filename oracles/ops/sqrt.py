@@ -7,12 +7,14 @@ import numpy as np
 from ...core.call import Array, Budget, Params, Shape
 from ...core.formats import Format
 from ..elementwise import Elementwise
-from ..hard import ROUNDED, any_exponents, end_exponents, nudged
-from ..inputs import Draw
-from ..number import Number
+from ..inputs.draw import Draw
+from ..inputs.hard import ROUNDED, any_exponents, end_exponents, nudged
+from ..numbers.real import Number
 
 
 class Sqrt(Elementwise):
+    name = "sqrt"
+
     def value(self, x: Number) -> Number:
         return x.sqrt()
 

@@ -4,6 +4,7 @@ from .add import Add
 
 
 class Sub(Add):
+    name = "sub"
     sign = -1
 
 

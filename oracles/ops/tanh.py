@@ -7,10 +7,11 @@ from ..functions.function import Function, Steps
 from ..functions.gates import Logistic, signed
 from ..functions.primitives import refined, small_tanh
 from ..functions.taylor import SMALL
-from ..number import Number
+from ..numbers.real import Number
 
 
 class Tanh(Function):
+    name = "tanh"
     landmarks = (0.2554128118829953, 0.5493061443340549, 0.625)  # it is 1/4 and 1/2 at the first two
 
     def value(self, x: Number) -> Number:

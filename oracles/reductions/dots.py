@@ -1,48 +1,27 @@
-"""Sums and dot products, and all that any order of summation may do to them."""
+"""Sums and dot products of arrays: their exact values, with the bound for any order of summation."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from math import nan, prod
-from typing import Any
+from collections.abc import Callable
+from math import prod
 
 import numpy as np
 
 from ...core.call import Array, Call
-from ...core.formats import F32, Format
-from ..number import Number, Pair
-from ..oracle import Reference, Standard
-from ..sums import accumulator_bits, gamma, plus, reduce_rows, times
-from ..tiers import Tier, as_double
+from ...core.formats import F32
+from ..bounds import (
+    TF32_BITS,
+    Reach,
+    accumulator,
+    cuts_to_tf32,
+    dot_bound,
+    excusing_overflow,
+    is_probe,
+    unspecified,
+)
+from ..numbers.real import Number, Pair
+from ..numbers.tiers import Tier, as_double
+from ..oracle import Expected, Standard
+from ..sums import plus, reduce_rows, times
 from .totals import totals
-
-TF32_BITS = 11
-
-
-def working_format(fmt: Format, allow: Collection[str]) -> Format:
-    """The format that a sound implementation accumulates in."""
-    return fmt.part if accumulator_bits(fmt, allow) == fmt.precision else F32
-
-
-def beyond(size: Array, fmt: Format) -> Array:
-    """Whether a sum of this size may overflow. The margin keeps the answer from hanging on a rounding."""
-    return np.asarray(size >= 0.99 * fmt.largest)
-
-
-def unspecified(tier: Tier, scale: Array, where: Array) -> Array:
-    return np.where(where, tier.load(np.array(nan)), scale) if where.any() else scale
-
-
-def rearranged(
-    found: Reference, there: Callable[[Array], Array], back: Callable[[Array], Array]
-) -> Reference:
-    """The reference in the output's shape, which `there` leads to and `back` leads from."""
-    arrays: dict[str, Any] = {
-        name: there(np.broadcast_to(x, found.value.shape))
-        for name, x in vars(found).items()
-        if isinstance(x, np.ndarray)
-    }
-    scale_for = found.scale_for
-    return replace(Reference(**arrays), scale_for=scale_for and (lambda got: there(scale_for(back(got)))))
 
 
 def _joined(re: Number, im: Number, re_size: Number, im_size: Number) -> tuple[Number, Number]:
@@ -91,22 +70,16 @@ class _Dots:
             value = np.where(self.finite, value, tier.load(special))
         return value, scale
 
-    def overflows(self, got: Array, growth: Array, fmt: Format) -> Array:
-        """Whether a sum that overflows on the way can give this: only terms of one sign reach an infinity."""
-        if self.complex:
-            return ~np.isfinite(got)
+    def reach(self) -> Reach:
         (a_up, a_down), (b_up, b_down) = ((np.maximum(x, 0), np.minimum(x, 0)) for x in (self.a, self.b))
         up, down = (
-            beyond((self.by_piece(a_up, x) + self.by_piece(a_down, y)).sum(-1) * growth, fmt)
+            (self.by_piece(a_up, x) + self.by_piece(a_down, y)).sum(-1)
             for x, y in ((b_up, b_down), (b_down, b_up))
         )
-        infinite = self.finite & np.isinf(got) & np.where(got > 0, up, down)
-        return np.asarray(
-            infinite | np.isnan(got) & np.where(self.finite & fmt.infinities, up & down, up | down)
-        )
+        return Reach(up, down, self.finite)
 
 
-def dots(tier: Tier, call: Call, standard: Standard, a: Array, b: Array | None = None) -> Reference:
+def dots(tier: Tier, call: Call, standard: Standard, a: Array, b: Array | None = None) -> Expected:
     """The sums of `a`, or of `a * b`, over the last two axes. The others broadcast.
 
     The first of the two counts pieces, such as a jvp's two products. Where there are several, each may be
@@ -116,36 +89,22 @@ def dots(tier: Tier, call: Call, standard: Standard, a: Array, b: Array | None =
     a, b = as_double(a), None if b is None else as_double(b)
     *shape, pieces, length = a.shape if b is None else np.broadcast_shapes(a.shape, b.shape)
     if not pieces * length * prod(shape):
-        return Reference(tier.load(np.zeros(shape, fmt.dtype)), slack=np.zeros(()))
+        return Expected(tier.load(np.zeros(shape, fmt.dtype)), slack=np.zeros(()))
     if a.dtype == object or (b is not None and b.dtype == object):  # for finite differences
-        return Reference(reduce_rows(tier, plus, _flat(a if b is None else tier.map(times, a, b))))
+        return Expected(reduce_rows(tier, plus, _flat(a if b is None else tier.map(times, a, b))))
     with np.errstate(all="ignore"):
         found = _Dots(a, b)
         value, scale = found.exact(tier)
-        work, count = working_format(fmt, allow), pieces * found.a.shape[-1]
         size = found.by_piece(abs(found.a), abs(found.b)).sum(-1)
-        # A probe: whole numbers, so small that every partial sum is exact.
-        probe = found.each(lambda x: x == np.rint(x)) & (size <= 2 ** min(work.precision, F32.precision))
+        probe = is_probe(fmt, allow, found.each(lambda x: x == np.rint(x)), size)
         specified = found.finite | (fmt.kind == "real" and call.mode == "forward")
-        slack = gamma(count - 1 + products, work.precision)
-        floor = count if products and fmt.tiny**2 < work.tiny else 0  # a product may underflow
         if pieces > 1:
             probe &= (found.by_piece(found.a, found.b) <= 2**fmt.precision).all(-1)
-            slack, floor = slack + (1 + slack) * 2.0**-fmt.precision, floor + pieces
-        if products and "tf32" in allow and fmt.part is F32:
+        if products and cuts_to_tf32(fmt, allow):
             probe &= found.each(lambda x: abs(x) <= 2**TF32_BITS)
-            slack = (1 + slack) * (1 + 2.0 ** (1 - TF32_BITS)) ** 2 - 1
-            specified &= found.each(lambda x: (x == 0) | ~(abs(x) < F32.normal))  # they keep fewer bits
-        if "flush-subnormals" in allow and work.emin == fmt.emin:
-            floor += count * 2**fmt.precision
-        narrowest = fmt.part if pieces > 1 else work
-        risky = beyond(size * (1 + slack), narrowest) & ~probe
-    scale = unspecified(tier, scale, ~specified)
-
-    def scale_for(got: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return unspecified(tier, scale, risky & found.overflows(as_double(got), 1 + slack, narrowest))
-
-    lenient = risky.any() and not standard.budget_binds_sums
-    slack_of, floor_of = (np.where(probe, 0.0, x) for x in (slack, floor))
-    return Reference(value, scale, slack_of, floor_of, scale_for=scale_for if lenient else None)
+            specified &= found.each(lambda x: (x == 0) | ~(abs(x) < F32.normal))  # subnormals keep fewer bits
+    bound = dot_bound(fmt, allow, pieces * found.a.shape[-1], pieces, products)
+    expected = Expected(value, unspecified(tier, scale, ~specified), *bound.unless(probe))
+    return excusing_overflow(
+        tier, expected, standard, fmt.part if pieces > 1 else accumulator(fmt, allow), found.reach
+    )

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 
 from ...core.call import Array
-from ...core.kernel import Kernel, Record, Slot
-from ...core.lanes import constant, fma, where
-from ...core.machine import machine
-from ..ball import FIELDS, SLOT, Ball, Span
-from ..exact import Exact
-from ..tiers import ExactTier, Tier
+from ...core.compile.kernel import Kernel, Record, Slot
+from ...core.compile.lanes import constant, fma, where
+from ...core.targets.select import machine
+from ..numbers.exact import Exact
+from ..numbers.tiers import ExactTier, Tier
+from ..numbers.word_ball import FIELDS, SLOT, Span, WordBall
 
 # Within this range every product, and its rounding error, is a normal float64, and no sum overflows.
 _REACH = 2.0**400
@@ -37,12 +37,12 @@ def _add_spans(total: Record, a: Record, b: Record) -> list[Record]:
 
 
 def _add_balls(total: Record, a: Record, b: Record) -> list[Record]:
-    term = Ball.of(a[0]) * Ball.of(b[0])
-    return [[*(Ball.unpack(total) + term).fields, *(Ball.unpack(total[FIELDS:]) + abs(term)).fields]]
+    term = WordBall.of(a[0]) * WordBall.of(b[0])
+    return [[*(WordBall.unpack(total) + term).fields, *(WordBall.unpack(total[FIELDS:]) + abs(term)).fields]]
 
 
 def _as_balls(total: Record) -> list[Record]:
-    return [[x for k in (0, 3) for x in Ball.normal(Span(*total[k:][:3]), constant(0, "f64")).fields]]
+    return [[x for k in (0, 3) for x in WordBall.normal(Span(*total[k:][:3]), constant(0, "f64")).fields]]
 
 
 @cache

@@ -8,11 +8,11 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lastbit.checks import arrays
-from lastbit.checks.arrays import convert, load, read_file, save
+from lastbit.checks.io import arrays
+from lastbit.checks.io.arrays import convert, load, read_file, save
 from lastbit.core.errors import InputError
 from lastbit.core.formats import BF16, C64, C128, E4M3, E5M2, F16, F32, FORMATS, find
-from lastbit.oracles.rounding import round_bits
+from lastbit.oracles.numbers.rounding import round_bits
 
 VALUES = [[1.0, -2.0, 0.5], [3.0, -0.0, 96.0]]
 

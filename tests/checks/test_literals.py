@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lastbit.checks.literals import claimed_format, parse_argument, read_operand
+from lastbit.checks.io.literals import claimed_format, parse_argument, read_operand
 from lastbit.core.errors import InputError
 from lastbit.core.formats import BF16, C64, F32
 

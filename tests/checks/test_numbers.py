@@ -3,8 +3,8 @@ import struct
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lastbit.checks.numbers import read_number
-from lastbit.checks.text import show, show_words
+from lastbit.checks.io.numbers import read_number
+from lastbit.checks.io.text import show, show_words
 from lastbit.core.errors import InputError
 from lastbit.core.formats import BF16, C64, E4M3, E5M2, F16, F32, F64, FORMATS, find
 

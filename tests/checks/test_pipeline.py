@@ -6,19 +6,19 @@ from itertools import islice
 import lastbit
 import numpy as np
 import pytest
-from lastbit.checks import marking
+from lastbit.checks.adapters.engine import Engine
 from lastbit.checks.adapters.load import wrap
-from lastbit.checks.check import blocks, calls, run_check
-from lastbit.checks.engine import Engine
-from lastbit.checks.plan import plan
+from lastbit.checks.job import Block, Job
+from lastbit.checks.plan import generated_blocks, generated_calls, plan
 from lastbit.checks.search import rounds
-from lastbit.checks.settings import Block, Settings
+from lastbit.checks.settings import Settings
 from lastbit.core.errors import InputError, InternalError
 from lastbit.core.threads import set_threads
-from lastbit.oracles import marks
+from lastbit.oracles.judge import escalate, marks
 from lastbit.oracles.ops import ORACLES
 from lastbit.oracles.ops.div import Div
 from ml_dtypes import bfloat16
+from shortcuts import run_check
 
 ARITHMETIC = ["add", "sub", "mul", "div", "div_approx", "reciprocal", "sqrt", "rsqrt", "fma", "cast"]
 
@@ -50,7 +50,11 @@ def test_every_float8_combination(op):
 
 def test_an_exhaustive_check_meets_each_pair_once():
     (check,), settings = plan(["div"], ["f16"], ["forward"]), Settings(exhaustive=True, range=(0.5, 15))
-    made = [call for block in blocks(check, settings) for call in calls(check, settings, block)]
+    made = [
+        call
+        for block in generated_blocks(check, settings)
+        for call in generated_calls(check, settings, block)
+    ]
     pairs = np.concatenate(
         [a.view(np.uint16).astype(np.uint32) << 16 | b.view(np.uint16) for a, b in (c.inputs for c in made)],
         None,
@@ -61,7 +65,9 @@ def test_an_exhaustive_check_meets_each_pair_once():
 
 def test_a_float32_block_counts_its_patterns():
     (check,) = plan(["sqrt"], ["f32"], ["forward"])
-    made = [call.inputs[0] for call in calls(check, Settings(exhaustive=True), Block("exhaustive", 127))]
+    made = [
+        call.inputs[0] for call in generated_calls(check, Settings(exhaustive=True), Block("exhaustive", 127))
+    ]
     assert np.array_equal(np.concatenate(made).view(np.uint32), np.arange(127 << 25, 2**32))
 
 
@@ -94,7 +100,7 @@ def test_no_result_depends_on_the_thread_count():
 def test_the_classes_hold_what_they_say():
     for check in plan(["div"], modes=["forward"]):
         typical, wide = (
-            next(calls(check, Settings(), Block(name, 0))).inputs[0] for name in ("typical", "wide")
+            next(generated_calls(check, Settings(), Block(name, 0))).inputs[0] for name in ("typical", "wide")
         )
         typical, wide = (abs(x.view(check.fmt.part.dtype).astype(float)) for x in (typical, wide))
         assert 2**-4 <= typical.min() < 2**-3 and 2**3 < typical.max() < 2**4
@@ -115,17 +121,17 @@ def test_finite_differences_catch_a_wrong_exact_derivative(mode, dtype, monkeypa
         def partials(self, a, b):
             return b * 1.0005, -a * 1.0005
 
-    monkeypatch.setitem(ORACLES._loaded, "div", Wrong())
+    monkeypatch.setitem(ORACLES._found, "div", Wrong())
     with pytest.raises(InternalError, match="finite differences give"):
         lastbit.check("div", dtype=dtype, mode=mode)
 
 
-def test_the_audit_catches_a_filter_that_passes_everything(monkeypatch):
+def test_the_audit_catches_a_tier_that_passes_everything(monkeypatch):
     def blind(got, reference, rules):
         return marks.Marks(np.zeros(got.size, np.uint16), np.zeros(got.size), np.zeros(got.size))
 
-    monkeypatch.setattr(marking, "gauge", blind)
-    with pytest.raises(InternalError, match="the filter found"):
+    monkeypatch.setattr(escalate, "precise_marks", blind)
+    with pytest.raises(InternalError, match="a compiled tier found"):
         lastbit.check("div", lambda a, b: a + b, dtype="f32", mode="forward")
 
 
@@ -142,7 +148,13 @@ def test_the_search_closes_in_on_a_narrow_peak():
 
     (check,) = plan(["sqrt"], ["f32"], ["forward"])
     assert run_check(wrap(bumpy), check, Settings(max_ulp=2000)).max_ulp < 990
-    assert max(t.max_ulp or 0 for t in islice(rounds(wrap(bumpy), check, Settings(max_ulp=2000)), 32)) > 999
+    assert (
+        max(
+            one.tallies["out"].max_ulp or 0
+            for one in islice(rounds(Job(wrap(bumpy), check, Settings(max_ulp=2000))), 32)
+        )
+        > 999
+    )
 
 
 @pytest.mark.parametrize(

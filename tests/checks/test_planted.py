@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lastbit.checks.adapters.load import wrap
-from lastbit.checks.check import check_calls, run_check
+from lastbit.checks.io.stored import call_of
 from lastbit.checks.plan import plan
 from lastbit.checks.settings import Settings
-from lastbit.checks.stored import call_of
+from shortcuts import check_calls, run_check
 
 
 def wide(x):

@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from lastbit.checks.adapters.load import wrap
-from lastbit.checks.check import explain, run_check
-from lastbit.checks.plan import make_call, plan
+from lastbit.checks.cases.shown import run_shown
+from lastbit.checks.plan import plan
 from lastbit.checks.reference import register_reference
 from lastbit.checks.settings import Settings
 from lastbit.cli.main import main
 from lastbit.core.errors import InputError
 from lastbit.core.formats import F64
+from lastbit.core.ops import SIGNATURES
 from mpmath import mp, mpf
+from shortcuts import make_call, run_check
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "layer_norm.py"
 LOW_ROOT = mp.sqrt(2)
@@ -33,13 +35,14 @@ def exact(reference, *inputs, tangents=(), grad=None, **params):
     call = make_call(register_reference(reference), F64, mode, inputs, params, tangents, grad)
     shaped = (lambda *_: np.zeros(np.shape(grad))) if mode == "vjp" else (lambda *x: np.zeros(shape(call)))
     impl = wrap(shaped, jvp=lambda x, _: shaped(*x), vjp=lambda x, *_: [np.zeros_like(y) for y in x])
-    return [np.uint64(int(w.exact.bits, 16)).view(float) for w in explain(impl, call, Settings(), 99)[2]]
+    return [
+        np.uint64(int(w.exact.bits, 16)).view(float)
+        for _, w in next(run_shown(impl, call, Settings(), 99)).elements()
+    ]
 
 
 def shape(call):
-    from lastbit.engine.ops import OPS
-
-    return OPS[call.op].out_shape([x.shape for x in call.inputs], call.params)
+    return SIGNATURES[call.op].out_shapes([x.shape for x in call.inputs], call.params)[0]
 
 
 def logsumexp(x: list):

@@ -2,8 +2,8 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from lastbit.checks.stored import store
-from lastbit.checks.text import show, show_array
+from lastbit.checks.io.stored import store
+from lastbit.checks.io.text import show, show_array
 from lastbit.core.formats import BF16, BOOL, E4M3, F16, F32, F64, find
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 import pytest
+from lastbit.core.ops import SIGNATURES
 from lastbit.cli.main import COMMANDS, Commands, main
 from lastbit.core.errors import InputError, InternalError
 
@@ -13,7 +14,8 @@ LASTBIT = [sys.executable, "-m", "lastbit"]
 
 
 def test_help_and_version_load_no_heavy_library():
-    script = "import sys; from lastbit.cli.main import main; main(['--help']); main(['check', '--help'])"
+    script = "import sys; from lastbit.core.ops import SIGNATURES
+from lastbit.cli.main import main; main(['--help']); main(['check', '--help'])"
     script += (
         "; main(['--version']); print({'numpy', 'numba', 'mpmath', 'pydantic', 'rich'} & set(sys.modules))"
     )
@@ -130,3 +132,7 @@ def test_shell_completion(capfd, monkeypatch, line, offered):
     with pytest.raises(SystemExit):
         main([])
     assert capfd.readouterr().out.split() == [f"plain,{offered}"]
+
+
+def test_every_op_shows_its_budgets(cli):
+    assert cli("ops " + " ".join(SIGNATURES.names)).out.count("why that budget") == len(SIGNATURES.names)

@@ -2,10 +2,10 @@ import json
 import shlex
 
 import numpy as np
+from lastbit.checks.io.stored import store
 from lastbit.checks.results import Result, Value, Witness
 from lastbit.checks.settings import Settings
-from lastbit.checks.stored import store
-from lastbit.cli.replay import replay_command
+from lastbit.cli.render.replay import replay_command
 
 ABOUT = {"op": "div", "dtype": "float32", "params": {}, "impl": "engine", "target": "cpu", "conventions": []}
 

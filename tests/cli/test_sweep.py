@@ -72,7 +72,7 @@ def test_the_sweep_gives_what_the_python_api_gives(cli):
 
 
 def test_shards_merge_to_the_unsplit_report(cli, monkeypatch):
-    monkeypatch.setattr("lastbit.checks.check.BLOCK", 500)
+    monkeypatch.setattr("lastbit.checks.plan.BLOCK", 500)
     Path("k.py").write_text("def divide(a, b): return a * (1 / b)")
     line = "check div --dtype f32 --mode forward --samples 1000 --impl k.py:divide"
     cli(f"{line} --json whole.json")
@@ -173,7 +173,7 @@ def test_a_cluster_survives_a_killed_worker_and_refuses_another_version(cli, who
         assert results("there.json") == results("here.json")
         assert results("there.json")[0]["count"] >= 50
 
-        client.run(exec, "import lastbit.checks.cluster as c; c.version = lambda name: '0.0.1'", {})
+        client.run(exec, "import lastbit.checks.sweeps.cluster as c; c.version = lambda name: '0.0.1'", {})
         run = cli(f"{LINE} --scheduler {cluster.scheduler_address}")
         assert (run.status, "has lastbit 0.0.1" in run.err) == (2, True)
 

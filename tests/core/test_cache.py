@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from lastbit.core.cache import cached
-from lastbit.core.kernel import Kernel, Slot
-from lastbit.core.machine import machine
+from lastbit.core.compile.cache import cached
+from lastbit.core.compile.kernel import Kernel, Slot
+from lastbit.core.targets.select import machine
 
 
 @pytest.fixture

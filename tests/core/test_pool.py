@@ -1,5 +1,5 @@
 import numpy as np
-from lastbit.core import pool
+from lastbit.core.targets import pool
 
 BYTES = np.dtype(np.uint8)
 

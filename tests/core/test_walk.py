@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lastbit.core.kernel import Kernel, Slot
-from lastbit.core.lanes import usually
-from lastbit.core.machine import machine
+from lastbit.core.compile.kernel import Kernel, Slot
+from lastbit.core.compile.lanes import usually
+from lastbit.core.targets.select import machine
 from lastbit.core.threads import set_threads
 
 CPU = machine("cpu")

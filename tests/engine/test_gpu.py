@@ -3,12 +3,14 @@
 import lastbit
 import numpy as np
 import pytest
-from lastbit.checks.check import run_block, run_check
-from lastbit.checks.engine import Engine
+from lastbit.checks.adapters.engine import Engine
+from lastbit.checks.job import Block, Job
 from lastbit.checks.plan import plan
-from lastbit.checks.settings import Block, Settings
-from lastbit.core.machine import machine
+from lastbit.checks.run import run_block
+from lastbit.checks.settings import Settings
+from lastbit.core.targets.select import machine
 from lastbit.engine.ops import OPS
+from shortcuts import run_check
 
 pytestmark = pytest.mark.gpu
 
@@ -72,12 +74,14 @@ def test_div_approx_is_approximate_and_div_is_not():
 @pytest.mark.parametrize(
     ("op", "dtype", "mode"), [("div", "bf16", "forward"), ("div", "f16", "vjp"), ("exp", "f32", "jvp")]
 )
-def test_the_sieve_finds_the_same_on_the_device(op, dtype, mode):
+def test_the_fast_tier_finds_the_same_on_the_device(op, dtype, mode):
     (check,), settings, block = (
         plan([op], [dtype], [mode]),
         Settings(exhaustive=True),
         Block("exhaustive", 31),
     )
-    on_device, on_host = (run_block(Engine(target), check, settings, block) for target in ("cuda", "cpu"))
+    on_device, on_host = (
+        run_block(Job(Engine(target), check, settings), block).tallies for target in ("cuda", "cpu")
+    )
     assert on_device == on_host
     assert on_device.count > 2**23

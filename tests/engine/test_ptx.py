@@ -3,18 +3,22 @@
 import re
 
 import pytest
-from lastbit.checks.check import calls
-from lastbit.checks.plan import plan
-from lastbit.checks.programs import programs, programs_of
-from lastbit.checks.settings import Block, Settings
+from lastbit.checks.adapters.programs import programs_of
+from lastbit.checks.job import Block
+from lastbit.checks.plan import generated_calls, plan
+from lastbit.checks.settings import Settings
 from lastbit.cli.main import main
 from lastbit.engine.ops import OPS
 
 pytest.importorskip("numba_cuda", reason="the cuda extra is not installed")
 
-from lastbit.core.ptx import cubin, ptx
+from lastbit.core.targets.ptx import cubin, ptx
 
 HOPPER = (9, 0)
+
+
+def programs(check):
+    return programs_of(next(generated_calls(check, Settings(samples=4096), Block("typical", 0))))
 
 
 def instructions(text):
@@ -44,7 +48,9 @@ def test_every_kernel_links_and_rounds_as_written(op):
 
 @pytest.mark.parametrize("dtype", ["bf16", "f64"])
 def test_so_do_those_for_other_layouts(dtype):
-    made = (calls(check, Settings(samples=64), Block("typical", 0)) for check in plan(["div"], [dtype]))
+    made = (
+        generated_calls(check, Settings(samples=64), Block("typical", 0)) for check in plan(["div"], [dtype])
+    )
     found = [program for block in made for call in block for program in programs_of(call)]
     assert {"strided", "summed"} <= {word for program in found for word in program.name.split()}
     assert_sound("div", found)

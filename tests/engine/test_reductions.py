@@ -207,7 +207,7 @@ def test_on_a_gpu():
 @pytest.mark.parametrize(("double", "fused"), [(False, "fma.rn.f64"), (True, "mul.rn.f64")])
 def test_the_tiles_compile_and_stay_in_registers(double, fused):
     pytest.importorskip("numba_cuda")
-    from lastbit.core.ptx import ptx
+    from lastbit.core.targets.ptx import ptx
     from lastbit.engine.products.tiles import program
 
     code = ptx(program(double), (9, 0))

@@ -10,14 +10,16 @@ from importlib.util import find_spec
 from itertools import islice
 
 import pytest
-from lastbit.checks import check as pipeline
-from lastbit.checks import guard, judge
-from lastbit.checks.check import calls, check_calls
-from lastbit.checks.engine import Engine
-from lastbit.checks.plan import plan
-from lastbit.checks.settings import Block, Settings
+from lastbit.checks import guard, tally
+from lastbit.checks import run as running
+from lastbit.checks.adapters.engine import Engine
+from lastbit.checks.driver import drive
+from lastbit.checks.job import Block, Given, Job
+from lastbit.checks.plan import generated_calls, plan
+from lastbit.checks.settings import Settings
 from lastbit.engine.ops import OPS
-from lastbit.oracles import counting, exhaustive, sieve
+from lastbit.oracles.inputs import exhaustive
+from lastbit.oracles.judge import fast, fast_counts
 
 needs_extra = pytest.mark.skipif(not find_spec("numba_cuda"), reason="the cuda extra is not installed")
 
@@ -26,15 +28,19 @@ def simulate(op):
     """A pack and a tail for each check, and for `div` broadcasts and layouts as well."""
     engine, few = Engine("cuda"), Settings(samples=19)
     for check in plan([op]):
-        made = (c for c in calls(check, few, Block("typical", 0)) if max(x.size for x in c.arrays) < 1000)
+        made = (
+            c
+            for c in generated_calls(check, few, Block("typical", 0))
+            if max(x.size for x in c.arrays) < 1000
+        )
         thorough = op == "div" and check.fmt.name == "bfloat16"
-        result = check_calls(engine, check, few, islice(made, None if thorough else 1))
+        (result,) = drive([Job(engine, check, few, list(map(Given, islice(made, None if thorough else 1))))])
         print(result.verdict if result.count else "empty", check, result.worst)
 
 
-def sieve_on_the_device():
-    """Long calls, made short enough for the simulator."""
-    guard.SHORT, pipeline.SHORT, judge.SIEVE_FROM, judge._PIECE, counting._COLUMNS = (
+def fast_tier_on_the_device():
+    """Long generated_calls, made short enough for the simulator."""
+    guard.SHORT, running.SHORT, tally.FAST_FROM, tally._PIECE, fast_counts._COLUMNS = (
         2048,
         2048,
         4096,
@@ -49,9 +55,11 @@ def sieve_on_the_device():
         ("mul", "bf16", "jvp", sampled),
     ]:
         (check,), ran = plan([op], [dtype], [mode]), []
-        sieve.count_on = lambda *args, ran=ran: ran.append(1) or counting.count_on(*args)
-        on_device, on_host = (pipeline.run_block(Engine(x), check, settings, block) for x in ("cuda", "cpu"))
-        print(len(ran), on_device == on_host, on_device.count >= 4096)
+        fast.count_on = lambda *args, ran=ran: ran.append(1) or fast_counts.count_on(*args)
+        on_device, on_host = (
+            running.run_block(Job(Engine(x), check, settings), block).tallies for x in ("cuda", "cpu")
+        )
+        print(len(ran), on_device == on_host, sum(x.count for x in on_device.values()) >= 4096)
 
 
 def run(*args, **env):
@@ -69,8 +77,8 @@ def test_every_kernel_passes(op):
 
 
 @needs_extra
-def test_the_sieve_finds_the_same_on_the_device():
-    done = run(__file__, "sieve", NUMBA_ENABLE_CUDASIM="1")
+def test_the_fast_tier_finds_the_same_on_the_device():
+    done = run(__file__, "fast", NUMBA_ENABLE_CUDASIM="1")
     assert done.stdout.splitlines() == ["1 True True"] * 3, done.stderr
 
 
@@ -89,4 +97,4 @@ def test_without_the_extra_it_is_named():
 
 
 if __name__ == "__main__":
-    sieve_on_the_device() if sys.argv[1] == "sieve" else simulate(sys.argv[1])
+    fast_tier_on_the_device() if sys.argv[1] == "fast" else simulate(sys.argv[1])

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from lastbit.checks.adapters.engine import Engine
 from lastbit.checks.adapters.load import wrap
-from lastbit.checks.check import check_calls, run_check
-from lastbit.checks.engine import Engine
-from lastbit.checks.plan import make_call, plan
+from lastbit.checks.plan import plan
 from lastbit.checks.settings import Settings
 from lastbit.core.errors import InputError
 from lastbit.core.formats import F32
+from lastbit.oracles.numbers.tiers import PRECISE, ExactTier
 from lastbit.oracles.reductions.totals import totals
-from lastbit.oracles.tiers import FILTER, ExactTier
+from shortcuts import check_calls, make_call, run_check
 
 BF16 = ml_dtypes.bfloat16
 ROWS = {"axes": [-1]}
@@ -218,7 +218,7 @@ def test_any_axes_and_shapes_are_generated(op, params, shapes):
 
 @pytest.mark.parametrize(("op", "shapes"), [("softmax", ((),)), ("matmul", ((2, 3),))])
 def test_shapes_that_do_not_fit_are_refused(op, shapes):
-    with pytest.raises(InputError, match="shape"):
+    with pytest.raises(InputError, match=r"shape \(\)|multiply a \(2, 3\)"):
         run_check(Engine(), plan([op], ["f32"])[0], Settings(shapes=shapes))
 
 
@@ -227,7 +227,7 @@ def test_shapes_that_do_not_fit_are_refused(op, shapes):
 def test_both_tiers_enclose_a_dot_product(pair):
     terms = [Fraction(x) * Fraction(y) for x, y in zip(*pair[:, 0], strict=True)]
     wanted = sum(terms), sum(map(abs, terms))
-    for want, exact, ball in zip(wanted, totals(ExactTier(192), *pair), totals(FILTER, *pair), strict=True):
+    for want, exact, ball in zip(wanted, totals(ExactTier(192), *pair), totals(PRECISE, *pair), strict=True):
         assert exact[0].rational == want
         hi, lo, radius, exponent = map(Fraction, ball.copy().view(float))
         # A ball knows a term 400 binades below its sum only by its sign.

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lastbit.core.formats import BF16, E4M3, E5M2, F16, F32, F64
-from lastbit.oracles.rounding import from_bits, round_bits
+from lastbit.oracles.numbers.rounding import from_bits, round_bits, to_format
 
 NARROW = [E4M3, E5M2, BF16, F16]
 
@@ -68,3 +68,12 @@ def test_float32_agrees_with_the_hardware(value):
 )
 def test_known_values(value, fmt, bits):
     assert round_bits(value, fmt) == bits
+
+
+@pytest.mark.parametrize("fmt", [*NARROW, F32])
+@given(data=st.data())
+def test_arrays_round_as_single_numbers_do(fmt, data):
+    odd = 2 * data.draw(st.integers(-(2**fmt.precision), 2**fmt.precision)) + 1
+    tie = math.ldexp(odd, data.draw(st.integers(fmt.emin - 2 * fmt.precision, fmt.emax - fmt.precision)))
+    values = [tie, *np.nextafter(tie, [-math.inf, math.inf]).tolist(), data.draw(st.floats(allow_nan=False))]
+    assert to_format(np.array(values), fmt).view(fmt.raw).tolist() == [round_bits(x, fmt) for x in values]

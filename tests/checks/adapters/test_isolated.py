@@ -10,9 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lastbit.checks.adapters.load import load
 from lastbit.checks.adapters.spec import Spec
+from lastbit.checks.guard import run_guarded
 from lastbit.checks.implementation import Misbehaved, Raised
+from lastbit.checks.job import Job
+from lastbit.checks.settings import Settings
 from lastbit.cli.main import main
-from lastbit.core.call import Call
+from lastbit.core.call import Call, Check
 from lastbit.core.errors import InputError
 from lastbit.core.formats import F32, F64, FORMATS
 
@@ -77,7 +80,6 @@ def moody(folder):
             r'^Traceback.*\n  File ".*kernel.py.*in moody(?s:.*)in helper(?s:.*)ValueError: my own words$',
         ),
         ("nothing", "returned None"),
-        ("pair", "a tuple of 2"),
         ("text", "returned a str"),
     ],
 )
@@ -85,6 +87,11 @@ def test_a_failure_is_told_truly_and_the_next_call_runs(moody, mood, words):
     with pytest.raises(Raised, match=words):
         moody(call(mood))
     assert moody(call("well"))[0].tolist() == [0.5, 1.5]
+
+
+def test_a_tuple_is_no_array(moody):
+    with pytest.raises(Misbehaved, match="it gave a tuple of 2, and must give one array"):
+        run_guarded(Job(moody, call("pair").check, Settings()), call("pair"))
 
 
 def test_a_hang_is_stopped_and_its_line_is_named(folder):
@@ -160,7 +167,7 @@ def test_a_name_that_leads_nowhere_is_bad_input(folder, name, words):
 def test_a_file_that_does_not_load_is_every_calls_error(tmp_path):
     (tmp_path / "broken.py").write_text("def f(:")
     impl = load(Spec(f"{tmp_path}/broken.py:f"))
-    assert impl.lacks("div", F32, "forward", {}) is None
+    assert impl.lacks(Check("div", F32, "forward", {})) is None
     with pytest.raises(Raised, match="SyntaxError"):
         impl(call("well"))
 
@@ -187,11 +194,11 @@ def test_c_functions_are_called_in_their_own_precision_whatever_their_names(tmp_
     quotient, belief, narrow = (
         load(Spec(f"c:{tmp_path}/k.so:{name}")) for name in ("quotient", "belief", "narrow")
     )
-    assert quotient.lacks("div", F64, "forward", {}) == "quotient takes float32"
-    assert belief.lacks("fma", F32, "forward", {}) == "belief takes float64"
-    assert narrow.lacks("exp", F64, "forward", {}) is None
-    assert "no vjp was supplied" in quotient.lacks("div", F32, "vjp", {})
-    assert "no function of scalars" in quotient.lacks("sum", F32, "forward", {"axes": None})
+    assert quotient.lacks(Check("div", F64, "forward", {})) == "quotient takes float32"
+    assert belief.lacks(Check("fma", F32, "forward", {})) == "belief takes float64"
+    assert narrow.lacks(Check("exp", F64, "forward", {})) is None
+    assert "no vjp was supplied" in quotient.lacks(Check("div", F32, "vjp", {}))
+    assert "no function of scalars" in quotient.lacks(Check("sum", F32, "forward", {"axes": None}))
     a, b = np.arange(30_003, dtype="f").reshape(3, -1)[:, ::-1], np.array([[3], [5], [7]], "f")
     assert np.array_equal(quotient(Call("div", F32, "forward", (a, b)))[0], a / b)
     assert belief(Call("fma", F64, "forward", tuple(map(np.array, (2.0, 3.0, 4.0)))))[0].tolist() == 10

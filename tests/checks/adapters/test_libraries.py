@@ -11,7 +11,7 @@ import pytest
 from lastbit.checks.adapters.load import load, wrap
 from lastbit.checks.adapters.spec import LIBRARIES, Spec
 from lastbit.checks.implementation import Raised
-from lastbit.core.call import Call
+from lastbit.core.call import Call, Check
 from lastbit.core.errors import InputError
 from lastbit.core.formats import BF16, C64, F32, F64
 
@@ -74,7 +74,7 @@ def arrays(items, fmt=F32):
 def test_each_op_is_mapped_to_the_right_function(name, target):
     impl, mapped = library(name, target), set()
     for op, params, inputs, expected in FORWARD:
-        if not impl.lacks(op, F32, "forward", params):
+        if not impl.lacks(Check(op, F32, "forward", params)):
             (got,) = impl(Call(op, F32, "forward", arrays(inputs), params))
             np.testing.assert_allclose(
                 got, np.array(expected, "f"), 1e-6, err_msg=f"{op} {params}", strict=True
@@ -90,16 +90,16 @@ def test_derivatives_hold_through_reversed_and_broadcast_views(name, fmt, target
     impl = library(name, target)
     a, b = np.array([[8, 4], [2, 1]], fmt.dtype).T[::-1], np.broadcast_to(np.array(2, fmt.dtype), (2,))
     assert a.tolist() == [[4, 1], [8, 2]]
-    grads = impl(Call("div", fmt, "vjp", (a, b), grad=np.ones((2, 2), fmt.dtype)))
+    grads = impl(Call("div", fmt, "vjp", (a, b), grads=(np.ones((2, 2), fmt.dtype),)))
     assert [(g.dtype, g.tolist()) for g in grads] == [(fmt.dtype, [[0.5] * 2] * 2), (fmt.dtype, [-3, -0.75])]
-    if not impl.lacks("div", fmt, "jvp", {}):
+    if not impl.lacks(Check("div", fmt, "jvp", {})):
         (tangent,) = impl(Call("div", fmt, "jvp", (a, b), tangents=arrays([[[1, 1]] * 2, [1, 0]], fmt)))
         assert tangent.tolist() == [[-0.5, 0.5], [-1.5, 0.5]]
 
 
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_indices_get_no_gradient(name):
-    call = Call("gather", F32, "vjp", arrays([TENSOR, INDICES]), {"dim": 1}, grad=np.array([[1, 2]], "f"))
+    call = Call("gather", F32, "vjp", arrays([TENSOR, INDICES]), {"dim": 1}, grads=(np.array([[1, 2]], "f"),))
     tensor, indices = library(name)(call)
     assert (tensor.tolist(), indices) == ([[0, 0, 3], [0, 0, 0]], None)
 
@@ -107,9 +107,9 @@ def test_indices_get_no_gradient(name):
 @pytest.mark.parametrize(("name", "expected"), [("torch", 1j), ("jax", -1j)])
 def test_a_library_conjugates_just_if_it_declares_so(name, expected):
     impl = library(name)
-    grads = impl(Call("div", C64, "vjp", arrays([1, 1j], C64), grad=np.array(1, "F")))
+    grads = impl(Call("div", C64, "vjp", arrays([1, 1j], C64), grads=(np.array(1, "F"),)))
     assert grads[0] == expected
-    assert ("conjugate" in impl.conventions("div", C64, "vjp")) == (expected == 1j)
+    assert ("conjugate" in impl.conventions(Check("div", C64, "vjp"))) == (expected == 1j)
 
 
 @pytest.mark.parametrize("name", ["numpy", "torch", "jax"])
@@ -145,11 +145,11 @@ def test_hand_written_rules_get_what_the_manual_says():
         2,
         1,
     ]
-    grad, none = impl(Call("gather", F64, "vjp", inputs, {"dim": 0}, grad=np.array([1.0, 2.0])))
+    grad, none = impl(Call("gather", F64, "vjp", inputs, {"dim": 0}, grads=(np.array([1.0, 2.0]),)))
     assert (grad.tolist(), none) == ([7, 10], None)
     with pytest.raises(Raised, match="one gradient for each of the 2 inputs"):
         wrap(np.divide, vjp=lambda primals, grad, out: grad)(
-            Call("div", F64, "vjp", inputs[:1] * 2, grad=inputs[0])
+            Call("div", F64, "vjp", inputs[:1] * 2, grads=(inputs[0],))
         )
 
 
@@ -163,10 +163,10 @@ def test_a_missing_rule_is_skipped_and_a_broken_one_is_not():
     custom = jax.custom_vjp(lambda a, b: a / b)
     custom.defvjp(lambda a, b: (a / b, None), lambda _, grad: 1 / 0)
     for impl in (wrap(lambda a, b: Broken.apply(a, b), arrays="torch"), wrap(custom, arrays="jax")):
-        assert "no jvp was supplied" in impl.lacks("div", F32, "jvp", {})
-        assert impl.lacks("div", F32, "vjp", {}) is None
+        assert "no jvp was supplied" in impl.lacks(Check("div", F32, "jvp", {}))
+        assert impl.lacks(Check("div", F32, "vjp", {})) is None
         with pytest.raises(Raised, match="ZeroDivisionError"):
-            impl(Call("div", F32, "vjp", arrays([1, 2]), grad=np.array(1, "f")))
+            impl(Call("div", F32, "vjp", arrays([1, 2]), grads=(np.array(1, "f"),)))
 
 
 def test_without_the_libraries_the_rest_works_and_they_are_named_as_missing():

@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
+from lastbit.checks.adapters.engine import Engine
 from lastbit.checks.adapters.load import wrap
 from lastbit.checks.cases.load import load
 from lastbit.checks.cases.run import run_case
 from lastbit.checks.cases.save import literal_of, one_line, save_cases
-from lastbit.checks.check import run_check
-from lastbit.checks.engine import Engine
-from lastbit.checks.literals import parse_argument, read_array
+from lastbit.checks.io.literals import parse_argument, read_array
+from lastbit.checks.io.stored import store
 from lastbit.checks.plan import plan
 from lastbit.checks.settings import Settings
-from lastbit.checks.stored import store
 from lastbit.core.formats import BOOL, F32, FORMATS
+from shortcuts import run_check
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

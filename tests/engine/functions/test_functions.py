@@ -10,19 +10,19 @@ from pathlib import Path
 import mpmath
 import numpy as np
 import pytest
-from lastbit.checks.check import check_calls, run_check
-from lastbit.checks.engine import Engine
+from lastbit.checks.adapters.engine import Engine
 from lastbit.checks.plan import plan
 from lastbit.checks.settings import Settings
 from lastbit.core.call import Call
+from lastbit.core.compile.kernel import Kernel, Slot
 from lastbit.core.formats import BF16, F16, F32, F64
-from lastbit.core.kernel import Kernel, Slot
-from lastbit.core.machine import machine
+from lastbit.core.targets.select import machine
 from lastbit.engine.api import apply, jvp, vjp
 from lastbit.engine.functions import coefficients
 from lastbit.engine.functions.exponential import exp
 from lastbit.engine.functions.pieces import FACTOR_LIMIT
 from lastbit.engine.words import Scaled
+from shortcuts import check_calls, run_check
 
 NAMES = ("exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "softplus", "silu", "gelu")
 ACTIVATIONS = [("silu", {}), ("gelu", {"approximate": "none"}), ("gelu", {"approximate": "tanh"})]

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lastbit.core.errors import InputError
-from lastbit.core.machine import machine
+from lastbit.core.targets.select import machine
 from lastbit.core.threads import set_threads
 from lastbit.engine.api import apply, jvp, vjp
 

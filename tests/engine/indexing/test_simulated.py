@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from lastbit.core.errors import InputError
-from lastbit.core.machine import machine
+from lastbit.core.targets.select import machine
 from lastbit.engine.api import apply, jvp, vjp
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lastbit.core.kernel import Kernel, Slot
-from lastbit.core.machine import machine
-from lastbit.oracles.exact import Exact
+from lastbit.core.compile.kernel import Kernel, Slot
+from lastbit.core.targets.select import machine
+from lastbit.oracles.numbers.exact import Exact
+from lastbit.oracles.numbers.float_ball import FloatBall
+from lastbit.oracles.numbers.tiers import PRECISE
 from lastbit.oracles.ops import ORACLES
-from lastbit.oracles.rough import Rough
-from lastbit.oracles.tiers import FILTER
 from mpmath import MPContext
 
 mp = MPContext()
@@ -94,9 +94,9 @@ def expected(name, x, slope):
 def balls(name, x, slope):
     oracle, params = oracle_of(name)
     if slope:
-        found = FILTER.map(oracle.derivative, x, np.ones_like(x), wrt=None, **params)[0]
+        found = PRECISE.map(oracle.derivative, x, np.ones_like(x), wrt=None, **params)[0]
     else:
-        found = FILTER.map(oracle.value, x, **params)
+        found = PRECISE.map(oracle.value, x, **params)
     return found.view(float).reshape(-1, 4).tolist()
 
 
@@ -108,7 +108,7 @@ def formula(name, x, slope):
 @cache
 def rough_kernel(name, slope):
     def body(x):
-        found = formula(name, Rough(x[0]), slope)
+        found = formula(name, FloatBall(x[0]), slope)
         return [[found.mid], [found.doubt]]
 
     return Kernel(name, [Slot("f64")], body)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from lastbit.checks.check import check_calls, run_check
 from lastbit.checks.implementation import Implementation
-from lastbit.checks.marking import Marker
-from lastbit.checks.settings import Check, Settings
-from lastbit.core.call import Call
+from lastbit.checks.settings import Settings
+from lastbit.core.call import Call, Check
 from lastbit.core.formats import F32, F64
 from lastbit.oracles.functions.circular import nearest_to_quarter_turns
+from lastbit.oracles.judge.escalate import Judge
+from shortcuts import check_calls, run_check
 
 erf, erfc = (np.vectorize(f, otypes=[float]) for f in (math.erf, math.erfc))
 
@@ -86,7 +86,7 @@ def test_typical_inputs_tell_a_fault(op, mode, form, sound, faulty):
 def test_a_result_one_ulp_from_the_limit_is_settled_in_compiled_code(
     op, exponents, limit, below, fmt, monkeypatch
 ):
-    monkeypatch.setattr(Marker, "_mark_of", lambda *_: pytest.fail("an element was left to mpmath"))
+    monkeypatch.setattr(Judge, "_mark_of", lambda *_: pytest.fail("an element was left to mpmath"))
     call = Call(op, fmt, "forward", (np.exp2(np.linspace(*exponents, 1000)[1:-1] + 0.01).astype(fmt.dtype),))
     for way, fails in ((0, not below), (np.inf, below)):
         off = Formula(lambda x, way=way: np.nextafter(limit(x), x.dtype.type(way)))

@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lastbit.checks import standards
+from lastbit.checks.adapters.engine import Engine
 from lastbit.checks.adapters.load import wrap
-from lastbit.checks.check import calls, run_check
-from lastbit.checks.engine import Engine
-from lastbit.checks.plan import make_call, plan
-from lastbit.checks.settings import Block, Check, Settings
+from lastbit.checks.job import Block
+from lastbit.checks.plan import generated_calls, plan
+from lastbit.checks.settings import Settings
+from lastbit.core.call import Check
 from lastbit.core.errors import InputError
 from lastbit.core.formats import F32, F64, find
-from lastbit.oracles import marks
+from lastbit.oracles.judge import marks
+from lastbit.oracles.numbers.tiers import ExactTier
 from lastbit.oracles.ops import ORACLES
 from lastbit.oracles.oracle import Standard
-from lastbit.oracles.tiers import ExactTier
+from shortcuts import judge_of, make_call, run_check
 
 TYPICAL = Settings(inputs=("typical",))
 
@@ -119,11 +120,11 @@ def passes(inputs, outputs, allow=(), op="scatter", mode="forward", tangents=(),
     """Whether these outputs pass, on which the filter and the exact tier must agree."""
     call = make_call(op, F32, mode, inputs, params, tangents, grad)
     check = Check(op, F32, mode, call.params)
-    marker = standards.marker(wrap(sound), check, Settings(allow=frozenset(allow)))
+    judge = judge_of(wrap(sound), check, Settings(allow=frozenset(allow)))
     outputs = tuple(None if x is None else np.array(x, np.float32) for x in outputs)
     call = ORACLES[op].observed(call, outputs)
     filtered, exact = (
-        [(found.code & marks.VERDICT).tolist() for found in marker.mark(call, outputs, exactly) if found]
+        [(found.code & marks.VERDICT).tolist() for found in judge.mark(call, outputs, exactly) if found]
         for exactly in (False, True)
     )
     assert filtered == exact
@@ -195,8 +196,8 @@ def test_sums_are_exact(seed, spread, count):
     value = np.ldexp(rng.uniform(-1, 1, count), rng.integers(-spread - spread // 20, spread + 1, count))
     indices = rng.integers(0, 9, count) // 8
     call = make_call("scatter", F64, "forward", ([0.1, 0.2], indices, value), {})
-    standard = Standard(ORACLES["scatter"].budget(F64, "forward", call.params, frozenset(), "cpu"))
-    (found,) = ORACLES["scatter"].reference(ExactTier(192), call, standard)
+    standard = Standard(ORACLES["scatter"].budget(call.check, "out", frozenset(), "cpu"))
+    (found,) = ORACLES["scatter"].expected(ExactTier(192), call, standard)
     for cell, first in enumerate([0.1, 0.2]):
         assert found.value[cell].estimate() == sum(map(Fraction, [first, *value[indices == cell]]))
 
@@ -209,7 +210,7 @@ def test_millions_of_updates_are_judged():
 @pytest.mark.parametrize("dim", [0, 2, -1, -3])
 def test_the_inputs_vary(dim):
     check = Check("scatter", F32, "forward", {"dim": dim, "update": "add"})
-    indices = [call.inputs[1] for call in calls(check, Settings(), Block("typical", 0))]
+    indices = [call.inputs[1] for call in generated_calls(check, Settings(), Block("typical", 0))]
     lines = [np.moveaxis(x, dim, -1).reshape(-1, x.shape[dim])[0] for x in indices if x.size]
     assert {x.dtype.name for x in indices} >= {"int8", "uint8", "int32", "int64"}
     assert any(not x.size for x in indices) and any(not x.flags.c_contiguous for x in indices)

@@ -1,0 +1,123 @@
+"""Why a check failed, and a small input that shows it.
+
+The calls that failed are made and run again. A cause is named only where its model matches their outputs,
+the passing ones too.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from ...core.call import Call
+from ..io.stored import call_of
+from ..job import Block, Job
+from ..plan import calls
+from ..results import Result, Witness
+from . import places, roundings, sums, symptoms, variants
+from .evidence import SHARE, Exhibit, Trial, UnderTest, exhibits_of, matches
+from .shrink import shrink
+
+WINDOW = 2**15  # of a longer call, the part around the worst element is enough
+# Failures that a bit-for-bit model must explain: a rounding goes either way by chance.
+CONVINCING = 4
+
+Key = tuple[str, int, int]  # a call's class, block and number
+
+
+def diagnose(job: Job, result: Result) -> None:
+    """Fill `result.causes`, and make its failing witnesses small ones that fail again when replayed."""
+    tested = UnderTest(job, result.output)
+    with np.errstate(all="ignore"):
+        trials = dict(_trials(tested, result))
+        if trials:
+            result.causes += _causes(tested, list(trials.values()))
+        known = list(_witnesses(result)) if trials and job.impl.live else []
+        shrunk: dict[int, Witness] = {}
+
+        def replayable(found: Witness) -> Witness:
+            place = next((k for k, (_, x) in enumerate(known) if x == found), None)
+            if place is None:
+                return found
+            if place not in shrunk:
+                source = trials.get((known[place][0], found.origin[0], found.origin[1]))
+                shrunk[place] = shrink(tested, found, source, result.max_ulp or 0, fully=not shrunk)
+            return shrunk[place]
+
+        result.worst = result.worst and replayable(result.worst)
+        result.examples = {kind: replayable(found) for kind, found in result.examples.items()}
+
+
+def _witnesses(result: Result) -> Iterator[tuple[str, Witness]]:
+    for name, tally in result.classes.items():
+        yield from ((name, x) for x in (tally.worst, *tally.examples.values()) if x and x.failed)
+
+
+def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, Trial]]:
+    """The failing calls of each block that holds a witness."""
+    check, origins = tested.job.check, {(name, x.origin[0], x.origin[1]): x for name, x in _witnesses(result)}
+    for (name, block), keys in groupby(sorted(origins), lambda key: key[:2]):
+        if name == "search":  # its calls depend on the clock, and cannot be made again
+            again = {key[2]: call_of(origins[key], check.op, check.fmt.name, check.mode) for key in keys}
+        else:
+            again = dict(enumerate(calls(tested.job, Block(name, block))))
+        for number, call in again.items():
+            found = origins.get((name, block, number))
+            for attempt in _around(tested, call, found.origin[2] if found else 0, name == "exhaustive"):
+                if (trial := tested.attempt(attempt)) and trial.fails:
+                    yield (name, block, number), trial
+                    break
+
+
+def _around(tested: UnderTest, call: Call, index: int, exhaustive: bool) -> Iterator[Call]:
+    """Of a long call first the part near `index`, with the same tail; then all of it."""
+    oracle = tested.judge.oracle
+    window = min(WINDOW, oracle.affords.call)
+    if (
+        max(x.size for x in call.arrays) > 2 * window
+        and tested.job.impl.live
+        and not tested.job.settings.shapes
+        and (flat := oracle.flat(call))
+    ):
+        start = max(index - window // 2, 0) // window * window
+        yield flat.map(lambda x: x.flat[start : start + 2 * window])
+    yield call.map(np.ravel) if exhaustive else call
+
+
+def _causes(tested: UnderTest, trials: list[Trial]) -> list[str]:
+    place = places.cause(tested, trials)
+    found = [place] if place else []
+    exhibits = [x for trial in trials for x in exhibits_of(tested, trial, tail_only=bool(place))]
+    numeric = [x for x in exhibits if x.fmt.floating]
+    # A fault may lie in one gradient alone, and a faulty rounding on one path alone.
+    outputs = [[x for x in numeric if x.output == k] for k in {x.output for x in numeric}]
+    for name, model in roundings.models():
+        groups = [(group, CONVINCING) for group in outputs] + [([x], 3 * CONVINCING) for x in numeric]
+        found += [name for group, least in groups if _open(group) and matches(model, group, least)]
+    if place:
+        return list(dict.fromkeys(found))
+    for group in outputs:
+        # Where single terms are wrong, so are sums of them, and no model of summing is to blame.
+        if _sound([x for x in group if x.flat]) and (summing := sums.cause(group)):
+            found.append(summing)
+            group = [x for x in group if x.flat]
+        found += ["cancellation"] * symptoms.cancels(group)
+        models = variants.models(tested.judge.conjugates)
+        for name, model in models:
+            # Beside a fault that strikes everywhere, a few elements fit any model.
+            if _open(group) and matches(model, group, 1 if _sound(group) else 3 * CONVINCING):
+                found.append(name)
+        if _open(group) and _sound(group):
+            found += symptoms.losses(group)
+            found += ["zero-sign"] * matches(symptoms.zero_sign, group)
+    return list(dict.fromkeys(found))
+
+
+def _open(exhibits: list[Exhibit]) -> bool:
+    return any(x.open.any() for x in exhibits)
+
+
+def _sound(exhibits: list[Exhibit]) -> bool:
+    """Whether next to nothing on ordinary inputs is left unexplained."""
+    left = sum(int((x.open & x.ordinary).sum()) for x in exhibits)
+    return left <= (1 - SHARE) * sum(int(x.ordinary.sum()) for x in exhibits)

@@ -1,0 +1,1 @@
+"""Numbers and arrays, to and from text and files."""

@@ -1,0 +1,1 @@
+"""Reports and baselines: their format, and how they are compared and merged."""

@@ -1,0 +1,110 @@
+"""A baseline: a report cut down to what a comparison needs, and the replay of its worst inputs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...core import formats
+from ...core.call import Check
+from ..implementation import Implementation
+from ..job import Given, Job
+from ..results import Result, Tally, Witness
+from ..settings import Settings
+from .compare import BAD, Replay
+from .report import Report, keys_of, last_line, lay_out
+
+# A worst input with more elements than this is kept only if a search found it; the seed gives the others.
+MAX_KEPT = 64
+
+_RESULT = (
+    "name",
+    "op",
+    "dtype",
+    "mode",
+    "output",
+    "params",
+    "impl",
+    "target",
+    "conventions",
+    "verdict",
+    "measure",
+    "budget",
+)
+_TALLY = ("count", "failures", "unspecified", "unsettled", "excused", "max_ulp")
+
+
+def baseline_text(report: Report) -> str:
+    """Stably ordered, and with nothing that depends on the machine, the versions or the clock."""
+    head = {
+        "format": report.format,
+        "environment": {"generator": report.environment.generator, "seed": report.environment.seed},
+        "options": report.options,
+        "implementations": report.implementations,
+    }
+    ranked = sorted(
+        zip(keys_of(report.results), report.results, strict=True), key=lambda p: (p[0], p[1].impl)
+    )
+    return lay_out(head, [_result(result) for _, result in ranked])
+
+
+def _result(result: Result) -> dict[str, Any]:
+    kept = {key: getattr(result, key) for key in _RESULT if getattr(result, key) is not None}
+    kept |= _tally(result)
+    if result.classes:
+        del kept["digest"]
+    more = {
+        "causes": result.causes,
+        "message": result.verdict in (*BAD, "skipped") and last_line(result.message),
+        "classes": {name: _tally(result.classes[name]) for name in sorted(result.classes)},
+        "worst": result.worst and _witness(result.worst, "search" in result.classes),
+    }
+    return kept | {key: value for key, value in more.items() if value}
+
+
+def _tally(tally: Tally) -> dict[str, Any]:
+    used = max((place + 1 for place, count in enumerate(tally.histogram) if count), default=0)
+    kept = {key: getattr(tally, key) for key in _TALLY}
+    kept |= {"histogram": tally.histogram[:used], "faults": dict(sorted(tally.faults.items()))}
+    wanted = {key: value for key, value in kept.items() if value or (key == "max_ulp" and value == 0)}
+    return wanted | {"digest": tally.digest}
+
+
+def _witness(witness: Witness, searched: bool) -> dict[str, Any] | None:
+    if not searched and sum(math.prod(array.shape) for array in witness.arrays) > MAX_KEPT:
+        return None
+    optional = ("fault", "params", "tangents", "grad", "grads")
+    kept = {key: value for key, value in vars(witness).items() if value or key not in optional}
+    del kept["origin"]
+    for key in ("inputs", "tangents", "grads"):
+        if key in kept:
+            kept[key] = {
+                name: {k: v for k, v in vars(array).items() if v is not None}
+                for name, array in kept[key].items()
+            }
+    return kept
+
+
+def replayer(impls: Sequence[Implementation], settings: Settings) -> Replay:
+    """Runs a baseline's worst input, unless the new run has just met it as its own worst."""
+    by_name = {impl.name: impl for impl in impls}
+
+    def replay(old: Result, new: Result) -> Result | None:
+        from ..driver import drive
+        from ..io.stored import call_of
+
+        if old.worst is None or new.verdict in ("skipped", "error") or new.impl not in by_name:
+            return None
+        if new.worst and new.worst.arrays == old.worst.arrays:
+            return None
+        check = Check(new.op, formats.find(new.dtype), new.mode, new.params)
+        same = replace(settings, allow=frozenset(new.conventions))
+        if new.name is not None:  # a case may set its own budget
+            same = replace(same, max_ulp=new.budget)
+        call = call_of(old.worst, new.op, new.dtype, new.mode)
+        results = drive([Job(by_name[new.impl], check, same, [Given(call, "replay")])])
+        again = next(result for result in results if result.output == new.output)
+        # A kernel that takes only some shapes may rightly refuse so small a call.
+        return None if settings.shapes and again.verdict == "error" else again
+
+    return replay

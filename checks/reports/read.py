@@ -1,0 +1,100 @@
+"""Reads stored reports. Importing this module costs the start-up of pydantic."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...core import formats
+from ...core.errors import InputError
+from ..results import EDGES, Stored, Tally, Witness
+from .report import FORMAT, Report
+
+MAX_BYTES = 2**29
+REPORT = TypeAdapter(Report)
+WORDS = re.compile(r"[0-9a-fA-F ]*")
+
+
+def json_schema() -> dict[str, Any]:
+    schema = REPORT.json_schema()
+    schema["properties"]["format"]["const"] = FORMAT
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def read_report(path: Path) -> Report:
+    """The report or baseline in this file. Reading it never runs code."""
+    try:
+        return _checked(_parsed(path))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parsed(path: Path) -> Report:
+    with path.open("rb") as file:
+        if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise InputError(f"a report may be at most {MAX_BYTES >> 20} MiB")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"this is not JSON: {error}") from None
+    if not isinstance(document, dict) or type(document.get("format")) is not int:
+        raise InputError("this is no lastbit report: it has no format number")
+    if (found := document["format"]) != FORMAT:
+        age = "a newer lastbit wrote it, so upgrade" if found > FORMAT else "no lastbit writes that"
+        raise InputError(f"the report has format {found}, and this lastbit reads format {FORMAT}; {age}")
+    try:
+        return REPORT.validate_python(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"this is no accuracy report: {place}: {first['msg']}") from None
+
+
+def _checked(report: Report) -> Report:
+    """What the types do not say."""
+    report.options.settings()
+    for place, result in enumerate(report.results):
+        try:
+            result.dtype = formats.find(result.dtype).name
+            for tally in (result, *result.classes.values()):
+                _check_tally(tally)
+        except InputError as error:
+            raise InputError(f"results.{place}: {error}") from None
+    shard = report.shard
+    if shard and not (1 <= shard.number <= shard.total and len(shard.places) == len(report.results)):
+        raise InputError("the record of its shard does not fit its results")
+    for change in report.comparison.changes if report.comparison else ():
+        if change.place is not None and not 0 <= change.place < len(report.results):
+            raise InputError("its comparison names a result that it does not hold")
+        _check_witness(change.witness)
+    return report
+
+
+def _check_tally(tally: Tally) -> None:
+    missing = len(EDGES) + 1 - len(tally.histogram)
+    if missing < 0 or not all(0 <= n < 2**64 for n in (tally.count, tally.failures, *tally.histogram)):
+        raise InputError("its counts are not those of an error histogram")
+    tally.histogram += [0] * missing  # a baseline leaves out the empty bins at the end
+    if not re.fullmatch(r"[0-9a-f]{16}", tally.digest):
+        raise InputError(f"{tally.digest!r} is no digest")
+    for witness in (tally.worst, *tally.examples.values()):
+        _check_witness(witness)
+
+
+def _check_witness(witness: Witness | None) -> None:
+    for stored in witness.arrays if witness else ():
+        _check_array(stored)
+
+
+def _check_array(stored: Stored) -> None:
+    fmt = formats.find(stored.dtype)
+    words = math.prod(stored.shape) * (fmt.bits // fmt.part.bits)
+    length = max(0, words * (fmt.part.bits // 4 + 1) - 1)
+    sizes_fit = min(stored.shape, default=0) >= 0 and len(stored.shape) <= 64
+    if not (sizes_fit and len(stored.bits) == length and len(stored.bits.split()) == words):
+        raise InputError(f"the stored bits are no {fmt} array of shape {stored.shape}")
+    if not WORDS.fullmatch(stored.bits):
+        raise InputError("the stored bits are not hexadecimal")

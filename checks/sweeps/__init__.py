@@ -1,0 +1,1 @@
+"""Long runs: shards, checkpoints and clusters."""

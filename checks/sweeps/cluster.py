@@ -1,0 +1,140 @@
+"""Runs a sweep's blocks on the workers of a dask.distributed scheduler."""
+
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ...core.call import Check
+from ...core.errors import InputError
+from ..adapters.load import load
+from ..adapters.spec import Spec
+from ..driver import Answers, Runner, Unit
+from ..implementation import Implementation
+from ..job import Block, Job
+from ..results import Outcome, Problem
+from ..run import run_block
+from ..settings import Settings
+from .sweep import Sweep, code_version
+
+CONNECT_SECONDS = 30
+AHEAD = 4  # blocks in flight for each worker thread
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """What a worker needs for every block."""
+
+    sweep: str
+    release: str
+    settings: Settings
+    files: dict[str, bytes]
+    reference: str | None
+
+
+def release() -> str:
+    return f"{version('lastbit')} (source {code_version()})"
+
+
+def _pack(sweep: Sweep) -> Parcel:
+    files: dict[str, bytes] = {}
+    for path, data in sweep.files.items():
+        if files.setdefault(path.name, data) != data:
+            raise InputError(f"two files are called {path.name}, and a worker keeps them in one folder")
+    return Parcel(sweep.identity, release(), sweep.settings, files, sweep.reference)
+
+
+@contextmanager
+def cluster(address: str, sweep: Sweep) -> Iterator[Runner]:
+    """A runner on the scheduler at `address`."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError("--scheduler needs dask.distributed: install lastbit's `cluster` extra") from None
+    parcel = _pack(sweep)
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no scheduler answers at {address}: {error}") from None
+
+    def finish(unit: Unit, future: Any) -> tuple[Unit, Outcome]:
+        try:
+            return unit, future.result()
+        except KilledWorker:
+            return unit, Outcome(problem=Problem("error", "every worker that took this block died"))
+        except CancelledError as error:
+            raise OSError(f"the scheduler at {address} dropped the work: {error}") from None
+
+    def run(units: Iterable[Unit]) -> Answers:
+        flying: deque[tuple[Unit, Any]] = deque()
+        # A task and not scattered data, which would be lost with the worker that holds it.
+        sent = client.submit(replace, parcel, pure=False)
+        room = 0
+        for count, unit in enumerate(units):
+            if count % 32 == 0:  # workers come and go
+                room = AHEAD * max(1, sum(client.nthreads().values()))
+            task = sweep.specs[unit.job], sweep.jobs[unit.job].check, *unit.block
+            flying.append((unit, client.submit(_work, sent, *task, pure=False)))
+            while len(flying) >= room:
+                yield finish(*flying.popleft())
+        while flying:
+            yield finish(*flying.popleft())
+
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            raise InputError(f"the scheduler at {address} has no workers") from None
+        # Only built-ins travel, so that a worker without this lastbit can still answer.
+        asking = f"__import__('importlib').import_module({__name__!r}).release()"
+        for worker, found in client.run(eval, asking, {}, on_error="return").items():
+            _refuse_other(found, parcel, f"the worker at {worker}")
+        yield run
+
+
+def _refuse_other(found: object, parcel: Parcel, worker: str) -> None:
+    if found != parcel.release:
+        has = f"lastbit {found}" if isinstance(found, str) else f"no lastbit that works ({found!r})"
+        raise InputError(f"{worker} has {has}, and this is {parcel.release}; install the same on both")
+
+
+@dataclass
+class _Bench:
+    """What a worker keeps between the blocks of one sweep."""
+
+    folder: tempfile.TemporaryDirectory[str]
+    impls: dict[Spec, Implementation] = field(default_factory=dict)
+
+
+_benches: dict[str, _Bench] = {}
+_turn = threading.Lock()  # one block already uses all of a worker's cores
+
+
+def _work(parcel: Parcel, spec: Spec, check: Check, inputs: str, number: int) -> Outcome:
+    _refuse_other(release(), parcel, "a worker that joined later")
+    with _turn:
+        if parcel.sweep not in _benches:
+            _benches.clear()
+            _benches[parcel.sweep] = _unpack(parcel)
+        bench = _benches[parcel.sweep]
+        if spec not in bench.impls:
+            bench.impls[spec] = load(replace(spec, folder=Path(bench.folder.name)))
+        return run_block(Job(bench.impls[spec], check, parcel.settings), Block(inputs, number))
+
+
+def _unpack(parcel: Parcel) -> _Bench:
+    bench = _Bench(tempfile.TemporaryDirectory(prefix="lastbit-"))
+    for name, data in parcel.files.items():
+        Path(bench.folder.name, name).write_bytes(data)
+    if parcel.reference:
+        from ..reference import register_reference
+
+        home, name = Spec(parcel.reference, folder=Path(bench.folder.name)).locate(parcel.reference)
+        register_reference(f"{home}:{name}")
+    return bench

@@ -1,0 +1,211 @@
+"""From calls and their outputs to a tally. The worst elements and a sample are derived again exactly."""
+
+import hashlib
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from ..core.call import Array, Call, Outputs
+from ..core.errors import InternalError
+from ..core.formats import Format, of
+from ..core.targets.machine import take
+from ..oracles.elementwise import Elementwise
+from ..oracles.judge import marks
+from ..oracles.judge.element import rules_for
+from ..oracles.judge.escalate import Judge
+from ..oracles.judge.exact import Mark
+from ..oracles.judge.fast import fast_counts
+from ..oracles.judge.fast_counts import LEFT
+from ..oracles.judge.marks import Marks
+from ..oracles.numbers.tiers import as_double
+from .audit import Suspect, confirm, describe, is_cheap
+from .results import Tally
+from .witness import witness
+
+FAST_FROM = 2**17  # shorter calls do not repay the fast tier's compilation
+_PIECE = 2**16
+_SAMPLE = 512
+_AUDITS = 3
+
+Places = Array | range
+
+
+class Tallier:
+    """Counts what the judge finds in one block, on the returned arrays at `places`."""
+
+    def __init__(self, judge: Judge, places: Collection[int], block: int, exactly: bool = False) -> None:
+        self.judge, self.places, self.block, self.exactly = judge, places, block, exactly
+        self.tally, self._calls = Tally(), 0
+        self._digest = hashlib.blake2b(str(block).encode(), digest_size=8)
+        self._suspects: dict[str, tuple[float, Suspect]] = {}
+        self._largest: dict[int, int] = {}  # by output, the fast tier's largest error
+        self._audits: list[tuple[int, Suspect]] = []
+
+    def add(self, call: Call, outputs: Outputs, errors: Array | None = None) -> None:
+        """`errors`, for a flat call, is raised to each element's error; to infinity at a fault."""
+        for x in call.arrays:
+            head = take(x, range(4096)) if x.size >= FAST_FROM else x
+            self._digest.update(repr(x.shape).encode() + head.tobytes())
+        call = self.judge.oracle.observed(call, outputs)
+        outputs = tuple(x if k in self.places else None for k, x in enumerate(outputs))
+        long = max(x.size for x in outputs if x is not None) > _PIECE
+        if not long or (flat := self.judge.oracle.flat(call)) is None:
+            self._mark(call, outputs, None, errors)
+        else:
+            shape = flat.inputs[0].shape
+            outputs = tuple(x if x is None or x.shape == shape else x.reshape(shape) for x in outputs)
+            fmts = [of(x.dtype) for x in (*flat.arrays, *outputs) if x is not None]
+            if flat.inputs[0].size >= FAST_FROM and self.is_fast(fmts):
+                for k in self.places:
+                    self._count_fast(
+                        flat, tuple(x if i == k else None for i, x in enumerate(outputs)), k, errors
+                    )
+            else:
+                self._mark_places(flat, outputs, range(flat.inputs[0].size), errors)
+        self._calls += 1
+
+    def is_fast(self, fmts: Iterable[Format]) -> bool:
+        oracle, narrow = self.judge.oracle, all(fmt.floating and fmt.part.bits <= 32 for fmt in fmts)
+        standard = self.judge.criteria[0].standard
+        plain = (
+            isinstance(oracle, Elementwise) and oracle.has_fast_tier(standard) and standard.budget.ulps >= 0.5
+        )
+        return narrow and plain and not self.exactly and not self.judge.conjugates
+
+    def _count_fast(self, call: Call, outputs: Outputs, output: int, errors: Array | None) -> None:
+        oracle, got, tally = self.judge.oracle, outputs[output], self.tally
+        assert isinstance(oracle, Elementwise) and got is not None
+        rules = rules_for(oracle, call, got, self.judge.criteria[0].standard)
+        steps, stride = np.arange(0 if output in self._largest else _SAMPLE), got.size // _SAMPLE
+        sample = steps * stride + (steps + self.block) * 2654435761 % stride
+        final = len(self.judge.criteria) == 1
+        found, histogram, failures = fast_counts(oracle, call, output, got, rules, sample, final, errors)
+        tally.merge(Tally(sum(histogram) + found.specials, failures, found.unspecified, histogram=histogram))
+        self._mark_places(call, outputs, found.left, errors)
+        # The fast tier only counts. So one sample in each block, and each new worst element, also go
+        # through the precise tier: that audits the counts, and gives the witnesses and the profile.
+        record = found.largest > self._largest.get(output, -1)
+        self._largest[output] = max(found.largest, self._largest.get(output, -1))
+        settled = found.sampled != LEFT
+        places = np.append(sample[settled], [found.worst or 0] if record else []).astype(np.int64)
+        if len(places):
+            few, results = _at(call, outputs, places)
+            marked, shown = self._mark(few, results, places, None, counted=False)[output], results[output]
+            assert marked is not None and shown is not None
+            seen, again = found.sampled[settled], marked.error[: settled.sum()]
+            wrong = np.where(seen < 0, ~np.isnan(again), ~(abs(seen - again) <= 1e-3 * np.maximum(seen, 1)))
+            if wrong.any():
+                element = self.judge.element(few, output, int(wrong.argmax()), shown)
+                raise InternalError(f"the fast and the precise tier disagree on {describe(element)}")
+
+    def _mark_places(self, call: Call, outputs: Outputs, places: Places, errors: Array | None) -> None:
+        for start in range(0, len(places), _PIECE):
+            piece = places[start : start + _PIECE]
+            self._mark(*_at(call, outputs, piece), piece, errors)
+
+    def _mark(
+        self, call: Call, outputs: Outputs, places: Places | None, errors: Array | None, counted: bool = True
+    ) -> list[Marks | None]:
+        found = self.judge.mark(call, outputs, self.exactly)
+        for output, (got, marked) in enumerate(zip(outputs, found, strict=True)):
+            if got is None or marked is None or not got.size:
+                continue
+            counts = np.bincount(marked.code)
+            codes = np.flatnonzero(counts).tolist()
+            for code in codes:
+                _count(self.tally, code, int(counts[code]), counted)
+            self._note(call, output, got, marked, codes, places)
+            if errors is not None:
+                at = slice(None) if places is None else np.asarray(places)
+                faults = np.where(marked.code & marks.FAILED, np.inf, 0)
+                errors[at] = np.maximum(errors[at], np.where(np.isnan(marked.error), faults, marked.error))
+        return found
+
+    def _note(
+        self, call: Call, output: int, got: Array, marked: Marks, codes: list[int], places: Places | None
+    ) -> None:
+        """Keep the elements that may become witnesses, and some for the audit."""
+
+        def suspect(index: int) -> Suspect:
+            mark = Mark(int(marked.code[index]), float(marked.error[index]), float(marked.other[index]))
+            origin = [self.block, self._calls, index if places is None else int(places[index])]
+            return Suspect(call, output, index, np.array(got.flat[index], got.dtype), mark, origin)
+
+        def propose(kind: str, sizes: Array) -> int:
+            index = int(sizes.argmax())
+            if kind not in self._suspects or sizes[index] > self._suspects[kind][0]:
+                self._suspects[kind] = float(sizes[index]), suspect(index)
+            return index
+
+        sizes = np.fmax(marked.error, -1.0)
+        worst = propose("ulp", sizes)
+        for fault in {code & marks.FAULT for code in codes if code & marks.FAILED}:
+            among = marked.code & (marks.FAULT | marks.FAILED) == fault | marks.FAILED
+            propose(marks.fault_of(fault) or "failure", np.where(among, sizes, -2.0))
+        if of(got.dtype).kind == "complex" and sizes[worst] >= 0:
+            flat = self.judge.criteria[0].standard.budget.measure == "flat"
+            found = [float(sizes[worst]), float(np.fmax.reduce(marked.other))][:: 1 if flat else -1]
+            self.tally.merge(Tally(max_ulp_component=found[0], max_ulp_norm=found[1]))
+        if call.inputs[0].shape == got.shape and of(call.inputs[0].dtype).floating:
+            _profile(self.tally, call, sizes, worst)
+        for k in range(_AUDITS if got.size > 4096 else 1):
+            lot = int.from_bytes(
+                hashlib.blake2b(self._digest.digest() + bytes([output, k]), digest_size=6).digest()
+            )
+            self._audits = sorted(
+                [*self._audits, (lot >> 8 * (got.size > 4096), suspect(lot % got.size))], key=lambda x: x[0]
+            )[:_AUDITS]
+
+    def finish(self) -> Tally:
+        tally, judge = self.tally, self.judge
+        for kind, (_, suspect) in self._suspects.items():
+            element = suspect.element(judge)
+            found = witness(element, confirm(judge, element, suspect.mark, kind == "ulp"), suspect.origin)
+            examples = {kind: found} if kind != "failure" and (found.ulp is not None or found.failed) else {}
+            tally.merge(Tally(max_ulp=found.ulp if kind == "ulp" else None, worst=found, examples=examples))
+        for k, (_, suspect) in enumerate(() if self.exactly else self._audits):
+            if is_cheap(element := suspect.element(judge)):
+                confirm(judge, element, suspect.mark, differences=k == 0)
+        tally.digest = self._digest.hexdigest()
+        return tally
+
+
+def _at(call: Call, outputs: Outputs, places: Places) -> tuple[Call, Outputs]:
+    return call.map(lambda x: take(x, places)), tuple(None if x is None else take(x, places) for x in outputs)
+
+
+def _count(tally: Tally, code: int, count: int, counted: bool) -> None:
+    tally.nonzero += count * bool(code & marks.NONZERO)
+    tally.decisive += count * bool(code & marks.DECISIVE)
+    if not counted:
+        return
+    if code & marks.UNSPECIFIED:
+        tally.unspecified += count
+    elif code & marks.OPEN:
+        tally.unsettled += count
+    else:
+        tally.count += count
+        tally.failures += count * bool(code & marks.FAILED)
+        tally.excused += count * bool(code & marks.EXCUSED)
+        if fault := marks.fault_of(code):
+            tally.faults[fault] = tally.faults.get(fault, 0) + count
+        if code & marks.BIN != marks.NO_BIN:
+            tally.histogram[code & marks.BIN] += count
+
+
+def _profile(tally: Tally, call: Call, errors: Array, worst: int) -> None:
+    fmt, places = (
+        of(call.inputs[0].dtype),
+        np.append(np.arange(0, len(errors), len(errors) // _SAMPLE + 1), worst),
+    )
+    with np.errstate(all="ignore"):
+        sizes = abs(as_double(call.inputs[0].flat[places]))
+        usable = (sizes > 0) & (sizes < np.inf) & (errors[places] >= 0)
+    width = max((fmt.emax - fmt.emin) // 48, 1)
+    bands = (np.frexp(sizes[usable])[1] - 1) // width
+    least = int(bands.min(initial=0))
+    tops = np.full(int(bands.max(initial=0)) - least + 1, -1.0)
+    np.maximum.at(tops, bands - least, errors[places[usable]])
+    for band, error in enumerate(tops.tolist(), least):
+        if error > tally.profile.get(band * width, -1):
+            tally.profile[band * width] = error

@@ -1,0 +1,63 @@
+"""Where a command's results go. What could not be written is refused before any work is done."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..checks.reports.report import Report
+from ..core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a command's results go, and what they are held against. A file of `-` is standard output."""
+
+    json: str | None = None
+    junit: str | None = None
+    markdown: str | None = None
+    html: str | None = None
+    histogram: bool = False
+    verbose: bool = False
+    baseline: str | None = None
+    update_baseline: bool = False
+    max_slowdown: float | None = None
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The destination of each format that was asked for."""
+        kinds = ("json", "junit", "markdown", "html")
+        return {kind: getattr(self, kind) for kind in kinds if getattr(self, kind) is not None}
+
+    @property
+    def terminal(self) -> bool:
+        """Whether standard output is free for the terminal report."""
+        return "-" not in self.files.values()
+
+
+def prepare(out: Output) -> Output:
+    """Refuse, before any work is done, the outputs that could not be written afterwards."""
+    if out.baseline == "-":
+        raise InputError("--baseline needs a file")
+    if out.update_baseline and out.baseline is None:
+        raise InputError("--update-baseline needs --baseline FILE")
+    taken: dict[object, str] = {}
+    for kind, name in (out.files | ({"baseline": out.baseline} if out.baseline else {})).items():
+        if (other := taken.setdefault(name if name == "-" else Path(name).resolve(), kind)) != kind:
+            place = "standard output" if name == "-" else name
+            raise InputError(f"{place} cannot take both the {other} and the {kind}")
+    if out.html and not (find_spec("jinja2") and find_spec("matplotlib")):
+        raise InputError("--html needs jinja2 and matplotlib: install lastbit's `report` extra")
+    if out.baseline:
+        read_baseline(out)
+    return out
+
+
+def read_baseline(out: Output) -> Report | None:
+    from ..checks.reports.read import read_report
+
+    path = Path(out.baseline or "")
+    if path.exists():
+        return read_report(path)
+    if not out.update_baseline:
+        raise InputError(f"there is no baseline {path}; add --update-baseline to write it")
+    return None

@@ -1,0 +1,116 @@
+"""A failure or a change in plain text, as every report and `assert_accurate` show it."""
+
+from collections.abc import Sequence
+
+from ...checks.reports.compare import FAULTS
+from ...checks.reports.report import Change
+from ...checks.results import Result, Stored, Value, Witness, only_output
+from ...checks.settings import Settings
+from .text import counted, params_text, printable, ulps
+
+MAX_SHOWN = 8  # elements of one array
+MEASURES = {"flat": "ulp", "terms": "ulp of the terms", "norm": "ulp by norm"}
+
+
+def mode_text(about: Result | Change) -> str:
+    """The mode, with the output where a check has several results: `forward.y`, `jvp.y`, `vjp.x`."""
+    if about.output in ("", only_output(about.mode)):
+        return about.mode
+    return f"forward.{about.output}" if about.mode == "forward" else about.output
+
+
+def subject(about: Result | Change) -> str:
+    """What a result is about, on one line."""
+    text = " ".join(filter(None, [about.op, params_text(about.params), about.dtype, mode_text(about)]))
+    return printable(text if about.name is None else f"{about.name} ({text})")
+
+
+def headline(result: Result) -> str:
+    return f"{result.verdict.upper()} {subject(result)}, {printable(result.impl)}" + (
+        "" if result.target == "cpu" else f" on {result.target}"
+    )
+
+
+def failure_text(
+    result: Result, impl_args: Sequence[str] | None = (), settings: Settings | None = None
+) -> str:
+    """A result's verdict, counts, causes and worst input, and the command that replays that input.
+
+    `impl_args` select the implementation on a command line. None, for one that has no name there,
+    leaves the command out.
+    """
+    lines = [headline(result)]
+    if result.message:
+        lines += [
+            f"  {line}" for line in printable(result.message.rstrip().expandtabs(), lines=True).split("\n")
+        ]
+    rows = _counts(result) if result.count else []
+    witness = result.worst if result.failures or result.verdict == "pass" else None
+    if witness:
+        rows += _witness_rows(result, witness, impl_args, settings)
+    return "\n".join([*lines, *_aligned(rows)])
+
+
+def change_text(
+    change: Change, result: Result | None, impl_args: Sequence[str] | None, settings: Settings
+) -> str:
+    """A change, with the input that shows it. `result` is the new one, where there is one."""
+    lines = [f"{change.kind.upper()} {subject(change)}" + (f", {printable(result.impl)}" if result else "")]
+    label = "replayed" if change.inputs == "replay" else change.inputs or ""
+    rows = [(label, change.reasons[0] if change.reasons else "")]
+    rows += [("", reason) for reason in change.reasons[1:]]
+    if result and change.witness:
+        rows += [("cause", cause) for cause in result.causes]
+        rows += _witness_rows(result, change.witness, impl_args, settings)
+    return "\n".join([*lines, *_aligned(rows)])
+
+
+def _aligned(rows: list[tuple[str, str]]) -> list[str]:
+    return [printable(f"  {label:<8} {text}".rstrip()) for label, text in rows]
+
+
+def _counts(result: Result) -> list[tuple[str, str]]:
+    rows = []
+    if result.failures:
+        classes = ", ".join(f"{name} {t.failures:,}" for name, t in result.classes.items() if t.failures)
+        where = f": {classes}" if len(result.classes) > 1 else ""
+        rows.append(("wrong", f"{result.failures:,} of {counted(result.count, 'element')}{where}"))
+    if result.max_ulp is not None:
+        bound = "at least" if "search" in result.classes else "up to"
+        rows.append(("error", f"{bound} {ulps(result.max_ulp)} {MEASURES[result.measure]}"))
+    rows.append(("budget", f"{result.budget:g}" + (f": {result.reason}" if result.reason else "")))
+    if result.faults:
+        rows.append(
+            ("faults", ", ".join(f"{FAULTS.get(k, k)} {n:,}" for k, n in sorted(result.faults.items())))
+        )
+    return rows + [("cause", cause) for cause in result.causes]
+
+
+def _array(stored: Stored) -> str:
+    from ...checks.io.text import show_array
+
+    text = show_array(stored, MAX_SHOWN)
+    return f"{text} with strides {stored.layout.strides}" if stored.layout else text
+
+
+def _value(value: Value) -> str:
+    return " ".join(f"0x{word}" for word in value.bits.split())
+
+
+def _witness_rows(
+    result: Result, witness: Witness, impl_args: Sequence[str] | None, settings: Settings | None
+) -> list[tuple[str, str]]:
+    from .replay import replay_command
+
+    rows = [(name, _array(array)) for name, array in witness.inputs.items()]
+    rows += [(f"d{name}", _array(array)) for name, array in witness.tangents.items()]
+    rows += [("grad", _array(witness.grad))] if witness.grad else []
+    rows += [(f"grad {name}", _array(array)) for name, array in witness.grads.items()]
+    rows += [("params", params_text(witness.params))] if witness.params != result.params else []
+    place = f"{witness.output}{witness.index if any(witness.index) else ''}"
+    off = "" if witness.ulp is None else f", {ulps(witness.ulp)} ulp off"
+    rows.append(("got", f"{witness.got.text} ({_value(witness.got)}) in {place}{off}"))
+    rows.append(("exact", f"{witness.exact.text} (rounds to {_value(witness.exact)})"))
+    if impl_args is not None:
+        rows.append(("replay", replay_command(result, witness, impl_args, settings)))
+    return rows

@@ -1,0 +1,112 @@
+"""What `lastbit run` shows: the inputs as they were rounded, and each element beside its exact value."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from ...checks.cases.shown import Run
+from ...checks.io.stored import hex_words
+from ...checks.io.text import show_array
+from ...checks.results import Stored, Value, Witness
+from ...core import formats
+from ...core.call import Array, Call
+from ...core.ops import SIGNATURES
+from .console import console, table
+from .failure import MEASURES, headline
+from .terminal import STYLES
+from .text import counted, printable, ulps
+
+
+def to_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """One record for each output. `result` is the place of its result in the report."""
+    return [
+        {
+            "result": place,
+            "name": name,
+            "dtype": formats.of(array.dtype).name,
+            "shape": list(array.shape),
+            "elements": [
+                {"index": index, "got": vars(w.got), "exact": vars(w.exact), "ulp": w.ulp, "failed": w.failed}
+                for index, w in run.elements()
+                if w.output == name
+            ],
+        }
+        for place, run in enumerate(runs)
+        for name, array in run.arrays.items()
+    ]
+
+
+def _hex(words: str) -> str:
+    return " ".join(f"0x{word}" for word in words.split())
+
+
+def _operands(call: Call, bits: bool, limit: int) -> Iterator[str]:
+    """What this call adds to those before it."""
+    op = SIGNATURES[call.op]
+    named: dict[str, Array | None] = dict(zip(op.input_names, call.inputs, strict=True))
+    if call.mode == "jvp":
+        named = {f"d{name}": t for name, t in zip(op.input_names, call.tangents, strict=True)}
+    elif call.mode == "vjp":
+        labels = [f"grad {y.name}" for y in op.outputs] if op.outputs[1:] else ["grad"]
+        named = dict(zip(labels, call.grads, strict=True))
+    for name, x in named.items():
+        if x is not None:
+            head = Stored(formats.of(x.dtype).name, list(x.shape), hex_words(x.flat[:limit]))
+            yield f"{name} = {show_array(head, limit)}" + (
+                f"  ({_hex(head.bits)})" if bits and head.bits else ""
+            )
+
+
+def _cell(value: Value, bits: bool) -> str:
+    """A long complex number takes a line for each part, so that no digits wrap."""
+    text = re.sub(r"(?<=[^e])(?=[+-])", "\n", value.text) if len(value.text) > 28 else value.text
+    return "\n".join([text, *(_hex(value.bits).split() if bits else ())])
+
+
+def _error(witness: Witness) -> str:
+    if witness.ulp is None:
+        return witness.fault or "-"
+    return ulps(witness.ulp) + (f" {witness.fault}" if witness.fault else "")
+
+
+def _closing(run: Run) -> Iterator[str]:
+    result = run.result
+    if result.max_ulp is not None:
+        yield f"error up to {ulps(result.max_ulp)} {MEASURES[result.measure]}; budget {result.budget:g}"
+    if result.failures:
+        yield f"{result.failures:,} of {counted(result.count, 'element')} wrong"
+    if result.unspecified:
+        yield f"{counted(result.unspecified, 'element')} unspecified, and not judged"
+    if result.excused:
+        yield f"{counted(result.excused, 'element')} excused by {', '.join(result.conventions)}"
+    yield from (f"cause: {cause}" for cause in result.causes)
+    yield from (result.message or "").rstrip().expandtabs().splitlines()
+
+
+def show(runs: Sequence[Run], bits: bool, limit: int) -> None:
+    screen = console()
+    for number, run in enumerate(runs):
+        screen.print(
+            Text("\n" * bool(number) + headline(run.result), STYLES[run.result.verdict]), soft_wrap=True
+        )
+        again = (
+            number and runs[number - 1].call is run.call and runs[number - 1].result.impl == run.result.impl
+        )
+        for line in () if again else _operands(run.call, bits, max(limit, 1)):
+            screen.print(line, soft_wrap=True)
+        rows = [(f"{w.output}{index or ''}", w) for index, w in run.elements()]
+        hidden = sum(x.size for x in run.arrays.values()) - len(rows)
+        if hidden and run.result.worst:
+            rows.append((f"worst of {run.result.worst.output}", run.result.worst))
+        grid = table("", "result", "exact", right=("ulp",))
+        for label, w in rows:
+            got, exact = (_cell(x, bits) for x in (w.got, w.exact))
+            grid.add_row(label, got, exact, _error(w), style=STYLES["fail"] if w.failed else None)
+        if rows:
+            screen.print(grid)
+        if hidden:
+            screen.print(f"{counted(hidden, 'more element')} judged; --limit shows more, and --out saves all")
+        for line in _closing(run):
+            screen.print(printable(line), soft_wrap=True)

@@ -1,0 +1,272 @@
+"""The tables of a report, as plain cells. The terminal, Markdown and HTML all show these."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ...checks.reports.report import Comparison, Report
+from ...checks.results import EDGES, Result, Tally, Verdict
+from ...core import formats
+from ...oracles.conventions import CONVENTIONS
+from .failure import mode_text
+from .text import amount, counted, params_text, printable, ulps
+
+# Past this many, results are summed up by op and mode.
+MAX_ROWS = 60
+
+# From worst to best, with the mark that shows a verdict where there is no colour.
+MARKS: dict[Verdict, str] = {"error": "E", "fail": "!", "inconclusive": "?", "pass": "", "skipped": ""}
+WORDS: dict[Verdict, str] = {
+    "pass": "passed",
+    "fail": "failed",
+    "inconclusive": "inconclusive",
+    "error": "raised",
+    "skipped": "skipped",
+}
+MEASURES = {"flat": "", "terms": " terms", "norm": " norm"}
+LEGEND = {"!": "! failed", "?": "? inconclusive", "E": "E raised"}
+
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass
+class Cell:
+    text: str
+    tone: Verdict | None = None
+
+
+@dataclass
+class Sheet:
+    title: str
+    left: list[str]  # the headings of the left-aligned columns, which come first
+    right: list[str]
+    rows: list[list[Cell]] = field(default_factory=list)
+    note: str = ""
+
+    def add(self, *cells: str | Cell) -> None:
+        self.rows.append([cell if isinstance(cell, Cell) else Cell(printable(cell)) for cell in cells])
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups
+
+
+def largest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def short(dtype: str) -> str:
+    fmt = formats.find(dtype)
+    return fmt.aliases[0] if fmt.floating else "int"
+
+
+def rate(results: Sequence[Result]) -> str:
+    seconds = sum(result.seconds for result in results)
+    return amount(sum(result.count for result in results) / seconds) if seconds else "-"
+
+
+def _label(result: Result) -> str:
+    return result.name if result.name is not None else f"{result.op} {params_text(result.params)}".strip()
+
+
+def _several(results: Sequence[Result]) -> bool:
+    return len({result.impl for result in results}) > 1
+
+
+def _worst(results: Sequence[Result], show: Callable[[float | None], str] = ulps) -> Cell:
+    """The largest error among the results, with the mark of their worst verdict."""
+    if not results:
+        return Cell("")
+    verdict = min((result.verdict for result in results), key=list(MARKS).index)
+    if verdict == "skipped":
+        return Cell("skip ", verdict)
+    return Cell(show(largest(result.max_ulp for result in results)) + (MARKS[verdict] or " "), verdict)
+
+
+def _four(error: float | None) -> str:
+    """An error in four characters."""
+    if error is None or error == 0 or 0.005 <= error < 9.995:
+        return ulps(error)
+    return "<.01" if error < 1 else f"{error:.0f}" if error < 9999.5 else ">1e4"
+
+
+def _legend(sheet: Sheet, *more: str) -> Sheet:
+    marks = {cell.text[-1] for row in sheet.rows for cell in row if cell.tone}
+    sheet.note = "; ".join([*(text for mark, text in LEGEND.items() if mark in marks), *more])
+    return sheet
+
+
+def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
+    first = "case" if any(result.name is not None for result in results) else "op"
+    sheet = Sheet("Accuracy", [first, "dtype", "mode"], ["max ulp", "budget", "elements", "per s", "verdict"])
+    for result in results:
+        ran = result.verdict != "skipped"
+        figures = [
+            ulps(result.max_ulp),
+            f"{result.budget:.3g}{MEASURES[result.measure]}",
+            amount(result.count),
+            rate([result]),
+        ]
+        verdict = Cell(result.verdict, result.verdict)
+        sheet.add(_label(result), result.dtype, mode_text(result), *(figures if ran else [""] * 4), verdict)
+        for name, tally in result.classes.items() if classes and len(result.classes) > 1 else ():
+            failures = Cell(f"{amount(tally.failures)} fail" if tally.failures else "", "fail")
+            sheet.add("", f"  {name}", "", ulps(tally.max_ulp), "", amount(tally.count), "", failures)
+    used = {result.measure for result in results if result.verdict != "skipped"}
+    notes = {
+        "terms": "terms: ulps of the terms' summed magnitudes",
+        "norm": "norm: ulps of the complex norm",
+    }
+    sheet.note = "; ".join(text for measure, text in notes.items() if measure in used)
+    return sheet
+
+
+def _by_dtype(results: Sequence[Result]) -> Sheet:
+    present = {short(result.dtype) for result in results}
+    columns = [name for name in dict.fromkeys(short(fmt.name) for fmt in formats.FORMATS) if name in present]
+    sheet = Sheet("Largest error in ulps", ["op", "mode"], [f"{name} " for name in columns])
+    for op, of_op in grouped(results, lambda r: r.op).items():
+        for place, (mode, group) in enumerate(grouped(of_op, lambda r: mode_text(r)).items()):
+            cells = grouped(group, lambda r: short(r.dtype))
+            sheet.add("" if place else op, mode, *(_worst(cells[name], _four) for name in columns))
+    return _legend(sheet, "--verbose shows each result with its budget")
+
+
+def _side_by_side(results: Sequence[Result], verbose: bool) -> Sheet:
+    impls = list(dict.fromkeys(result.impl for result in results))
+    whole = verbose or len(results) <= MAX_ROWS * len(impls)
+    rows = grouped(results, lambda r: (_label(r), r.dtype, mode_text(r)) if whole else (r.op, mode_text(r)))
+    left = ["op", "dtype", "mode"] if whole else ["op", "mode"]
+    sheet = Sheet("Largest error in ulps", left, [f"{printable(impl)} " for impl in impls])
+    for labels, group in rows.items():
+        cells = grouped(group, lambda r: r.impl)
+        sheet.add(*labels, *(_worst(cells[impl]) for impl in impls))
+    rates = [f"{rate(group)} " for group in grouped(results, lambda r: r.impl).values()]
+    sheet.add("checked/s", *[""] * (len(left) - 1), *rates)
+    return _legend(sheet, *([] if whole else ["the worst dtype of each; --verbose shows all"]))
+
+
+def accuracy(results: Sequence[Result], verbose: bool) -> Sheet:
+    if _several(results):
+        return _side_by_side(results, verbose)
+    if verbose or len(results) <= MAX_ROWS:
+        return _by_result(results, verbose or len(results) <= 3)
+    return _by_dtype(results)
+
+
+def _who(results: Sequence[Result]) -> tuple[list[str], Callable[[Result], tuple[str, ...]]]:
+    """The columns that name a row, and what a result has in them."""
+    if _several(results):
+        return ["op", "impl"], lambda r: (r.op, r.impl)
+    return ["op"], lambda r: (r.op,)
+
+
+def complex_errors(results: Sequence[Result]) -> Sheet:
+    left, who = _who(results)
+    known = [result for result in results if result.max_ulp_norm is not None]
+    modes = list(grouped(known, lambda r: mode_text(r)))
+    sheet = Sheet("Complex errors in ulps, by component / by norm", [*left, "dtype"], [*modes])
+    for labels, group in grouped(known, lambda r: (*who(r), r.dtype)).items():
+        cells = grouped(group, lambda r: mode_text(r))
+        pairs = [
+            (largest(r.max_ulp_component for r in cells[m]), largest(r.max_ulp_norm for r in cells[m]))
+            for m in modes
+        ]
+        sheet.add(*labels, *(f"{ulps(part)} / {ulps(norm)}" for part, norm in pairs))
+    return sheet
+
+
+def consistency(results: Sequence[Result], verbose: bool) -> Sheet:
+    """The gaps that need no oracle. Each dtype has its own scale, so a short table shows the widest."""
+    left, who = _who(results)
+    known = [
+        result
+        for result in results
+        if result.consistency and any(v is not None for v in vars(result.consistency).values())
+    ]
+    sheet = Sheet(
+        "Consistency of the derivatives", [*left, "dtype"], ["finite differences", "<g, Jv> = <J'g, v>"]
+    )
+    sheet.note = "relative gaps on typical inputs; they decide no verdict"
+    for labels, group in grouped(known, who).items():
+        dtypes = grouped(group, lambda r: r.dtype)
+        widest = max(dtypes, key=lambda name: formats.find(name).precision)
+        for dtype in dtypes if verbose else [widest]:
+            gaps = [r.consistency for r in dtypes[dtype] if r.consistency]
+            both = largest(g.finite_difference for g in gaps), largest(g.adjoint for g in gaps)
+            sheet.add(*labels, dtype, *("-" if gap is None else f"{gap:.2g}" for gap in both))
+    return sheet
+
+
+def throughput(results: Sequence[Result]) -> Sheet:
+    left, who = _who(results)
+    sheet = Sheet("Checking throughput", left, ["elements", "seconds", "per second"])
+    for labels, group in grouped((result for result in results if result.seconds), who).items():
+        sheet.add(
+            *labels, f"{sum(r.count for r in group):,}", f"{sum(r.seconds for r in group):.2f}", rate(group)
+        )
+    return sheet
+
+
+def conventions(results: Sequence[Result]) -> Sheet:
+    left, who = _who(results)
+    sheet = Sheet("Conventions in force", ["convention", *left[1:], "meaning"], [])
+    for labels, group in grouped(results, lambda r: who(r)[1:]).items():
+        for name in sorted({name for r in group if r.verdict != "skipped" for name in r.conventions}):
+            sheet.add(name, *labels, CONVENTIONS.get(name, ""))
+    if excused := sum(result.excused for result in results):
+        sheet.note = f"{counted(excused, 'element')} passed only under a convention"
+    return sheet
+
+
+def skips(results: Sequence[Result]) -> Sheet:
+    sheet = Sheet("Skipped", ["why"], ["checks"])
+    for message, count in Counter(r.message or "" for r in results if r.verdict == "skipped").items():
+        sheet.add(message, str(count))
+    return sheet
+
+
+def notes(results: Sequence[Result]) -> Sheet:
+    sheet = Sheet("Notes", ["op", "note"], [])
+    for op, message in dict.fromkeys((r.op, r.message) for r in results if r.verdict == "pass" and r.message):
+        sheet.add(op, message)
+    return sheet
+
+
+def rate_changes(comparison: Comparison) -> Sheet:
+    several = len({entry.impl for entry in comparison.rates}) > 1
+    sheet = Sheet("Elements checked a second", ["op"], ["old", "new", "change"])
+    for entry in comparison.rates:
+        change = Cell(
+            f"{entry.new / entry.old - 1:+.0%}{'!' if entry.fails else ' '}", "fail" if entry.fails else None
+        )
+        sheet.add(
+            f"{entry.op} {entry.impl}" if several else entry.op, amount(entry.old), amount(entry.new), change
+        )
+    return _legend(sheet)
+
+
+def sheets(report: Report, verbose: bool) -> list[Sheet]:
+    """The tables that have something to show."""
+    results = report.results
+    found = [accuracy(results, verbose), complex_errors(results), consistency(results, verbose)]
+    found += [conventions(results), skips(results), notes(results)]
+    return [sheet for sheet in found if sheet.rows]
+
+
+def bins(tallies: Iterable[Tally]) -> dict[str, int]:
+    """The errors of all the tallies, by the label of their bin."""
+    labels = [*(f"<= {edge:g}" for edge in EDGES), f"> {EDGES[-1]:g}"]
+    return dict(zip(labels, map(sum, zip(*(t.histogram for t in tallies), strict=True)), strict=False))
+
+
+def totals(results: Sequence[Result]) -> str:
+    verdicts = Counter(result.verdict for result in results)
+    counts = ", ".join(f"{verdicts[v]:,} {word}" for v, word in WORDS.items() if verdicts[v])
+    elements = amount(sum(result.count for result in results))
+    line = f"{counted(len(results), 'check')}: {counts or 'none'}; {elements} elements"
+    return f"{line} at {rate(results)}/s" if any(result.seconds for result in results) else line

@@ -1,0 +1,154 @@
+"""What a report comes to: its exit status, and the findings and closing lines that every format shows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+from ...checks.reports.compare import BAD
+from ...checks.reports.report import Change, Report
+from ...checks.results import Result, Verdict
+from .failure import change_text, failure_text, headline, subject
+from .status import BAD_INPUT, FAILED
+from .tables import grouped, totals
+from .text import counted, printable
+
+
+@dataclass
+class Finding:
+    """Some lines of plain text, of which the first is a heading."""
+
+    text: str
+    tone: Verdict
+
+
+class Summary:
+    """One report, as a reader needs it."""
+
+    def __init__(self, report: Report) -> None:
+        self.report, self.settings = report, report.options.settings()
+        self.changes = report.comparison.changes if report.comparison else []
+
+    @cached_property
+    def unmet(self) -> list[int]:
+        """The places of the skipped results that leave unchecked something that the user named."""
+        if self.report.shard or not self.report.named:
+            return []
+
+        def request(result: Result) -> tuple[object, ...]:
+            return result.impl, *(getattr(result, key) for key in self.report.named)
+
+        met = {request(result) for result in self.report.results if result.verdict != "skipped"}
+        return [place for place, result in enumerate(self.report.results) if request(result) not in met]
+
+    @cached_property
+    def failing(self) -> set[int]:
+        """The places of the results that fail the run."""
+        comparison = self.report.comparison
+        if comparison is None:
+            bad = {place for place, result in enumerate(self.report.results) if self._fails(result)}
+        else:
+            bad = {
+                c.place for c in self.changes if c.fails and c.place is not None and not comparison.accepted
+            }
+        return bad | set(self.unmet)
+
+    def _fails(self, result: Result) -> bool:
+        # One shard may hold too few inputs to decide a check; the merged report does that.
+        partial = self.report.shard and result.verdict == "inconclusive" and not result.unsettled
+        return result.verdict in BAD and not partial
+
+    @cached_property
+    def known(self) -> list[int]:
+        """The places of the failures that the older report already has."""
+        results = self.report.results if self.report.comparison else []
+        return [place for place, r in enumerate(results) if r.verdict in BAD and place not in self.failing]
+
+    @cached_property
+    def empty(self) -> bool:
+        return not self.report.shard and all(result.verdict == "skipped" for result in self.report.results)
+
+    @cached_property
+    def status(self) -> int:
+        if self.report.problems:
+            return BAD_INPUT
+        if self.report.comparison and self.report.comparison.fails:
+            return FAILED
+        if self.empty and not (self.unmet and {"dtype", "mode"} & set(self.report.named)):
+            return BAD_INPUT
+        return FAILED if self.failing else 0
+
+    def text_of(self, result: Result) -> str:
+        return failure_text(result, self.report.implementations.get(result.impl), self.settings)
+
+    def text_of_change(self, change: Change) -> str:
+        result = None if change.place is None else self.report.results[change.place]
+        args = self.report.implementations.get(result.impl) if result else None
+        return change_text(change, result, args, self.settings)
+
+    def failures(self) -> Iterator[Finding]:
+        """Each failure that fails the run, unless a change already shows it. One traceback is told once."""
+        shown = {change.place for change in self.changes if change.witness or change.kind == "vanished"}
+        bad = [self.report.results[place] for place in sorted(self.failing - shown)]
+        bad = [result for result in bad if result.verdict != "pass"]
+        same = grouped(
+            bad, lambda r: (r.verdict, r.impl, r.message) if r.message and not r.failures else id(r)
+        )
+        for first, *rest in same.values():
+            text = self.text_of(first)
+            if first.verdict == "skipped":
+                text += "\n  This was asked for by name, so the run fails."
+            if rest:
+                others = "; ".join(map(subject, rest[:3])) + ("; ..." if rest[3:] else "")
+                text += f"\n  The same in {counted(len(rest), 'more check')}: {others}"
+            yield Finding(text, "fail" if first.verdict == "skipped" else first.verdict)
+
+    def known_failures(self, verbose: bool) -> Iterator[Finding]:
+        for place in self.known:
+            result = self.report.results[place]
+            count = f": {result.failures:,} of {result.count:,} wrong" if result.failures else ""
+            yield Finding(
+                f"KNOWN {self.text_of(result) if verbose else headline(result) + count}", "inconclusive"
+            )
+
+    def differences(self, verbose: bool) -> Iterator[Finding]:
+        """The changes, those that fail first. A result's classes are told together, with one input."""
+        order = ("regressed", "not comparable", "vanished", "appeared", "improved")
+        ranked = sorted(self.changes, key=lambda change: (not change.fails, order.index(change.kind)))
+        for _, group in groupby(ranked, lambda c: (c.kind, c.place, subject(c))):
+            changes = list(group)
+            best = max(changes, key=lambda c: c.witness.badness if c.witness else (False, -2.0, []))
+            parts = [c for c in changes if c is not best] + [best]
+            texts = [
+                self.text_of_change(c if verbose or c is best else replace(c, witness=None)) for c in parts
+            ]
+            text = "\n".join([texts[0], *(more.partition("\n")[2] for more in texts[1:])])
+            yield Finding(text, "fail" if best.fails else "pass")
+
+    def closing(self) -> list[str]:
+        """The last lines: the totals, the comparison and the outcome."""
+        report, comparison = self.report, self.report.comparison
+        lines = [totals(report.results)]
+        if report.shard:
+            lines.append(
+                f"This is shard {report.shard.number} of {report.shard.total}; `lastbit report` merges them."
+            )
+        if comparison:
+            kinds = Counter(kind for kind, *_ in {(c.kind, c.place, subject(c)) for c in self.changes})
+            counts = [f"{n:,} {kind}" for kind, n in sorted(kinds.items())] + [
+                f"{comparison.unchanged:,} unchanged"
+            ]
+            counts += [counted(len(self.known), "known failure")] * bool(self.known)
+            counts += [f"{counted(comparison.replayed, 'worst input')} replayed"] * bool(comparison.replayed)
+            if self.changes or comparison.unchanged:
+                lines.append(f"Against {comparison.old}: {', '.join(counts)}")
+            if comparison.accepted:
+                lines.append(f"The baseline {comparison.old} now holds these results.")
+            elif self.changes and comparison.renew:
+                lines.append(f"To renew the baseline: {comparison.renew}")
+        if report.problems:
+            lines.append(f"{counted(len(report.problems), 'problem')} in the input")
+        elif self.empty:
+            lines.append("Nothing was checked.")
+        return [printable(line) for line in lines]

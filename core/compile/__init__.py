@@ -1,0 +1,1 @@
+"""From a formula over lanes to machine code, and the cache that keeps it."""

@@ -1,0 +1,174 @@
+"""Numba, behind lastbit's cache. Numba itself is imported only when code is first needed."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+from .cache import cached, sources
+from .kernel import Slot
+from .lanes import DTYPES, Lanes, fingerprint
+
+# Each is told the name of a kernel that is about to be compiled.
+on_compile: list[Callable[[str], None]] = []
+
+# All that stands between a traced formula and its machine code.
+COMPILER = ("core/compile/compiler.py", "core/compile/lowering.py")
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_loaded: list[Any] = []  # code lives as long as its library
+
+
+def announce(name: str) -> None:
+    for listener in on_compile:
+        listener(name)
+
+
+def folder_sources(function: Callable[..., Any]) -> str:
+    """A hash of every file that hand-written Numba code can call into."""
+    return sources("core/*/*.py", f"{function.__module__.split('.')[1]}/**/*.py")
+
+
+def renamed(function: Callable[..., Any], key: object) -> FunctionType:
+    """A copy under a name of its own. Closures of one function would share a linker symbol."""
+    assert isinstance(function, FunctionType)
+    name = f"{function.__name__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+    return FunctionType(
+        function.__code__.replace(co_qualname=name), function.__globals__, name, None, function.__closure__
+    )
+
+
+def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
+    import numba
+    from numba.core.compiler import CompileResult
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import cpu_target
+    from numba.core.serialize import dumps
+
+    fresh = []
+
+    def serialized() -> bytes:
+        announce(name)
+        fresh.append(build())
+        return bytes(dumps(fresh[0]._reduce()))
+
+    with global_compiler_lock:
+        context = cpu_target.target_context
+        data = cached((name, key, numba.__version__, context.codegen().magic_tuple()), serialized)
+        # This skips Numba's loading of its typing rules, which takes longer than all the rest of a start.
+        result = fresh[0] if fresh else CompileResult._rebuild(context, *pickle.loads(data))
+    _loaded.append(result)
+    return result
+
+
+def native(name: str, key: object, make: Callable[[], Callable[..., Any]], arguments: int) -> int:
+    """The address of `make()` as a C function of int64 to int64. `key` covers all that it depends on."""
+
+    def build() -> Any:
+        from numba import int64
+        from numba.core.ccallback import CFunc
+
+        function = CFunc(renamed(make(), (name, key)), ((int64,) * arguments, int64), {}, dict(_OPTIONS))
+        result = function._compile_uncached()
+        result.library._ensure_finalized()
+        return result
+
+    result = _library(name, key, build)
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
+
+
+def callable_from_python(
+    name: str, key: object, make: Callable[[], Callable[..., Any]], arguments: int, parallel: bool = False
+) -> Callable[..., int]:
+    """`make()`, a function of int64 to int64, without the cost of Numba's dispatch on types."""
+
+    def build() -> Any:
+        from numba import int64, njit
+
+        function = njit(renamed(make(), (name, key)), parallel=parallel, **_OPTIONS)
+        function.compile(int64(*(int64,) * arguments))
+        return next(iter(function.overloads.values()))
+
+    entry: Callable[..., int] = _library(name, key, build).entry_point
+    return entry
+
+
+class Scalar:
+    """A formula over lanes as a function that Numba code calls, on the CPU or on CUDA.
+
+    An argument is a number of the given type, or a tuple for a `Slot`. The formula returns one value, a
+    tuple of one type, or stores, which take effect.
+    """
+
+    def __init__(self, formula: Callable[..., Lanes | Sequence[Lanes]], *types: str | Slot) -> None:
+        self.types = types
+        self.arguments = [(t if isinstance(t, Slot) else Slot(t)).blank(i) for i, t in enumerate(types)]
+        result = formula(
+            *(x if isinstance(t, Slot) else x[0] for t, x in zip(types, self.arguments, strict=True))
+        )
+        self.single = isinstance(result, Lanes)
+        self.roots = [result] if isinstance(result, Lanes) else list(result)
+        self.key = (types, fingerprint(self.roots))
+
+    def __call__(self, *args: Any) -> Any:
+        """The plain Python body."""
+        from .evaluate import evaluate
+
+        values = {
+            id(node): DTYPES[node.type].type(value)
+            for type, nodes, arg in zip(self.types, self.arguments, args, strict=True)
+            for node, value in zip(nodes, arg if isinstance(type, Slot) else [arg], strict=True)
+        }
+        results = evaluate(self.roots, values)
+        return results[0] if self.single else tuple(results)
+
+    def intrinsic(self, extending: Any, types: Any, lowering: Any) -> Any:
+        """This function for one of Numba's two compilers, each of which has its own modules."""
+
+        def numba_type(type: str | Slot) -> Any:
+            if isinstance(type, Slot):
+                return types.UniTuple(numba_type(type.type), type.fields)
+            return getattr(types, "boolean" if type == "bool" else DTYPES[type].name)
+
+        first = self.roots[0].type
+        returns = (
+            types.none
+            if first == "void"
+            else numba_type(first if self.single else Slot(first, len(self.roots)))
+        )
+        inputs = [numba_type(type) for type in self.types]
+
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            emitter = lowering(builder)
+            for i, (type, nodes) in enumerate(zip(self.types, self.arguments, strict=True)):
+                arg = context.cast(
+                    builder, builder.extract_value(args[0], i), signature.args[0][i], inputs[i]
+                )
+                for j, node in enumerate(nodes):
+                    emitter.values[id(node)] = (
+                        builder.extract_value(arg, j) if isinstance(type, Slot) else arg
+                    )
+            results = emitter.emit(self.roots)
+            if first == "void":
+                return context.get_dummy_value()
+            return results[0] if self.single else context.make_tuple(builder, returns, results)
+
+        def traced(context: Any, *args: Any) -> Any:
+            return returns(types.StarArgTuple.from_types(args)), codegen
+
+        return extending.intrinsic(traced)
+
+    def on_cpu(self) -> Any:
+        from numba import extending, types
+
+        from .lowering import Lowering
+
+        return self.intrinsic(extending, types, Lowering)
+
+
+@cache
+def vector_bytes() -> int:
+    from numba.core.registry import cpu_target
+
+    return 64 if "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2] else 32

@@ -1,0 +1,51 @@
+"""An op's keywords, and how their values are read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import InputError, unknown
+from .formats import REALS, Format, find
+
+
+@dataclass(frozen=True)
+class Param:
+    """A keyword of an op. `read` takes a value or its text, and gives a plain JSON value."""
+
+    default: Any
+    read: Callable[[Any], Any]
+    help: str
+
+
+def choice(what: str, *options: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if (text := str(value).strip().lower()) not in options:
+            raise unknown(what, value, options)
+        return text
+
+    return read
+
+
+def integer(value: Any) -> int:
+    try:
+        return int(str(value))
+    except ValueError:
+        raise InputError(f"{value!r} is not a whole number") from None
+
+
+def read_axes(value: Any) -> list[int] | None:
+    """From a sequence, one number or text such as "0,2". None, "none" and "all" mean every axis."""
+    if value is None or (isinstance(value, str) and value.strip().lower() in ("all", "none", "null")):
+        return None
+    if isinstance(value, str):
+        value = value.strip().strip("[]()").replace(",", " ").split()
+    listed = isinstance(value, Sequence) or bool(getattr(value, "shape", ()))
+    return [integer(axis) for axis in (value if listed else [value])]
+
+
+def real_dtype(value: Any) -> str:
+    """From a name, a format or anything that NumPy takes for a dtype."""
+    import numpy as np
+
+    name = value if isinstance(value, str | Format) else np.dtype(value)
+    return choice("real dtype", *map(str, REALS))(find(str(name)))

@@ -1,0 +1,150 @@
+"""The CPU as a machine: compiled tasks on Numba's thread pool."""
+
+import os
+import platform
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..call import Array, Shape
+from ..compile.cache import sources
+from ..compile.compiler import COMPILER, callable_from_python, native, vector_bytes
+from ..compile.kernel import Kernel
+from ..compile.lanes import DTYPES, fingerprint, ordered
+from ..threads import threads
+from . import pool
+from .machine import Machine, Tensor
+
+# `task(arrays, part, parts)`: see `memory`. It returns 0, and reports through its arrays.
+Task = Callable[[int, int, int], int]
+# A task, the arrays that come before the operands, and its work.
+Launch = tuple[int, tuple[Array, ...], int]
+
+_LOOPS = (
+    *COMPILER,
+    "core/targets/cpu.py",
+    "core/compile/memory.py",
+    "core/targets/walk.py",
+    "core/compile/vector.py",
+)
+_NOTHING = np.empty(0)
+_WORK_PER_THREAD = 200_000  # in lane operations: about what it costs to wake a thread
+_forked = False
+
+
+@cache
+def _launcher(parallel: bool) -> Callable[..., int]:
+    def make() -> Callable[..., int]:
+        from numba import prange
+
+        from ..compile.memory import call
+
+        def launch(task: int, arrays: int, parts: int) -> int:
+            for part in prange(parts):
+                call(task, arrays, part, parts)
+            return 0
+
+        return launch
+
+    if parallel:
+        os.register_at_fork(after_in_child=_leave_pool)
+    return callable_from_python(
+        "thread launcher" if parallel else "launcher", sources(*_LOOPS), make, 3, parallel
+    )
+
+
+def _leave_pool() -> None:
+    """GNU OpenMP does not survive a fork, so the child runs the parts one after another."""
+    global _forked
+    _forked = True
+
+
+def compile_task(name: str, key: object, make: Callable[[], Task]) -> int:
+    """A task's address. `key` covers all that its code depends on: see `compiler.folder_sources`."""
+    return native(name, key, make, 3)
+
+
+def run_task(task: int, arrays: tuple[Array, ...], parts: int) -> None:
+    _launcher(parts > 1 and not _forked)(task, id(arrays), parts)
+
+
+def parts_for(work: int) -> int:
+    """How many threads to use for this many lane operations."""
+    return 1 if work < 2 * _WORK_PER_THREAD else min(threads(), work // _WORK_PER_THREAD)
+
+
+@cache
+def _walk() -> int:
+    return compile_task("array loop", sources(*_LOOPS), lambda: import_module(".walk", __package__).walk)
+
+
+def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int]:
+    """The kernel's description for `walk`, and its work per element."""
+    slots = (*kernel.inputs, *kernel.outputs)
+    nodes = [x for x in ordered(kernel.roots) if x.type in DTYPES and x.op != "constant"]
+    widest = max([4, *(DTYPES[x.type].itemsize for x in nodes)])
+    # Several vectors at a time hide latency, until they run out of registers.
+    width = vector_bytes() // widest * (4 if len(nodes) < 24 else 2 if len(nodes) < 300 else 1)
+    width = max(width, kernel.width)
+    address = native(
+        kernel.name,
+        (sources(*_LOOPS), fingerprint(kernel.roots), slots, width),
+        lambda: import_module("..compile.vector", __package__).inner_loop(kernel, width),
+        3,
+    )
+    sizes = [slot.size for slot in slots]
+    description = np.array(
+        [address, width, len(kernel.inputs), len(slots), folds, not folds, *sizes], np.int64
+    )
+    kernel.compiled[folds] = prepared = description, len(nodes) * widest // 4 + sum(sizes)
+    return prepared
+
+
+def launch_of(kernel: Kernel, size: int, uniforms: Array | None) -> Launch:
+    description, work = kernel.compiled.get(False) or _prepare(kernel, False)
+    return _walk(), (description, _NOTHING if uniforms is None else uniforms), size * work
+
+
+def relaunch(launch: Launch, operands: tuple[Array, ...]) -> None:
+    task, head, work = launch
+    run_task(task, head + operands, parts_for(work))
+
+
+class Cpu(Machine):
+    target = "cpu"
+
+    def describe(self) -> str:
+        info = Path("/proc/cpuinfo")
+        lines = info.read_text().splitlines() if info.exists() else []
+        names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+        return names[0] if names else platform.processor() or platform.machine()
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return pool.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return np.zeros(shape, dtype)
+
+    def put(self, array: Array) -> Array:
+        return array
+
+    def get(self, x: Any) -> Array:
+        return np.asarray(x)
+
+    def overlap(self, x: Any, y: Any) -> bool:
+        return np.may_share_memory(x, y)
+
+    def map(
+        self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], uniforms: Array | None = None
+    ) -> None:
+        if size := outputs[0].size:
+            relaunch(launch_of(kernel, size, uniforms), (*inputs, *outputs))
+
+    def fold(self, kernel: Kernel, total: Tensor, inputs: Sequence[Any]) -> None:
+        if size := inputs[0].size:
+            description, work = kernel.compiled.get(True) or _prepare(kernel, True)
+            run_task(_walk(), (description, _NOTHING, total, *inputs, total), parts_for(size * work))  # type: ignore[arg-type]

@@ -1,0 +1,174 @@
+"""A CUDA device as a machine. Work is queued on the default stream; only `get` waits for it."""
+
+import ctypes
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .. import formats
+from ..call import Array, Shape
+from ..compile.kernel import Kernel
+from ..errors import InputError
+from . import grid
+from .grid import Program
+from .machine import (
+    DeviceArray,
+    Machine,
+    Tensor,
+    address_of,
+    dense_strides,
+    extent,
+    merge_axes,
+    restride,
+    strides_in,
+)
+
+
+class Cuda(Machine):
+    target = "cuda"
+
+    @abstractmethod
+    def allocate(self, size: int, zeroed: bool) -> tuple[int, object]:
+        """An address, aligned to 16 bytes, and the object that keeps it."""
+
+    @abstractmethod
+    def upload(self, to: int, source: int, size: int) -> None: ...
+
+    @abstractmethod
+    def download(self, to: int, source: int, size: int) -> None: ...
+
+    @abstractmethod
+    def launch(self, program: Program, count: int, words: Sequence[int]) -> None:
+        """Run the program for each i below `count`."""
+
+    def wait_for(self, stream: int) -> None:
+        """Finish another stream's work."""
+
+    def _new(self, shape: Shape, dtype: np.dtype[Any], zeroed: bool) -> DeviceArray:
+        address, owner = self.allocate(prod(shape) * dtype.itemsize, zeroed)
+        return DeviceArray(self, address, shape, dense_strides(shape, dtype.itemsize), dtype, owner)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
+        return self._new(shape, dtype, False)
+
+    def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
+        return self._new(shape, dtype, True)
+
+    def put(self, array: Tensor) -> DeviceArray:
+        if isinstance(array, DeviceArray):
+            return array
+        if not array.size:
+            return self.empty(array.shape, array.dtype)
+        if any(stride % array.itemsize for stride in array.strides):
+            array = array.copy()
+        low, high = extent(array)
+        address, owner = self.allocate(high - low, False)
+        self.upload(address, address_of(array) + low, high - low)
+        return DeviceArray(self, address - low, array.shape, array.strides, array.dtype, owner)
+
+    def get(self, x: Tensor) -> Array:
+        if not x.size:
+            return np.empty(x.shape, x.dtype)
+        low, high = extent(x)
+        host = np.empty(-((low - high) // x.itemsize), x.dtype)
+        self.download(address_of(host), address_of(x) + low, high - low)
+        return np.asarray(restride(host, x.shape, x.strides, -low))
+
+    def adopt(self, x: Any) -> DeviceArray:
+        """Another library's device array, without a copy."""
+        x = x.detach() if getattr(x, "requires_grad", False) else x
+        if getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)():  # PyTorch's lazy signs
+            x = x.resolve_conj().resolve_neg()
+        dtype = formats.find(str(x.dtype).removeprefix("torch.")).dtype
+        if hasattr(x, "data_ptr"):  # PyTorch's interface has no name for float8
+            if x.device.index:
+                raise InputError(f"the engine runs on device 0, and this tensor is on {x.device}")
+            import torch
+
+            self.wait_for(torch.cuda.current_stream().cuda_stream)
+            return DeviceArray(
+                self, x.data_ptr(), tuple(x.shape), tuple(s * dtype.itemsize for s in x.stride()), dtype, x
+            )
+        face = x.__cuda_array_interface__
+        (address, read_only), shape = face["data"], tuple(face["shape"])
+        strides = tuple(face.get("strides") or dense_strides(shape, dtype.itemsize))
+        if any(place % dtype.itemsize for place in (address, *strides)):
+            raise InputError(f"a {dtype} device array must be aligned to {dtype.itemsize} bytes")
+        self.wait_for(face.get("stream") or 0)
+        return DeviceArray(self, address, shape, strides, dtype, x, not read_only)
+
+    def overlap(self, x: Tensor, y: Tensor) -> bool:
+        (a, b), (c, d) = ([address_of(z) + end for end in extent(z)] for z in (x, y))
+        return a < d and c < b
+
+    def map(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        uniforms: Array | None = None,
+    ) -> None:
+        count, operands = outputs[0].size, (*inputs, *outputs)
+        if not count:
+            return
+        shape, strides = merge_axes(outputs[0].shape, [strides_in(x, outputs[0].shape) for x in operands])
+        addresses = [address_of(x) for x in operands]
+        last = [] if uniforms is None else uniforms.view(np.int64)[::-1].tolist()
+        if all(
+            s == (x.itemsize,) and at % 16 == 0 for x, s, at in zip(operands, strides, addresses, strict=True)
+        ):
+            packs, count = divmod(count, pack := grid.pack_of(kernel))
+            if packs:
+                self.launch(_program(kernel, grid.packed), packs, addresses + last)
+            addresses = [at + packs * pack * x.itemsize for x, at in zip(operands, addresses, strict=True)]
+        if count:
+            rank, axes = _axis_words(shape, strides)
+            self.launch(_program(kernel, grid.strided, rank), count, addresses + axes + last)
+
+    def fold(self, kernel: Kernel, total: Tensor, inputs: Sequence[Tensor]) -> None:
+        if inputs[0].size:
+            rank, axes = _axis_words(
+                *merge_axes(total.shape, [total.strides, *(x.strides[1:] for x in inputs)])
+            )
+            turns = [0, *(x.strides[0] for x in inputs), inputs[0].shape[0]]
+            words = [address_of(x) for x in (total, *inputs)] + axes + turns
+            self.launch(_program(kernel, grid.folding, rank), total.size, words)
+
+
+def _program(kernel: Kernel, build: Callable[..., Program], *args: int) -> Program:
+    if (build, args) not in kernel.compiled:
+        kernel.compiled[build, args] = build(kernel, *args)
+    program: Program = kernel.compiled[build, args]
+    return program
+
+
+def _axis_words(shape: Shape, strides: Sequence[Shape]) -> tuple[int, list[int]]:
+    """The axes from the innermost, padded to an even number so that few programs serve all ranks."""
+    rows = list(zip(shape, *strides, strict=True))[::-1]
+    rank = max(2, len(rows) + len(rows) % 2)
+    return rank, [word for row in rows + [(1, *[0] * len(strides))] * (rank - len(rows)) for word in row]
+
+
+class Simulator(Cuda):
+    """Numba's simulator (NUMBA_ENABLE_CUDASIM=1). It tests indexing and launches, not a GPU's arithmetic."""
+
+    def describe(self) -> str:
+        return "Numba's CUDA simulator (no GPU)"
+
+    def allocate(self, size: int, zeroed: bool) -> tuple[int, object]:
+        memory = np.full(size + 16, 0 if zeroed else 0xA5, np.uint8)
+        return address_of(memory) + -address_of(memory) % 16, memory
+
+    def upload(self, to: int, source: int, size: int) -> None:
+        ctypes.memmove(to, source, size)
+
+    download = upload
+
+    def launch(self, program: Program, count: int, words: Sequence[int]) -> None:
+        from .ptx import cuda, grid_stride
+
+        assert len(words) == program.words
+        cuda.jit(grid_stride(program.make(*program.functions)))[2, 2](count, tuple(words))

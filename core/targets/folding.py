@@ -1,0 +1,149 @@
+"""Folds of large arrays on the CPU, with the running totals in vector registers.
+
+A vector lies either along the folded axis, and its lanes are merged at the end, or across it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ..compile.kernel import Kernel, Slot
+from ..compile.lowering import I32, I64, Lowering, scalar_type
+from ..compile.memory import data, scratch, words
+from ..compile.vector import _interleave
+
+WIDTH = 16  # on every CPU, so that the order of the terms is the same everywhere
+_TABLE = 8 * 8
+# A plan is these words; then for each operand its address, its stride across and its stride along the folded
+# axis; then for each outer axis its length and each operand's stride. The totals are the first operand.
+_AXES, _COUNT, _TILE, _LENGTH, _CHUNK, _BLOCK, _OPERANDS = range(7)
+
+
+class _Emitter:
+    def __init__(self, builder: Any, step: Kernel, moving: Sequence[bool]) -> None:
+        self.builder, self.step, self.moving, self.tools = builder, step, moving, Lowering(builder, WIDTH)
+        total = step.inputs[0]
+        self.cells = [cgutils.alloca_once(builder, self.tools.type(total.type)) for _ in range(total.fields)]
+
+    def load(self, address: Any, slot: Slot, moving: bool = True) -> list[Any]:
+        """Neighbouring elements, or one element in every lane."""
+        size, tools = slot.fields * (WIDTH if moving else 1), self.tools
+        mixed = self.builder.load(
+            tools.pointer(address, ir.VectorType(scalar_type(slot.type), size)), align=1
+        )
+        return [
+            tools.shuffle(mixed, mixed, [lane * slot.fields * moving + field for lane in range(WIDTH)])
+            for field in range(slot.fields)
+        ]
+
+    def store(self, address: Any, vector: Any) -> None:
+        self.builder.store(vector, self.tools.pointer(address, vector.type), align=1)
+
+    def run(self, kernel: Kernel, *records: Sequence[Any]) -> list[Any]:
+        lowering = Lowering(self.builder, WIDTH)
+        for nodes, values in zip(kernel.arguments, records, strict=True):
+            lowering.values.update(zip(map(id, nodes), values, strict=True))
+        return lowering.emit(kernel.results[0])
+
+    def get(self) -> list[Any]:
+        return [self.builder.load(cell) for cell in self.cells]
+
+    def put(self, total: Sequence[Any]) -> None:
+        for value, cell in zip(total, self.cells, strict=True):
+            self.builder.store(value, cell)
+
+    def stepped(self, places: Sequence[Any]) -> list[Any]:
+        return self.run(self.step, self.get(), *map(self.load, places, self.step.inputs[1:], self.moving))
+
+    def past(self, seen: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
+        """The last vector overlaps the one before it, so its first `seen` lanes stay as they were."""
+        b, lanes = self.builder, ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH)))
+        fresh = b.icmp_signed(">=", lanes, self.tools.splat(b.trunc(seen, I32)))
+        return [b.select(fresh, x, y) for x, y in zip(new, old, strict=True)]
+
+
+def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> Any:
+    """`body(places, strides, count, length)` folds `length` elements into each of `count` totals."""
+    operands, total = len(step.inputs), step.inputs[0]
+
+    def codegen(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        e, (count, length) = _Emitter(b, step, moving), args[2:]
+        starts, across, down = (
+            [b.load(e.tools.pointer(b.add(table, I64(8 * (first + k))), I64)) for k in range(operands)]
+            for table, first in ((args[0], 0), (args[1], 0), (args[1], operands))
+        )
+
+        def moved(places: Sequence[Any], strides: Sequence[Any], times: Any) -> list[Any]:
+            return [b.add(place, b.mul(stride, times)) for place, stride in zip(places, strides, strict=True)]
+
+        if along:
+            with cgutils.for_range(b, count) as row:
+                places, left = moved(starts, across, row.index), b.and_(length, I64(WIDTH - 1))
+                e.put([ir.Constant(e.tools.type(total.type), None)] * total.fields)
+                with cgutils.for_range_slice(b, I64(0), b.sub(length, left), I64(WIDTH)) as (i, _):
+                    e.put(e.stepped(moved(places, down, i)[1:]))
+                with b.if_then(b.icmp_signed("!=", left, I64(0))):
+                    last = e.stepped(moved(places, down, b.sub(length, I64(WIDTH)))[1:])
+                    e.put(e.past(b.sub(I64(WIDTH), left), last, e.get()))
+                found = e.get()
+                for level in reversed(range(WIDTH.bit_length() - 1)):
+                    partners = [lane ^ (1 << level) for lane in range(WIDTH)]
+                    found = e.run(merge, found, [e.tools.shuffle(x, x, partners) for x in found])
+                e.store(places[0], e.tools.pack([b.extract_element(x, I32(0)) for x in found]))
+        else:
+            with cgutils.for_range_slice(b, I64(0), count, I64(WIDTH)) as (column, _):
+                last = b.sub(count, I64(WIDTH))
+                first = b.select(b.icmp_signed("<", column, last), column, last)
+                places = moved(starts, across, first)
+                e.put(before := e.load(places[0], total))
+                with cgutils.for_range(b, length) as row:
+                    e.put(e.stepped(moved(places, down, row.index)[1:]))
+                e.store(places[0], _interleave(e.tools, e.past(b.sub(column, first), e.get(), before)))
+        return context.get_dummy_value()
+
+    def body(context: Any, places: Any, strides: Any, count: Any, length: Any) -> Any:
+        return types.none(*[types.int64] * 4), codegen
+
+    return intrinsic(body)
+
+
+def task(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> Callable[[int, int, int], int]:
+    """`moving` tells, for each input but the total, whether it varies from lane to lane.
+
+    The folded axis is cut into chunks, each with totals of its own, and the axis across it into tiles.
+    """
+    body, operands = _body(step, merge, moving, along), len(step.inputs)
+
+    def fold(arrays: int, part: int, parts: int) -> int:
+        plan, table = words(data(arrays, 0)), scratch(_TABLE)
+        places, strides = words(table), data(arrays, 0) + 8 * (_OPERANDS + operands)
+        across, down = words(strides), words(strides + 8 * operands)
+        axes = words(strides + 16 * operands)
+        tiles, chunks = max(plan[_COUNT] // plan[_TILE], 1), (plan[_LENGTH] - 1) // plan[_CHUNK] + 1
+        units = tiles * chunks
+        for axis in range(plan[_AXES]):
+            units *= axes[axis * (operands + 1)]
+        for unit in range(units * part // parts, units * (part + 1) // parts):
+            tile, chunk, rest = unit % tiles, unit // tiles % chunks, unit // tiles // chunks
+            column, start = tile * plan[_TILE], chunk * plan[_CHUNK]
+            count = plan[_COUNT] - column if tile == tiles - 1 else plan[_TILE]
+            for k in range(operands):
+                places[k] = plan[_OPERANDS + k] + column * across[k] + (start if k else chunk) * down[k]
+            for axis in range(plan[_AXES]):
+                at = axis * (operands + 1)
+                for k in range(operands):
+                    places[k] += rest % axes[at] * axes[at + 1 + k]
+                rest //= axes[at]
+            left = min(plan[_CHUNK], plan[_LENGTH] - start)
+            while left > 0:
+                body(table, strides, count, min(left, plan[_BLOCK]))
+                left -= plan[_BLOCK]
+                for k in range(1, operands):
+                    places[k] += plan[_BLOCK] * down[k]
+        return 0
+
+    return fold

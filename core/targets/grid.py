@@ -1,0 +1,123 @@
+"""CUDA programs, and the three that run a kernel: packed, strided and folding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..compile.compiler import Scalar
+from ..compile.kernel import Kernel, Record, Slot
+from ..compile.lanes import Lanes, load, store
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """`make(*functions)` gives `work(words, i)`, which a grid-stride loop runs once for each i.
+
+    `words` is the tuple of int64 given at the launch. `work` is Numba code that may call `functions`.
+    """
+
+    name: str
+    words: int
+    make: Callable[..., Callable[[Any, int], None]]
+    functions: tuple[Scalar, ...]
+
+
+def once(step: Any) -> Callable[[Any, int], None]:
+    def work(words: Any, i: int) -> None:
+        step(words, i)
+
+    return work
+
+
+def pack_of(kernel: Kernel) -> int:
+    """Elements per thread: enough for 16-byte loads and stores."""
+    sizes = [slot.size for slot in (*kernel.inputs, *kernel.outputs)]
+    return max(1, min(16 // min(sizes), 32 // max(sizes)))
+
+
+def _uniforms(kernel: Kernel, words: Record) -> Record:
+    return [word.view(x.type) for word, x in zip(words[::-1], kernel.constants, strict=False)]
+
+
+def packed(kernel: Kernel) -> Program:
+    """For aligned, contiguous operands. The words are their addresses, then the uniforms, last first."""
+    pack, slots = pack_of(kernel), (*kernel.inputs, *kernel.outputs)
+
+    def step(words: Record, i: Lanes) -> list[Lanes]:
+        places = [address + i * (pack * slot.size) for address, slot in zip(words, slots, strict=False)]
+        loaded = [
+            load(place, slot.type, pack * slot.fields)
+            for place, slot in zip(places, kernel.inputs, strict=False)
+        ]
+        results = [
+            kernel.trace(
+                [x[j * slot.fields : (j + 1) * slot.fields] for x, slot in zip(loaded, slots, strict=False)],
+                _uniforms(kernel, words),
+            )
+            for j in range(pack)
+        ]
+        return [
+            store(place, [x for result in results for x in result[k]])
+            for k, place in enumerate(places[len(kernel.inputs) :])
+        ]
+
+    words = len(slots) + len(kernel.constants)
+    return Program(kernel.name, words, once, (Scalar(step, Slot("i64", words), "i64"),))
+
+
+def _places(words: Record, i: Lanes, operands: int, rank: int) -> list[Lanes]:
+    """The words are the addresses, then for each axis from the innermost its length and its strides."""
+    places, rest = list(words[:operands]), i.view("u64")
+    for axis in range(rank):
+        length, *steps = words[operands + axis * (operands + 1) :][: operands + 1]
+        outer = rest // length.view("u64")
+        index = (rest if axis == rank - 1 else rest - outer * length.view("u64")).view("i64")
+        places, rest = [place + index * step for place, step in zip(places, steps, strict=True)], outer
+    return places
+
+
+def _read(places: Sequence[Lanes], slots: Sequence[Slot]) -> list[Record]:
+    return [load(place, slot.type, slot.fields) for place, slot in zip(places, slots, strict=False)]
+
+
+def strided(kernel: Kernel, rank: int) -> Program:
+    """For any layout, one element per thread."""
+    operands = len(kernel.inputs) + len(kernel.outputs)
+
+    def step(words: Record, i: Lanes) -> list[Lanes]:
+        places = _places(words, i, operands, rank)
+        results = kernel.trace(_read(places, kernel.inputs), _uniforms(kernel, words))
+        return [store(place, x) for place, x in zip(places[len(kernel.inputs) :], results, strict=True)]
+
+    words = operands + rank * (operands + 1) + len(kernel.constants)
+    return Program(f"{kernel.name}, strided", words, once, (Scalar(step, Slot("i64", words), "i64"),))
+
+
+def _in_turn(locate: Any, start: Any, step: Any, finish: Any) -> Callable[[Any, int], None]:
+    def work(words: Any, i: int) -> None:
+        places = locate(words, i)
+        total = start(places)
+        for turn in range(words[-1]):
+            total = step(words, places, turn, total)
+        finish(places, total)
+
+    return work
+
+
+def folding(kernel: Kernel, rank: int) -> Program:
+    """As `strided`, without the output; then each input's stride along the folded axis, and its length."""
+    operands, total = len(kernel.inputs), kernel.inputs[0]
+    words = operands + rank * (operands + 1) + operands + 1
+
+    def step(words: Record, places: Record, turn: Lanes, total: Record) -> Record:
+        moved = [place + turn * stride for place, stride in zip(places, words[-operands - 1 :], strict=False)]
+        return kernel.trace([total, *_read(moved, kernel.inputs)[1:]], ())[0]
+
+    given, places = Slot("i64", words), Slot("i64", operands)
+    functions = (
+        Scalar(lambda words, i: _places(words, i, operands, rank), given, "i64"),
+        Scalar(lambda places: _read(places, [total])[0], places),
+        Scalar(step, given, places, "i64", total),
+        Scalar(lambda places, total: store(places[0], total), places, total),
+    )
+    return Program(kernel.name, words, _in_turn, functions)

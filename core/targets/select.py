@@ -1,0 +1,25 @@
+"""A target's name, to its machine. The CUDA libraries are imported only if it is asked for."""
+
+import os
+from functools import cache
+
+from ..call import TARGETS
+from ..errors import unknown
+from .machine import Machine
+
+
+@cache
+def machine(target: str) -> Machine:
+    if target == "cpu":
+        from .cpu import Cpu
+
+        return Cpu()
+    if target == "cuda":
+        if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
+            from .cuda import Simulator
+
+            return Simulator()
+        from .gpu import Gpu
+
+        return Gpu()
+    raise unknown("target", target, TARGETS)

@@ -1,0 +1,1 @@
+"""The verdict on each element, in three tiers: fast, precise and exact."""

@@ -1,0 +1,106 @@
+"""One element in the exact tier, at a precision that rises until its verdict is settled."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ...core.call import EDGES, Array, Call
+from ...core.formats import of
+from ..numbers.exact import PRECISIONS, Exact, Undecided
+from ..numbers.real import parts
+from ..numbers.tiers import ExactTier, as_double
+from ..oracle import Expected, Oracle, Standard, expected_of
+from . import marks
+from .exact import Mark, exact_mark
+from .marks import Rules
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element of an output, in the small call that determines it."""
+
+    call: Call
+    output: int
+    index: int
+    got: Array  # 0-d
+
+    @cached_property
+    def key(self) -> object:
+        arrays = tuple((x.dtype, x.shape, x.tobytes()) for x in (self.got, *self.call.arrays))
+        return self.call.mode, repr(self.call.params), self.output, self.index, arrays
+
+
+@dataclass(frozen=True)
+class ExactMark:
+    mark: Mark
+    exact: tuple[Exact | int, ...]  # its components
+
+
+def rules_for(oracle: Oracle, call: Call, got: Array, standard: Standard) -> Rules:
+    forward, fmt = call.mode == "forward", of(got.dtype)
+    annex_g = oracle.annex_g and fmt.kind == "complex"
+    narrower = call.mode == "vjp" and fmt.precision < call.fmt.precision
+    return Rules(
+        fmt,
+        # Where the op only copies a gradient, an input narrower than the call still needs it rounded.
+        max(standard.budget.ulps, 0.5) if narrower else standard.budget.ulps,
+        standard.budget.measure,
+        standard.budget_binds_sums,
+        signed_zeros=forward and oracle.signed_zeros and not annex_g and "zero-sign" not in standard.allow,
+        annex_g=annex_g,
+        flush="flush-subnormals" in standard.allow,
+        saturate="saturate" in standard.allow,
+    )
+
+
+def adapt(reference: Expected, got: Array, standard: Standard, rules: Rules) -> tuple[Expected, Rules]:
+    """The reference as it applies to this result, under this standard."""
+    if reference.nearest is not None:
+        reference = replace(reference, value=reference.nearest(got))
+    if reference.scale_for is not None:
+        reference = replace(reference, scale=reference.scale_for(got))
+    if reference.slack is not None and rules.signed_zeros:
+        rules = replace(rules, signed_zeros=False)
+    return reference if standard.order_bound else replace(reference, slack=None, floor=None), rules
+
+
+def settle(oracle: Oracle, call: Call, output: int, index: int, got: Array, standard: Standard) -> ExactMark:
+    """`call` is a focused one, and `got` is 0-d."""
+    exact: tuple[Exact | int, ...] = ()
+    for precision in PRECISIONS:
+        try:
+            reference = expected_of(oracle, ExactTier(precision), call, standard)[output]
+            assert reference is not None
+            shape = reference.value.shape
+            reference, rules = adapt(
+                reference,
+                np.broadcast_to(got, shape) if shape else got,
+                standard,
+                rules_for(oracle, call, got, standard),
+            )
+            value, scale, slack, floor = (
+                None if x is None else (x if np.shape(x) == shape else np.broadcast_to(x, shape)).flat[index]
+                for x in (reference.value, reference.scale, reference.slack, reference.floor)
+            )
+            assert value is not None
+            if not rules.fmt.floating:
+                found = compare_whole(np.reshape(got, 1), np.reshape(value, 1))
+                return ExactMark(Mark(int(found.code[0]), float(found.error[0])), (int(value),))
+            exact = parts(value)
+            sum_slack = None if slack is None else (float(slack), float(floor or 0))
+            return ExactMark(exact_mark(as_double(got).item(), value, scale, sum_slack, rules), exact)
+        except Undecided:
+            continue
+    return ExactMark(Mark(marks.NO_BIN | marks.OPEN), exact)
+
+
+def compare_whole(got: Array, want: Array) -> marks.Marks:
+    """Integers and bools are right or wrong. The error is the distance."""
+    got, want = got.reshape(-1), want.reshape(-1)
+    wrong = got != want
+    error = np.where(wrong, np.maximum(abs(got.astype(float) - want.astype(float)), 1), 0.0)
+    code = (
+        np.searchsorted(EDGES, error) | wrong * marks.FAILED | (want != 0) * (marks.NONZERO | marks.DECISIVE)
+    )
+    return marks.Marks(code.astype(np.uint16), error, error)

@@ -1,0 +1,137 @@
+"""Marks for every element of a call: the filter first, the exact tier for what it leaves open."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Array, Call, Outputs, conjugate
+from ...core.formats import of
+from ..inputs.draw import from_double
+from ..numbers.tiers import PRECISE, as_double
+from ..oracle import Oracle, Standard, expected_of
+from . import marks
+from .element import Element, ExactMark, adapt, compare_whole, rules_for, settle
+from .exact import Mark
+from .marks import Marks
+from .precise import precise_marks
+
+_REMEMBERED = 256
+
+
+def flush(x: Array) -> Array:
+    fmt = of(x.dtype)
+    if not fmt.floating:
+        return x
+    parts = as_double(x).reshape(-1).copy().view(float)
+    with np.errstate(invalid="ignore"):
+        parts[abs(parts) < fmt.normal] *= 0
+    return from_double(parts.view(complex if fmt.kind == "complex" else float).reshape(x.shape), fmt)
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One way to be right."""
+
+    standard: Standard
+    flushed: bool = False
+
+    def of(self, call: Call) -> Call:
+        return call.map(flush) if self.flushed else call
+
+
+@dataclass(frozen=True)
+class Judge:
+    """An element that fails the first criterion is excused if it passes a later one."""
+
+    oracle: Oracle
+    criteria: Sequence[Criterion]
+    conjugates: bool = False
+    _recent: dict[object, ExactMark] = field(default_factory=dict, repr=False, compare=False)
+
+    def element(self, call: Call, output: int, index: int, got: Array) -> Element:
+        small, place = self.oracle.focus(call, output, index)
+        return Element(small, output, place, np.array(got.flat[index], got.dtype))
+
+    def _settle(self, element: Element, criterion: Criterion) -> ExactMark:
+        call, got = criterion.of(element.call), element.got
+        if self.conjugates:
+            call, got = call.conjugated(), conjugate(got)
+        found = settle(self.oracle, call, element.output, element.index, got, criterion.standard)
+        return (
+            replace(found, exact=(found.exact[0], -found.exact[1]))
+            if self.conjugates and found.exact[1:]
+            else found
+        )
+
+    def settle(self, element: Element) -> ExactMark:
+        """The exact tier alone. A witness has often been settled a moment before."""
+        if (found := self._recent.get(element.key)) is None:
+            found = self._settle_in_turn(element)
+            if len(self._recent) < _REMEMBERED:
+                self._recent[element.key] = found
+        return found
+
+    def _settle_in_turn(self, element: Element) -> ExactMark:
+        first = self._settle(element, self.criteria[0])
+        for criterion in self.criteria[1:] if first.mark.code & marks.FAILED else ():
+            mark = self._settle(element, criterion).mark
+            if not mark.code & marks.FAILED:
+                return replace(
+                    first, mark=Mark(int(_excused(mark.code, first.mark.code)), mark.error, mark.other)
+                )
+        return first
+
+    def _filter(self, call: Call, outputs: Outputs, criterion: Criterion) -> list[Marks | None]:
+        call, standard = criterion.of(call.conjugated() if self.conjugates else call), criterion.standard
+        found: list[Marks | None] = []
+        for got, reference in zip(outputs, expected_of(self.oracle, PRECISE, call, standard), strict=True):
+            if got is None or reference is None:
+                found.append(None)
+                continue
+            got = conjugate(got) if self.conjugates else got
+            reference, rules = adapt(reference, got, standard, rules_for(self.oracle, call, got, standard))
+            found.append(
+                precise_marks(got, reference, rules)
+                if rules.fmt.floating
+                else compare_whole(got, reference.value)
+            )
+        return found
+
+    def mark(self, call: Call, outputs: Outputs, exactly: bool = False) -> list[Marks | None]:
+        """Marks for each output that is not None."""
+        if exactly or not self.oracle.compiled:
+            found = [
+                None if got is None else Marks.blank(got.size, marks.NO_BIN | marks.OPEN) for got in outputs
+            ]
+        else:
+            found = self._filter(call, outputs, self.criteria[0])
+            for criterion in self.criteria[1:]:
+                if not any(x is not None and (x.code & marks.FAILED).any() for x in found):
+                    break
+                for old, new in zip(found, self._filter(call, outputs, criterion), strict=True):
+                    if old is not None and new is not None:
+                        better = (old.code & marks.FAILED > 0) & (new.code & marks.FAILED == 0)
+                        old.code[better] = _excused(new.code[better], old.code[better])
+                        old.error[better], old.other[better] = new.error[better], new.other[better]
+        for output, (got, marked) in enumerate(zip(outputs, found, strict=True)):
+            if got is not None and marked is not None:
+                places = np.flatnonzero(marked.code & marks.OPEN).tolist()
+                for place, mark in zip(places, self._settle_all(call, output, got, places), strict=True):
+                    marked.code[place], marked.error[place], marked.other[place] = mark
+        return found
+
+    def _settle_all(self, call: Call, output: int, got: Array, places: Sequence[int]) -> list[Mark]:
+        elements = [self.element(call, output, place, got) for place in places]
+        distinct = {element.key: element for element in elements}  # narrow formats repeat themselves
+        settled = dict(zip(distinct, self.oracle.spread(self._mark_of, list(distinct.values())), strict=True))
+        return [settled[element.key] for element in elements]
+
+    def _mark_of(self, element: Element) -> Mark:
+        return self.settle(element).mark
+
+
+def _excused(code: Any, first: Any) -> Any:
+    """A later criterion's code. What that criterion leaves unspecified, it allows."""
+    return (code | marks.UNSPECIFIED) ^ marks.UNSPECIFIED | marks.EXCUSED | first & marks.NONZERO

@@ -1,0 +1,155 @@
+"""The first pass over long element-wise calls in narrow formats: one fused loop in plain float64.
+
+It settles the ordinary elements, and leaves the rest to the gauge.
+"""
+
+from collections.abc import Sequence
+from functools import cache, reduce
+from itertools import pairwise
+from math import inf, nan
+from operator import add, and_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.call import EDGES, Array, Call
+from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
+from ...core.compile.lanes import Lanes, maximum, minimum, usually, where
+from ...core.formats import F32, Format, of
+from ...core.targets.machine import DeviceArray, Tensor
+from ...core.targets.select import machine
+from ..elementwise import Elementwise
+from ..numbers.float_ball import FloatBall
+from ..numbers.real import Number, joined, parts
+from .fast_counts import LEFT, SPECIAL, UNSPECIFIED, Counted, count_in_slices, count_on
+from .marks import Rules
+
+
+def _binade(x: Lanes, fmt: Format) -> Lanes:
+    return maximum((x.bits & (0x7FF << 52)).view("f64"), fmt.normal)
+
+
+def _per_ulp(binade: Lanes, fmt: Format) -> Lanes:
+    return (((2045 + fmt.precision) << 52) - binade.bits).view("f64")
+
+
+def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) -> tuple[Lanes, Lanes]:
+    """Whether `got` is surely the nearest number of the format, and if so its mark. Both are in float32."""
+    binade = _binade(value.mid, fmt)
+    per_ulp = _per_ulp(binade, fmt)
+    units = value.mid * per_ulp
+    nearest = units.rint()
+    error, want = (units - nearest).to("f32"), (nearest * (binade * 2.0 ** (1 - fmt.precision))).to("f32")
+    finite = abs(want) <= fmt.largest
+    if fmt.emax < F32.emax:  # otherwise the conversion has overflowed already
+        want = where(finite, want, want * (inf if fmt.infinities else nan))
+    hit = (want.bits.equals(got.bits) if signed else want.equals(got)) | (want.isnan() & got.isnan())
+    if not value.once and value.radius is not None:
+        reach = abs(units - nearest) + value.radius * per_ulp
+        clear = (reach < 0.5) & (value.radius <= abs(value.mid)) if signed else reach < 0.5
+        hit &= clear | ~value.isfinite() | (abs(value.mid) - value.radius > 2 * fmt.largest)
+    return hit, where(finite, abs(error), SPECIAL)
+
+
+def _binned(
+    got: Record, values: Sequence[FloatBall], unit: FloatBall, fmt: Format, signed: bool, limits: Record
+) -> Lanes:
+    """The error by norm, where it is surely inside one bin and on one side of the budget; else LEFT."""
+    (budget, ceiling), got = limits, [x.to("f64") for x in got]
+    least, most = (_binade(maximum(abs(unit.mid) + side * unit.doubt, 0), fmt) for side in (-1, 1))
+    per_ulp = _per_ulp(least, fmt)
+    gaps = [(x - value.mid) * per_ulp for x, value in zip(got, values, strict=True)]
+    error = abs(gaps[0]) if len(gaps) == 1 else (gaps[0] * gaps[0] + gaps[1] * gaps[1]).sqrt()
+    radius = reduce(add, [value.doubt for value in values]) * per_ulp
+    doubt = radius + error * 2.0**-20
+    low, high = maximum(error - doubt, 0.25), maximum(error + doubt, 0.25)
+    one_bin = ((low.bits ^ high.bits) >> 52).equals(0) | (low > EDGES[-1])
+    passes = error + doubt < budget
+    sure = (one_bin & least.equals(most) | (error + doubt < 2.0**-20)) & (radius < 2.0**-14)
+    # A failure with a name of its own, a zero's sign, and the top of the range are the gauge's.
+    nonzero = reduce(and_, [x.differs(0) for x in got])
+    plain = nonzero & (error - doubt > budget) | (passes & nonzero if signed else passes)
+    in_range = reduce(and_, [abs(value.mid) + value.doubt <= fmt.largest for value in values])
+    return where(sure & plain & in_range & (error < ceiling), error, LEFT).to("f32")
+
+
+def _mark(
+    got: Record, value: Number, unit: FloatBall | None, fmt: Format, signed: bool, limits: Record
+) -> Lanes:
+    """Without a unit, each component is measured in its own ulps."""
+    values = parts(value)
+    hits, marks = zip(
+        *(_correctly_rounded(x, v, fmt, signed) for x, v in zip(got, values, strict=True)), strict=True
+    )
+    hit, overflows = reduce(and_, hits), reduce(minimum, marks).equals(SPECIAL)
+    if unit is not None:
+        mark = where(hit & overflows, SPECIAL, _binned(got, values, unit, fmt, signed, limits))
+    else:
+        binned = [_binned([x], [v], v, fmt, signed, limits) for x, v in zip(got, values, strict=True)]
+        each = [where(*choice) for choice in zip(hits, marks, binned, strict=True)]
+        worse = reduce(maximum, each)
+        if len(each) == 2:  # the other component may name a failure
+            worse = where((minimum(*each) < 0) | (worse > limits[0].to("f32")), LEFT, worse)
+        (mark,) = usually(
+            hit, [where(overflows, SPECIAL, maximum(*marks)) if len(each) == 2 else marks[0]], [worse]
+        )
+    return where(value.isfinite(), mark, LEFT) if len(values) == 2 else mark
+
+
+@cache
+def _kernel(
+    oracle: Elementwise,
+    mode: str,
+    output: int,
+    fmts: tuple[Format, ...],
+    flat: bool,
+    signed: bool,
+    *items: tuple[str, Any],
+) -> Kernel:
+    fmt = fmts[-1]
+
+    def body(*records: Record) -> list[Record]:
+        *operands, got = ([widen(x, f) for x in record] for record, f in zip(records, fmts, strict=False))
+        numbers, scale = [joined([FloatBall(x.to("f64")) for x in operand]) for operand in operands], None
+        if mode == "forward":
+            value = oracle.value(*numbers, **dict(items))
+        else:
+            value, scale = oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
+        unit = None if flat else abs(value) if scale is None else scale
+        mark = _mark(got, value, unit, fmt, signed, records[-1])
+        return [[mark if scale is None else where(scale.isnan(), UNSPECIFIED, mark)]]
+
+    return Kernel(f"the sieve for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2))
+
+
+class FastCounts(NamedTuple):
+    counted: Counted
+    histogram: list[int]
+    failures: int
+
+
+def fast_counts(
+    oracle: Elementwise,
+    call: Call,
+    output: int,
+    got: Tensor,
+    rules: Rules,
+    sample: Array,
+    keep_failures: bool,
+    errors: Array | None = None,
+) -> FastCounts:
+    """`call` is flat, and `got` has its shape. `errors`, if given, is raised to each settled error."""
+    operands = (*call.arrays, got)
+    fmts = tuple(of(x.dtype) for x in operands)
+    kernel = _kernel(
+        oracle, call.mode, output, fmts, rules.measure == "flat", rules.signed_zeros, *call.params.items()
+    )
+    limits = np.array([rules.budget, 2.0**100 if keep_failures else rules.budget])
+    levels = np.array([*EDGES, min(rules.budget, 2.0**101)], np.float32)
+    if isinstance(got, DeviceArray):
+        found = count_on(machine("cuda"), kernel, operands, limits, levels, sample)
+    else:
+        found = count_in_slices(kernel, operands, limits, levels, sample, errors)
+    *above, failures = found.above
+    settled = got.size - found.specials - found.unspecified - len(found.left)
+    return FastCounts(found, [a - b for a, b in pairwise([settled, *above, 0])], failures)

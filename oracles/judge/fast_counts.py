@@ -1,0 +1,109 @@
+"""Running the sieve and counting its marks: in cache-sized slices on the CPU, or whole on a GPU."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.call import EDGES, Array
+from ...core.compile.cache import sources
+from ...core.compile.kernel import Kernel, Record, Slot
+from ...core.compile.lanes import where
+from ...core.targets.cpu import compile_task, parts_for, run_task
+from ...core.targets.machine import Machine, Tensor, dense_strides, restride, take
+from ...core.targets.select import machine
+
+# A mark is the error in ulps, as float32, or one of these. SPECIAL is a pass between non-finite numbers.
+SPECIAL, UNSPECIFIED, LEFT = -1.0, -2.0, -3.0
+# The columns of a thread's findings. The counts above each level follow.
+WORST, WORST_PLACE, SPECIALS, UNSPECIFIEDS, LEFTS, ABOVE = range(6)
+LEVELS = len(EDGES) + 1  # the edges, then the budget
+_SLICE = 2**19
+_COLUMNS = 2**13
+
+
+class Counted(NamedTuple):
+    worst: int | None  # the place of the largest settled error; the first, of equals
+    largest: int  # its bits, which order as the errors do
+    left: Array  # the places that the sieve did not settle, in order
+    sampled: Array  # the marks at the places asked for
+    specials: int
+    unspecified: int
+    above: list[int]
+
+
+def _gathered(found: Array, left: Array, sampled: Array) -> Counted:
+    top, totals = found[:, WORST].max(), found.sum(0).tolist()
+    worst = int(found[found[:, WORST] == top, WORST_PLACE].min()) if top >= 0 else None
+    return Counted(
+        worst, int(top), left, sampled, totals[SPECIALS], totals[UNSPECIFIEDS], totals[ABOVE:][:LEVELS]
+    )
+
+
+@cache
+def _skim() -> int:
+    key = sources(
+        "oracles/judge/fast_scan.py",
+        "oracles/judge/fast_counts.py",
+        "core/compile/memory.py",
+        "core/compile/compiler.py",
+    )
+    return compile_task("the sieve's count", key, lambda: import_module(".fast_scan", __package__).skim)
+
+
+def count_in_slices(
+    sieve: Kernel, operands: Sequence[Any], limits: Array, levels: Array, sample: Array, errors: Array | None
+) -> Counted:
+    length = len(operands[0])
+    row = operands[0].size // length
+    rows = max(_SLICE // row, 1)
+    buffer, places = (np.empty(min(rows, length) * row, dtype) for dtype in (np.float32, np.int64))
+    parts = parts_for(8 * len(buffer))
+    found = np.zeros((parts, 32), np.int64)  # a thread's row has its own cache lines
+    found[:, WORST] = -1
+    left, sampled, span = [np.empty(0, np.int64)], [], np.zeros(2, np.int64)
+    cuts = np.searchsorted(sample, np.arange(0, length + rows, rows) * row).tolist()
+    for k, first in enumerate(range(0, length, rows)):
+        pieces = [x[first : first + rows] for x in operands]
+        start, count = span[:] = first * row, pieces[-1].size
+        machine("cpu").map(sieve, pieces, [buffer[:count].reshape(pieces[-1].shape)], limits)
+        run_task(_skim(), (buffer, span, levels, found, places), parts)
+        left += [places[count * i // parts :][:n].copy() for i, n in enumerate(found[:, LEFTS].tolist()) if n]
+        sampled.append(buffer[sample[cuts[k] : cuts[k + 1]] - start])
+        if errors is not None:
+            np.maximum(errors[start : start + count], buffer[:count], out=errors[start : start + count])
+    return _gathered(found, np.concatenate(left), np.concatenate(sampled))
+
+
+@cache
+def _column(levels: tuple[float, ...]) -> Kernel:
+    """A column's findings, and last its row. WORST is one more than the bits, so that zero means none."""
+
+    def step(total: Record, marks: Record) -> list[Record]:
+        (mark,), (worst, place, *counts, row) = marks, total
+        size = mark.view("i32") + 1
+        tests = [*(mark.equals(x) for x in (SPECIAL, UNSPECIFIED, LEFT)), *(mark > x for x in levels)]
+        counts = [count + test.to("i32") for count, test in zip(counts, tests, strict=True)]
+        return [[where(size > worst, size, worst), where(size > worst, row, place), *counts, row + 1]]
+
+    return Kernel("the sieve's count", [Slot("i32", ABOVE + LEVELS + 1), Slot("f32")], step)
+
+
+def count_on(
+    on: Machine, sieve: Kernel, operands: Sequence[Tensor], limits: Array, levels: Array, sample: Array
+) -> Counted:
+    shape, count = operands[0].shape, operands[0].size
+    marks, step = on.empty((count,), np.dtype(np.float32)), _column(tuple(levels.tolist()))
+    on.map(sieve, operands, [restride(marks, shape, dense_strides(shape, 4))], limits)
+    totals = on.zeros((_COLUMNS,), step.inputs[0].dtype)
+    rows, rest = divmod(count, _COLUMNS)
+    for first, depth, width in ((0, rows, _COLUMNS), (rows, 1, rest)):
+        part = restride(marks, (depth, width), (4 * _COLUMNS, 4), 4 * first * _COLUMNS)
+        on.fold(step, restride(totals, (width,), totals.strides), [part])
+    found = on.get(totals).view(np.int32).reshape(_COLUMNS, -1).astype(np.int64)
+    found[:, WORST] -= 1
+    found[:, WORST_PLACE] = found[:, WORST_PLACE] * _COLUMNS + np.arange(_COLUMNS)
+    left = np.flatnonzero(on.get(marks) == LEFT if found[:, LEFTS].any() else [])
+    return _gathered(found, left, take(marks, sample))

@@ -1,0 +1,92 @@
+"""All rounding outside the engine: of one exact number, in integer arithmetic, and of float64 arrays.
+
+The first is the definition, and property tests hold the second equal to it.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from ...core.call import Array
+from ...core.formats import F64, Format
+
+
+def round_bits(value: Fraction | float, fmt: Format) -> int:
+    """The bits of `value` in a real format: one rounding, ties to even. All NaNs give one quiet NaN."""
+    sign_bit = 1 << (fmt.bits - 1)
+    if isinstance(value, float):
+        if math.isnan(value):
+            return _overflow(fmt) | 1 << (fmt.precision - 2)
+        if math.isinf(value) or value == 0:
+            return (sign_bit if math.copysign(1, value) < 0 else 0) | (_overflow(fmt) if value else 0)
+    if value < 0:
+        return sign_bit | _magnitude(-value, fmt)
+    return _magnitude(value, fmt) if value else 0
+
+
+def from_bits(bits: int, fmt: Format) -> Fraction | float:
+    """The value of a bit pattern in a real format. Only zeros, infinities and NaN come as floats."""
+    negative, magnitude = divmod(int(bits), 1 << (fmt.bits - 1))
+    sign = -1 if negative else 1
+    if magnitude == 0:
+        return sign * 0.0
+    if magnitude >= _overflow(fmt):
+        return sign * math.inf if fmt.infinities and magnitude == _overflow(fmt) else math.nan
+    binade = max((magnitude >> (fmt.precision - 1)) - 1, 0)
+    units = sign * (magnitude - (binade << (fmt.precision - 1)))
+    quantum = fmt.emin + binade - fmt.precision + 1
+    return Fraction(units << quantum) if quantum >= 0 else Fraction(units, 1 << -quantum)
+
+
+def _overflow(fmt: Format) -> int:
+    """The pattern that follows the largest number: infinity, or NaN in a format that has none."""
+    return ((fmt.emax - fmt.emin + 2) << (fmt.precision - 1)) - (not fmt.infinities)
+
+
+def floor_log2(x: Fraction | float) -> int:
+    """Of |x|, which is finite and not zero."""
+    top, bottom = x.as_integer_ratio()
+    top = abs(top)
+    guess = top.bit_length() - bottom.bit_length()
+    return guess - (top << max(-guess, 0) < bottom << max(guess, 0))
+
+
+def _magnitude(size: Fraction | float, fmt: Format) -> int:
+    (top, bottom), exponent = size.as_integer_ratio(), max(floor_log2(size), fmt.emin)
+    shift = fmt.precision - 1 - exponent
+    top, bottom = top << max(shift, 0), bottom << max(-shift, 0)
+    units, rest = divmod(top, bottom)
+    if 2 * rest + (units & 1) > bottom:
+        units += 1
+    # The leading bit of `units` adds one to the exponent field, as does a carry out of the fraction.
+    return min(((exponent - fmt.emin) << (fmt.precision - 1)) + units, _overflow(fmt))
+
+
+@np.errstate(all="ignore")
+def rounded(x: Array, fmt: Format, whole: Callable[[Array], Array] = np.rint) -> Array:
+    """float64 values, rounded to a real format and given as float64.
+
+    `whole` takes a magnitude, counted in ulps, to a whole number. Scaling is exact, so only it rounds.
+    """
+    quantum = np.maximum(np.frexp(x)[1] - 1, fmt.emin) - fmt.precision + 1
+    size = np.ldexp(whole(np.ldexp(abs(x), -quantum)), quantum)
+    return np.asarray(
+        np.copysign(np.where(size > fmt.largest, np.inf if fmt.infinities else np.nan, size), x)
+    )
+
+
+@np.errstate(all="ignore")
+def to_format(x: Array, fmt: Format) -> Array:
+    """An array in a float format, rounded once. ml_dtypes converts by way of float32, which rounds twice."""
+    result = np.empty_like(x, fmt.dtype)
+    if fmt.kind == "complex":
+        result.real, result.imag = to_format(x.real, fmt.part), to_format(x.imag, fmt.part)
+        return result
+    wide = x.astype(np.float64)
+    result[...] = rounded(wide, fmt)
+    if x.dtype.kind in "iu" and fmt is not F64:
+        large = abs(wide) >= 2.0**53  # float64 has rounded these already
+        result.view(fmt.raw)[large] = [round_bits(Fraction(n), fmt) for n in x[large].tolist()]
+    return result

@@ -1,0 +1,152 @@
+"""Arrays of numbers, in the filter or in the exact tier.
+
+They are NumPy arrays, of packed balls or of `Exact` objects, so indexing, reshaping, broadcasting and
+`np.where` work on both. An oracle that does its arithmetic through `Tier.map` is written once.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Array
+from ...core.compile.kernel import Kernel, Record, Slot
+from ...core.formats import F64, of
+from ...core.targets.select import machine
+from .exact import Exact, best_estimate
+from .real import Number, Pair, joined, parts
+from .rounding import round_bits
+from .word_ball import FIELDS, WordBall
+
+_DOUBLES = np.dtype(float), np.dtype(complex)
+Formula = Callable[..., Number | Sequence[Number]]
+
+
+def as_double(x: Array) -> Array:
+    """Floats as float64 or complex128, which is exact. Arrays of numbers stay as they are."""
+    if x.dtype.type in (np.object_, np.void) or x.dtype in _DOUBLES:
+        return x
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return x.astype(complex if of(x.dtype).kind == "complex" else float, copy=False)
+
+
+def double_words(numbers: Array) -> tuple[Array, Array]:
+    """Either tier's numbers, flat, as the nearest float64 or complex128 and what that leaves."""
+    flat = np.ascontiguousarray(numbers).reshape(-1)
+    if flat.dtype == object and flat.size:
+        words = np.array([[_split(best_estimate(x)) for x in parts(z)] for z in flat])
+    elif flat.dtype.type is np.void:
+        balls = flat.view(float).reshape(flat.size, flat.itemsize // (8 * FIELDS), FIELDS)
+        with np.errstate(all="ignore"):
+            words = np.ldexp(balls[..., :2], np.nan_to_num(balls[..., 3:]).clip(-5000, 5000).astype(np.int32))
+    else:
+        return flat.astype(float), np.zeros(flat.size)
+    kind = complex if words.shape[1] == 2 else float
+    high, low = (np.ascontiguousarray(words[..., k]).view(kind).reshape(-1) for k in range(2))
+    return high, low
+
+
+def _split(x: Fraction | float) -> tuple[float, float]:
+    high = float(np.uint64(round_bits(x, F64)).view(float))
+    return high, float(x - Fraction(high)) if np.isfinite(high) else 0.0
+
+
+def _identity(x: Number) -> Number:
+    return x
+
+
+class Tier(ABC):
+    @abstractmethod
+    def map(self, formula: Formula, *arrays: Array, **params: Any) -> Any:
+        """`formula(*elements, **params)` over arrays that broadcast; floats are taken exactly.
+
+        It gives one array of numbers, or a tuple of them if the formula gives a tuple. The formula is
+        compiled once, so it must be one lasting function, and the params hashable.
+        """
+
+    def load(self, x: Array) -> Array:
+        numbers: Array = self.map(_identity, x)
+        return numbers
+
+    @staticmethod
+    def nearby(numbers: Array) -> Array:
+        """As plain float64 or complex128, for working out a bound."""
+        return double_words(numbers)[0].reshape(numbers.shape)
+
+
+def slot_of(x: Array) -> Slot:
+    return Slot("f64", x.itemsize // 8)
+
+
+def ball_of(record: Record) -> Number:
+    """A record is one or two plain float64, or one or two packed balls."""
+    if len(record) < FIELDS:
+        found = [WordBall.of(x) for x in record]
+    else:
+        found = [WordBall.unpack(record[i : i + FIELDS]) for i in range(0, len(record), FIELDS)]
+    return joined(found)
+
+
+@cache
+def _kernel(formula: Formula, slots: tuple[Slot, ...], *params: tuple[str, Any]) -> tuple[Kernel, bool]:
+    several = False
+
+    def body(*records: Record) -> list[Record]:
+        nonlocal several
+        result = formula(*map(ball_of, records), **dict(params))
+        several = isinstance(result, tuple)
+        return [[x for part in parts(z) for x in part.fields] for z in (result if several else [result])]
+
+    kernel = Kernel("an oracle's filter", slots, body)
+    return kernel, several
+
+
+class PreciseTier(Tier):
+    def map(self, formula: Formula, *arrays: Array, **params: Any) -> Any:
+        inputs = [as_double(np.asarray(x)) for x in arrays]
+        kernel, several = _kernel(formula, tuple(map(slot_of, inputs)), *params.items())
+        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        outputs = tuple(np.empty(shape, slot.dtype) for slot in kernel.outputs)
+        machine("cpu").map(kernel, inputs, outputs)
+        return outputs if several else outputs[0]
+
+
+class ExactTier(Tier):
+    def __init__(self, precision: int) -> None:
+        self.precision = precision
+
+    def number(self, x: Any) -> Number:
+        if isinstance(x, complex):
+            return Pair(self.number(x.real), self.number(x.imag))
+        return Exact.of(x, self.precision) if isinstance(x, float) else x
+
+    def map(self, formula: Formula, *arrays: Array, **params: Any) -> Any:
+        inputs = [as_double(np.asarray(x)) for x in arrays]
+        if any(x.shape != inputs[0].shape for x in inputs):
+            inputs = list(np.broadcast_arrays(*inputs))
+        # Long probes repeat a few values. `repr` tells the two zeros apart.
+        known: dict[tuple[object, ...], Any] = {}
+        results = []
+        for row in zip(*(x.ravel().tolist() for x in inputs), strict=True):
+            key = tuple(repr(x) if isinstance(x, float | complex) else id(x) for x in row)
+            if key not in known:
+                known[key] = formula(*map(self.number, row), **params)
+            results.append(known[key])
+        if not results:  # one element shows how many arrays the formula gives
+            ones = [self.number(1 + 0j if x.dtype == complex else 1.0) for x in inputs]
+            model = formula(*ones, **params)
+        else:
+            model = results[0]
+
+        def shaped(items: Sequence[Any]) -> Array:
+            return np.fromiter(items, object, len(results)).reshape(inputs[0].shape)
+
+        if isinstance(model, tuple):
+            return tuple(shaped([result[i] for result in results]) for i in range(len(model)))
+        return shaped(results)
+
+
+PRECISE = PreciseTier()

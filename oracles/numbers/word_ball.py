@@ -1,0 +1,231 @@
+"""The filter's number: a double word, a radius that bounds its error, and an exponent of its own.
+
+Every rounding error is found exactly and added to the radius, so an exact result has radius zero and a
+tie is settled here. The exponent keeps every step clear of overflow and underflow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf, isfinite
+
+from ...core.compile.kernel import Record, Slot
+from ...core.compile.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
+from .real import Condition, Constant, Real
+from .rounding import floor_log2
+
+FIELDS = 4
+SLOT = Slot("f64", FIELDS)
+_ZERO_EXPONENT = -(2.0**50)
+_GAP = 400  # an addend this many binades below the other is known only by its sign
+_SAFETY = 1 + 2.0**-47  # covers the roundings in working out a radius
+
+
+def _exact_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    total = a + b
+    a_share = total - b
+    return total, (a - a_share) + (b - (total - a_share))
+
+
+def _exact_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    product = a * b
+    return product, fma(a, b, -product)
+
+
+def odd_sum(a: Lanes, b: Lanes) -> Lanes:
+    """a + b rounded to odd, which compares with any number of fewer bits as the true sum does."""
+    total, error = _exact_sum(a, b)
+    inward = error.signbit() ^ total.signbit()
+    return where(abs(error) > 0, where(inward, total.bits - 1, total.bits) | 1, total.bits).view("f64")
+
+
+def _present(*terms: Lanes | None) -> list[Lanes]:
+    return [x for x in terms if x is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """hi + lo, give or take radius. None is a zero that is known while tracing, and costs nothing."""
+
+    hi: Lanes
+    lo: Lanes | None = None
+    radius: Lanes | None = None
+
+    @staticmethod
+    def gather(hi: Lanes, small: list[Lanes], doubts: list[Lanes]) -> Span:
+        """hi plus the small terms. What a double word cannot hold joins the doubts."""
+        lo = small[0]
+        for term in small[1:]:
+            lo, lost = _exact_sum(lo, term)
+            doubts = [*doubts, abs(lost)]
+        if len(small) > 1:
+            hi, lo = _exact_sum(hi, lo)
+        return Span(hi, lo, sum(doubts[1:], doubts[0]) * _SAFETY if doubts else None)
+
+    def __neg__(self) -> Span:
+        return Span(-self.hi, None if self.lo is None else -self.lo, self.radius)
+
+    def __add__(self, other: Span) -> Span:
+        hi, error = _exact_sum(self.hi, other.hi)
+        return Span.gather(hi, _present(self.lo, other.lo, error), _present(self.radius, other.radius))
+
+    def __mul__(self, other: Span) -> Span:
+        hi, error = _exact_product(self.hi, other.hi)
+        small, doubts = [], []
+        for x, y in ((self, other), (other, self)):
+            if y.lo is not None:
+                cross, lost = _exact_product(x.hi, y.lo)
+                small.append(cross)
+                doubts.append(abs(lost))
+            if y.radius is not None:
+                doubts.append(y.radius * (abs(x.hi) if x.radius is None else abs(x.hi) + x.radius))
+        if self.lo is not None and other.lo is not None:
+            doubts.append(abs(self.lo * other.lo))
+        return Span.gather(hi, [*small, error], doubts)
+
+    def times(self, power: Lanes | float) -> Span:
+        """The exact product with a positive power of two."""
+        return Span(self.hi * power, *(None if x is None else x * power for x in (self.lo, self.radius)))
+
+    def filled(self) -> tuple[Lanes, Lanes, Lanes]:
+        zero = self.hi.like(0)
+        return self.hi, zero if self.lo is None else self.lo, zero if self.radius is None else self.radius
+
+
+@dataclass(frozen=True, eq=False)
+class WordBall(Real):
+    """span * 2^exponent, with the larger of |hi| and the radius in [1, 2)."""
+
+    span: Span
+    exponent: Lanes
+
+    @staticmethod
+    def of(x: Lanes) -> WordBall:
+        """Exact float64 lanes."""
+        subnormal = abs(x) < 2.0**-1022
+        return WordBall.normal(Span(where(subnormal, x * 2.0**64, x)), where(subnormal, -64, 0))
+
+    @staticmethod
+    def normal(span: Span, exponent: Lanes) -> WordBall:
+        size = abs(span.hi) if span.radius is None else maximum(span.radius, abs(span.hi))
+        shift = exponent_field(size)
+        # Half of 2^(1 - shift), because 2^-1023 is not a normal number.
+        scaled = span.times(power_of_two(1 - minimum(maximum(shift, -1022), 1023))).times(0.5)
+        return WordBall(
+            scaled, where(size.equals(0), _ZERO_EXPONENT, exponent + minimum(maximum(shift, -1022), 1023))
+        )
+
+    @staticmethod
+    def unpack(fields: Record) -> WordBall:
+        return WordBall(Span(*fields[:3]), fields[3])
+
+    @property
+    def fields(self) -> Record:
+        return *self.span.filled(), self.exponent
+
+    def constant(self, value: Constant) -> WordBall:
+        if not value or (isinstance(value, float) and not isfinite(value)):
+            return WordBall(
+                Span(constant(float(value), "f64")), constant(0 if value else _ZERO_EXPONENT, "f64")
+            )
+        exponent = floor_log2(abs(Fraction(value)))
+        rest = Fraction(value) / Fraction(2) ** exponent
+        rest -= Fraction(hi := float(rest))
+        rest -= Fraction(lo := float(rest))
+        small = (constant(x, "f64") if x else None for x in (lo, float(abs(rest)) * _SAFETY))
+        return WordBall(Span(constant(hi, "f64"), *small), constant(exponent, "f64"))
+
+    def _settle(self, span: Span, exponent: Lanes, plain: Lanes, *others: WordBall) -> WordBall:
+        """The result, or IEEE 754's `plain` one where that is no ordinary number."""
+        hi, lo, radius = span.filled()
+        ordinary = plain.isfinite() & (plain.differs(0) | hi.differs(0) | (radius > 0))
+        doubt = plain.like(0)
+        for x in (self, *others):
+            if x.span.radius is not None:  # it may be a zero, so nothing is known of an infinity made from it
+                doubt = where(x.span.radius > abs(x.span.hi), inf, doubt)
+        kept = Span(
+            where(ordinary, hi, plain),
+            where(ordinary, lo, 0),
+            None if span.radius is None else where(ordinary, radius, doubt),
+        )
+        return WordBall.normal(kept, exponent)
+
+    def aligned(self, top: Lanes) -> Span:
+        gap = top - self.exponent
+        span = self.span.times(power_of_two(-minimum(gap, _GAP)))
+        hi, _, radius = span.filled()
+        # Beyond the gap the number is raised, with a radius that leaves its sign and nothing else.
+        return Span(hi, span.lo, where(gap > _GAP, maximum(radius, abs(hi) * (1 - 2.0**-20)), radius))
+
+    def add(self, other: WordBall) -> WordBall:
+        top = maximum(self.exponent, other.exponent)
+        a, b = self.aligned(top), other.aligned(top)
+        return self._settle(a + b, top, a.hi + b.hi)
+
+    def mul(self, other: WordBall) -> WordBall:
+        plain = self.span.hi * other.span.hi
+        return self._settle(self.span * other.span, self.exponent + other.exponent, plain, other)
+
+    def div(self, other: WordBall) -> WordBall:
+        a, b = self.span, other.span
+        first = a.hi / b.hi
+        rest, rest_lo, doubt = (a + -(Span(first) * b)).filled()
+        second, (_, b_lo, b_radius) = rest / b.hi, b.filled()
+        left = abs(fma(-second, b.hi, rest)) + abs(rest_lo) + doubt + abs(second) * (abs(b_lo) + b_radius)
+        radius = left / maximum(abs(b.hi) * (1 - 2.0**-50) - b_radius, 0)
+        finite = b.hi.isfinite()
+        span = Span(*_exact_sum(first, where(finite, second, 0)), where(finite, radius * _SAFETY, 0))
+        return self._settle(span, self.exponent - other.exponent, first, other)
+
+    def sqrt(self) -> WordBall:
+        half = (self.exponent * 0.5).rint()
+        a = self.span.times(power_of_two(self.exponent - half - half))
+        first = a.hi.sqrt()
+        rest, _, doubt = (a + -(Span(first) * Span(first))).filled()
+        second = rest / (first + first)
+        radius = abs(second) * 2.0**-50 + doubt / (first + first) * (1 + 2.0**-22)
+        span = Span(*_exact_sum(first, second), radius)
+        zero = a.hi.equals(0)
+        root = self._settle(Span(*(where(zero, 0, x) for x in span.filled())), half, first)
+        if a.radius is None:
+            return root
+        # Where the slope varies over the ball, only the root's size is bounded.
+        rough = WordBall.normal(Span(first.like(0), None, ((abs(a.hi) + a.radius) * _SAFETY).sqrt()), half)
+        return rough.choose(a.radius > abs(a.hi) * 2.0**-24, root)
+
+    def __neg__(self) -> WordBall:
+        return WordBall(-self.span, self.exponent)
+
+    def __abs__(self) -> WordBall:
+        return (-self).choose(self.signbit(), self)
+
+    def choose(self, condition: Condition, other: WordBall) -> WordBall:
+        a, b = self.span, other.span
+        hi, lo, radius = (where(condition, x, y) for x, y in zip(a.filled(), b.filled(), strict=True))
+        span = Span(
+            hi, lo if _present(a.lo, b.lo) else None, radius if _present(a.radius, b.radius) else None
+        )
+        return WordBall(span, where(condition, self.exponent, other.exponent))
+
+    def isnan(self) -> Condition:
+        return self.span.hi.isnan()
+
+    def isinf(self) -> Condition:
+        return self.span.hi.isinf()
+
+    def iszero(self) -> Condition:
+        return self.span.hi.equals(0) & self.span.filled()[2].equals(0)
+
+    def signbit(self) -> Condition:
+        return self.span.hi.signbit()
+
+    def size_bounds(self) -> tuple[Lanes, Lanes]:
+        """Bounds on |x| / 2^exponent, each rounded to odd."""
+        hi, lo, radius = abs(self).span.filled()
+        return maximum(odd_sum(hi, odd_sum(lo, -radius)), 0), odd_sum(hi, odd_sum(lo, radius))
+
+    def binades(self, least: Lanes) -> tuple[Lanes, Lanes]:
+        """Bounds on floor(log2 |x|), or `least` if that is more."""
+        low, high = (where(x > 0, exponent_field(x) + self.exponent, least) for x in self.size_bounds())
+        return maximum(low, least), maximum(high, least)

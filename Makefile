@@ -9,8 +9,8 @@ ARGS ?=
 
 run: $(VENV)/has-report
 	$(BIN)/lastbit validate
-	$(BIN)/lastbit check div add
-	$(BIN)/lastbit bench div add --output new --rounds 2
+	$(BIN)/lastbit check div add div_approx scatter
+	$(BIN)/lastbit bench div add div_approx scatter --dtype bf16,f32 --output new --rounds 2
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)

@@ -166,8 +166,9 @@ def _default_format(op: str, literals: Sequence[Literal]) -> Format:
         with naming(f"input {own.name}"):
             if own.dtype is None and (fmt := claimed_format(literal, _HERE)):
                 claimed.append(fmt)
+    fmts = SIGNATURES[op].formats
     try:
-        return SIGNATURES[op].common_format(claimed or [formats.F32])
+        return SIGNATURES[op].common_format(claimed or [formats.F32 if formats.F32 in fmts else fmts[0]])
     except InputError as error:
         raise InputError(f"{error}. Name the dtype with --dtype") from None
 

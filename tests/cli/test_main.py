@@ -6,16 +6,15 @@ from pathlib import Path
 
 import click
 import pytest
-from lastbit.core.ops import SIGNATURES
 from lastbit.cli.main import COMMANDS, Commands, main
 from lastbit.core.errors import InputError, InternalError
+from lastbit.core.ops import SIGNATURES
 
 LASTBIT = [sys.executable, "-m", "lastbit"]
 
 
 def test_help_and_version_load_no_heavy_library():
-    script = "import sys; from lastbit.core.ops import SIGNATURES
-from lastbit.cli.main import main; main(['--help']); main(['check', '--help'])"
+    script = "import sys; from lastbit.cli.main import main; main(['--help']); main(['check', '--help'])"
     script += (
         "; main(['--version']); print({'numpy', 'numba', 'mpmath', 'pydantic', 'rich'} & set(sys.modules))"
     )

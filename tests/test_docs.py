@@ -65,6 +65,11 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+def test_the_architecture_names_real_files():
+    named = re.findall(r"`((?:cli|checks|core|engine|oracles|tests)/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20 and [name for name in named if not (ROOT / name).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
@@ -77,6 +82,9 @@ def test_the_recipe_for_a_new_op(tmp_path):
     for file in ROOT.glob("*.py"):
         shutil.copy(file, package)
     write_files(ROOT / "docs" / "architecture.md", package)
+    (row,) = (text for _, text in blocks(ROOT / "docs" / "architecture.md") if "_elementwise(" in text)
+    table = package / "core" / "ops.py"
+    table.write_text(table.read_text().replace("_TABLE = [\n", f"_TABLE = [\n{row}"))
     done = shell("python -m lastbit check square --dtype bf16,f64", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "6 checks: 6 passed" in done.stdout

@@ -7,19 +7,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.call import EDGES, Array
+from ...core.call import Array
 from ...core.compile.cache import sources
 from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.compile.lanes import where
 from ...core.targets.cpu import compile_task, parts_for, run_task
 from ...core.targets.machine import Machine, Tensor, dense_strides, restride, take
 from ...core.targets.select import machine
+from .fast_marks import (
+    ABOVE,
+    LEFT,
+    LEFTS,
+    LEVELS,
+    SPECIAL,
+    SPECIALS,
+    UNSPECIFIED,
+    UNSPECIFIEDS,
+    WORST,
+    WORST_PLACE,
+)
 
-# A mark is the error in ulps, as float32, or one of these. SPECIAL is a pass between non-finite numbers.
-SPECIAL, UNSPECIFIED, LEFT = -1.0, -2.0, -3.0
-# The columns of a thread's findings. The counts above each level follow.
-WORST, WORST_PLACE, SPECIALS, UNSPECIFIEDS, LEFTS, ABOVE = range(6)
-LEVELS = len(EDGES) + 1  # the edges, then the budget
 _SLICE = 2**19
 _COLUMNS = 2**13
 
@@ -46,7 +53,8 @@ def _gathered(found: Array, left: Array, sampled: Array) -> Counted:
 def _skim() -> int:
     key = sources(
         "oracles/judge/fast_scan.py",
-        "oracles/judge/fast_counts.py",
+        "oracles/judge/fast_marks.py",
+        "core/call.py",
         "core/compile/memory.py",
         "core/compile/compiler.py",
     )

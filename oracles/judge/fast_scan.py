@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...core.compile.memory import data, inlined, pointer, words
-from .fast_counts import (
+from .fast_marks import (
     ABOVE,
     LEFT,
     LEFTS,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from math import nan, prod
 from operator import add, and_
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,18 +15,20 @@ from . import sums
 from .bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
 from .inputs.draw import Draw
 from .inputs.elementwise import ElementwiseInputs, Generator
-from .numbers.real import Number, where
+from .numbers.real import Complex, Number, Real, where
 from .numbers.tiers import Tier, as_double
 from .oracle import Expected, Oracle, Standard
+
+Term = Real | Complex | int
 
 
 class Elementwise(Oracle, ElementwiseInputs):
     # These take one number for each input, then the params as keywords.
-    value: Callable[..., Number]
+    value: Callable[..., Real | Complex]
     # One for each input: a number, or a tuple of terms that may cancel. Each is divided by `denominator`.
-    partials: Callable[..., Sequence[Any]]
+    partials: Callable[..., Sequence[Term | tuple[Term, ...]]]
     # Dividing last lets the filter see that a quotient is exact.
-    denominator: Callable[..., Number] | None = None
+    denominator: Callable[..., Real | Complex] | None = None
     # Whether each gradient is the incoming one, or its negative, so that a term of its sum is exact.
     exact_terms = False
 
@@ -37,21 +39,21 @@ class Elementwise(Oracle, ElementwiseInputs):
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         return self.budgets(check.fmt, check.params, allow)[check.mode != "forward"]
 
-    def derivative(self, *operands: Number, wrt: int | None, **params: Any) -> tuple[Number, Number]:
+    def derivative(self, *operands: Number, wrt: int | None, **params: object) -> tuple[Number, Real]:
         """The jvp, or the vjp for input `wrt`, and the sum of its terms' magnitudes: NaN if unspecified."""
-        inputs, directions = operands[: self.arity], operands[self.arity :]
-        partials = self.partials(*inputs, **params)
+        inputs: Sequence[Number] = operands[: self.arity]
+        directions: Sequence[Number] = operands[self.arity :]
+        partials = cast("Sequence[Number | tuple[Number, ...]]", self.partials(*inputs, **params))
         pairs = zip(partials if wrt is None else [partials[wrt]], directions, strict=True)
         terms = [
             t * p for partial, t in pairs for p in (partial if isinstance(partial, tuple) else [partial])
         ]
         total, size = reduce(add, terms), reduce(add, map(abs, terms))
         if self.denominator is not None:
-            denominator = self.denominator(*inputs, **params)
+            denominator = cast("Number", self.denominator(*inputs, **params))
             total, size = total / denominator, size / abs(denominator)
-        defined = reduce(
-            and_, [x.isfinite() for x in (total, *(directions if self.exact_terms else operands))]
-        )
+        needed: list[Number] = [total, *(directions if self.exact_terms else operands)]
+        defined = reduce(and_, [x.isfinite() for x in needed])
         return total, where(defined, abs(total) if len(terms) == 1 else size, nan)
 
     def aligned(self, call: Call) -> Call:
@@ -145,7 +147,7 @@ def _is_unit(x: Array) -> Array:
     return np.asarray(np.isin(abs(x.real) + abs(x.imag), (0, 1, 2)) & ((x.real == 0) | (x.imag == 0)))
 
 
-def _size_unless_nan(total: Number, size: Number) -> Number:
+def _size_unless_nan(total: Real | Complex, size: Real) -> Real:
     return size.choose(size.isnan(), abs(total))
 
 

@@ -15,7 +15,7 @@ from ..core.formats import Format, of
 from ..core.ops import SIGNATURES
 from ..core.signature import Signature
 from .inputs.draw import Draw
-from .numbers.real import Number, parts
+from .numbers.real import Complex, Real, parts
 from .numbers.tiers import Tier, as_double
 
 T = TypeVar("T")
@@ -140,7 +140,7 @@ def promoted(call: Call) -> Call:
     return call.map(lambda x: as_double(x).astype(call.fmt.dtype) if of(x.dtype).kind == "real" else x)
 
 
-def _real_part(z: Number) -> Number:
+def _real_part(z: Real | Complex) -> Real:
     return parts(z)[0]
 
 

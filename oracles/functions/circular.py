@@ -10,7 +10,7 @@ from ...core.call import Array, Params
 from ...core.formats import Format
 from ..inputs.draw import Draw
 from ..inputs.hard import nudged
-from ..numbers.real import Number
+from ..numbers.real import Real
 from .function import Function, Steps
 from .primitives import sin
 from .taylor import ulp_in_quarter_turns
@@ -36,10 +36,10 @@ class Circular(Function):
     def __init__(self, name: str, quarters: int) -> None:
         self.name, self.quarters = name, quarters
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return sin(x, self.quarters)
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (sin(x, self.quarters + 1),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

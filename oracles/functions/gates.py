@@ -4,19 +4,20 @@ Both rise from 0 through 1/2 to 1. Near one of those three, a result such as x /
 of ulps from the limit, and only the remainder's sign says on which side of a budget it falls.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..numbers.real import Number, where
+from ..numbers.real import Real, where
 from .primitives import density_at_zero, exp, exponential, mills, refined, small_integral
 from .taylor import SMALL
 
 
-def distance(x: Number, most: int) -> Number:
+def distance(x: Real, most: int) -> Real:
     """|x|, or `most` for a finite x further out, where the exponential has saturated."""
     return where((abs(x) > most) & x.isfinite(), most, abs(x))
 
 
-def signed(size: Number, x: Number) -> Number:
+def signed(size: Real, x: Real) -> Real:
     return where(x.signbit(), -size, size)
 
 
@@ -24,25 +25,25 @@ def signed(size: Number, x: Number) -> Number:
 class Gate:
     """Its value at x is `limit` + `rest`, and at -x is 1 minus that."""
 
-    x: Number
-    limit: Number
-    rest: Number
+    x: Real
+    limit: Real
+    rest: Real
 
     @staticmethod
-    def of(x: Number, tail: Number, centred: Number) -> "Gate":
+    def of(x: Real, tail: Real, centred: Callable[[], Real]) -> "Gate":
         """From the value at -|x|, and a function that gives the value at a small |x| less 1/2."""
         small = abs(x) < SMALL
         limit = refined(small, lambda: x.like(0.5), where(x.signbit(), x.like(0), 1))
         return Gate(x, limit, signed(refined(small, centred, -tail), x))
 
-    def value(self) -> Number:
+    def value(self) -> Real:
         return self.limit + self.rest
 
-    def product(self) -> Number:
+    def product(self) -> Real:
         """x times the gate."""
         return where(self.x.isinf() & self.x.signbit(), -0.0, self.x * self.value())
 
-    def product_slope(self, stretch: Number) -> tuple[Number, Number]:
+    def product_slope(self, stretch: Real) -> tuple[Real, Real]:
         """The terms of that product's derivative, where `stretch` is |x| times the gate's.
 
         They are kept apart only where they have opposite signs and can cancel.
@@ -54,30 +55,30 @@ class Gate:
 class Logistic:
     """1 / (1 + e^-u), for a u with the sign of x and the size given."""
 
-    def __init__(self, x: Number, size: Number) -> None:
+    def __init__(self, x: Real, size: Real) -> None:
         self.x = x
         decay, self._less = exponential(-size)
         self._total = 1 + decay
         self.tail = decay / self._total
 
-    def half_tanh(self) -> Number:
+    def half_tanh(self) -> Real:
         """tanh(|u| / 2)."""
         return -self._less / self._total
 
     def gate(self) -> Gate:
         return Gate.of(self.x, self.tail, lambda: self.half_tanh() * 0.5)
 
-    def slope(self, factor: int = 1) -> Number:
+    def slope(self, factor: int = 1) -> Real:
         """The derivative in u, times a power of two."""
 
-        def centred() -> Number:
+        def centred() -> Real:
             tanh = self.half_tanh()
             return 1 - tanh * tanh
 
         return refined(abs(self.x) < SMALL, centred, self.tail * 4 / self._total) * (factor / 4)
 
 
-def normal(x: Number) -> tuple[Gate, Number]:
+def normal(x: Real) -> tuple[Gate, Real]:
     """Phi(x), and |x| Phi'(x)."""
     a, peak = where(x.isfinite(), distance(x, 256), 256), density_at_zero(x)
     density = peak * exp(a * a * -0.5)

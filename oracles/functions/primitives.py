@@ -3,62 +3,77 @@
 e^x saturates: past 2^15 either way it stands for all that lies beyond, which no format can tell apart.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol, cast
 
 from ..numbers.exact import Exact
 from ..numbers.float_ball import FloatBall
-from ..numbers.real import Condition, Number, where
+from ..numbers.real import Condition, Real, where
 from ..numbers.word_ball import WordBall
 from . import on_exact, on_float_ball, on_word_ball
 
 
-def _on(x: Number) -> Any:
-    return on_exact if isinstance(x, Exact) else on_word_ball if isinstance(x, WordBall) else on_float_ball
+class _Primitives(Protocol):
+    """What each of the three `on_` modules defines. Only the two finer tiers need the last two."""
+
+    def exponential(self, x: Real, /) -> tuple[Real, Real]: ...
+    def log(self, x: Real, /) -> Real: ...
+    def log1p(self, x: Real, /) -> Real: ...
+    def sin(self, x: Real, quarters: int, /) -> Real: ...
+    def mills(self, a: Real, /) -> Real: ...
+    def density_at_zero(self, model: Real, /) -> Real: ...
+    def small_tanh(self, x: Real, /) -> Real: ...
+    def small_integral(self, x: Real, /) -> Real: ...
 
 
-def exponential(x: Number) -> tuple[Number, Number]:
+def _on(x: Real) -> _Primitives:
+    module = on_exact if isinstance(x, Exact) else on_word_ball if isinstance(x, WordBall) else on_float_ball
+    return cast("_Primitives", module)
+
+
+def exponential(x: Real) -> tuple[Real, Real]:
     """e^x and e^x - 1."""
-    return _on(x).exponential(x)  # type: ignore[no-any-return]
+    return _on(x).exponential(x)
 
 
-def exp(x: Number) -> Number:
+def exp(x: Real) -> Real:
     return exponential(x)[0]
 
 
-def log(x: Number) -> Number:
+def log(x: Real) -> Real:
     return _on(x).log(x)
 
 
-def log1p(x: Number) -> Number:
+def log1p(x: Real) -> Real:
     return _on(x).log1p(x)
 
 
-def sin(x: Number, quarters: int = 0) -> Number:
+def sin(x: Real, quarters: int = 0) -> Real:
     """sin(x + quarters pi / 2), of an input."""
     return _on(x).sin(x, quarters)
 
 
-def mills(a: Number) -> Number:
+def mills(a: Real) -> Real:
     """Mills's ratio sqrt(pi / 2) e^(a^2 / 2) erfc(a / sqrt(2)), of an input in [0, 256]."""
     return _on(a).mills(a)
 
 
-def density_at_zero(model: Number) -> Number:
+def density_at_zero(model: Real) -> Real:
     """1 / sqrt(2 pi)."""
     return _on(model).density_at_zero(model)
 
 
-def small_tanh(x: Number) -> Number:
+def small_tanh(x: Real) -> Real:
     """tanh x for |x| < `SMALL`, as x plus a signed remainder."""
     return _on(x).small_tanh(x)
 
 
-def small_integral(x: Number) -> Number:
+def small_integral(x: Real) -> Real:
     """The integral of e^(-t^2 / 2) from 0 to x, likewise."""
     return _on(x).small_integral(x)
 
 
-def refined(condition: Condition, precise: Any, plain: Number) -> Number:
+def refined(condition: Condition, precise: Callable[[], Real], plain: Real) -> Real:
     """One value in two forms: `precise()` keeps a remainder's sign where the condition holds.
 
     The sieve has no use for that, and the exact tier works out only the form that it needs.

@@ -8,7 +8,7 @@ from ...core.call import Array, Budget
 from ...core.formats import F64, Format
 from ..bounds import roundings, sum_bound
 from ..inputs.draw import to_ordinal
-from ..numbers.real import Number
+from ..numbers.real import Real
 from ..numbers.tiers import Tier
 from ..oracle import Expected
 from .places import Places, load, plain
@@ -77,11 +77,11 @@ def ties(places: Places, x: Array, update: str) -> tuple[Array, Array]:
     return tied, ~np.isfinite(x[best])
 
 
-def _quotient(x: Number, y: Number) -> Number:
+def _quotient(x: Real, y: Real) -> Real:
     return x / y
 
 
-def _share(grad: Number, weight: Number, total: Number) -> Number:
+def _share(grad: Real, weight: Real, total: Real) -> Real:
     return grad * (weight / total)
 
 

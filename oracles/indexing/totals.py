@@ -8,7 +8,7 @@ from ...core.call import Array, Budget, Measure
 from ...core.formats import Format
 from .. import sums
 from ..bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
-from ..numbers.real import Number, where
+from ..numbers.real import Complex, Real, where
 from ..numbers.tiers import Tier
 from ..oracle import Expected, Standard
 from .places import Places
@@ -78,7 +78,7 @@ def magnitudes(tier: Tier, places: Places, x: Array, unspecified: Array) -> Arra
     return found
 
 
-def size_unless(x: Number, unspecified: Number) -> Number:
+def size_unless(x: Real | Complex, unspecified: Real) -> Real:
     return where(unspecified.iszero(), abs(x), float("nan"))
 
 

@@ -44,7 +44,7 @@ def _difference(
     tier: ExactTier,
     directions: list[Array | None],
     step: Fraction,
-) -> Number:
+) -> Any:
     sides = []
     for signed in (step, -step):
         inputs = tuple(
@@ -53,7 +53,7 @@ def _difference(
         )
         sides.append(oracle.expected(tier, Call(call.op, call.fmt, "forward", inputs, call.params), standard))
 
-    def slopes(k: int) -> list[Number]:
+    def slopes(k: int) -> list[Any]:
         up, down = sides[0][k], sides[1][k]
         assert up and down
         return [(a - b) * (1 / (2 * step)) for a, b in zip(up.value.flat, down.value.flat, strict=True)]

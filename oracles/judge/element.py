@@ -13,7 +13,7 @@ from ..numbers.tiers import ExactTier, as_double
 from ..oracle import Expected, Oracle, Standard, expected_of
 from . import marks
 from .exact import Mark, exact_mark
-from .marks import Rules
+from .rules import Rules
 
 
 @dataclass(frozen=True)

@@ -1,155 +1,208 @@
-"""The verdict on one element, in the exact tier. `gauge` is its compiled twin."""
+"""The exact tier: one element's measurements in rationals, for `rules.verdict`.
+
+Where the bounds on a value are too wide for an answer, `Undecided` asks the caller for more precision.
+A condition here is the integer -1 or 0, because ~ negates those, and does not negate Python's bools.
+"""
 
 import math
 import sys
-from bisect import bisect_left
+from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
 
-from ...core.call import EDGES
+from ...core.formats import Format
 from ..numbers.exact import ZERO, Exact, Undecided, power
-from ..numbers.real import Number, Pair, parts
+from ..numbers.real import Complex, joined, magnitude, parts
 from ..numbers.rounding import floor_log2
-from . import marks
-from .marks import Rules
+from .measurements import Landmark, Target
+from .rules import Flags, Rules, bin_of, bound_limit, landmarks, ulp_exponent, verdict
 
-_EDGES = [Fraction(edge) for edge in EDGES]
+Bounds = tuple[Fraction, Fraction]
 _HALF, _LARGEST = Fraction(1, 2), Fraction(sys.float_info.max)
 
 
 class Mark(NamedTuple):
+    """One element of `Marks`."""
+
     code: int
     error: float = math.nan
     other: float = math.nan
 
 
-class _Gap(NamedTuple):
-    """How far one component is from its exact value."""
-
-    size: Exact
-    counts: bool  # whether this is an error between finite numbers
-    fault: int  # the kind of failure, should it be one
-    hopeless: bool = False  # whether it fails under any budget
+@cache
+def _landmarks(fmt: Format) -> dict[Landmark, Fraction]:
+    return landmarks(fmt.precision, fmt.emin, fmt.emax, Fraction(fmt.largest), power)
 
 
-def _gap(got: float, value: Exact, rules: Rules) -> _Gap:
-    fmt, zero = rules.fmt, value.constant(0)
-    wrong = marks.NAN if math.isnan(got) or value.isnan() else marks.INFINITY
-    saturated = rules.saturate and abs(got) == fmt.largest
-    overflowed = math.isinf(got) or (math.isnan(got) and not fmt.infinities)
-    if value.isnan():
-        return _Gap(zero, False, wrong, not math.isnan(got))
-    # The value as seen from the side on which `got` lies. NaN lies on both.
-    along = abs(value) if math.isnan(got) else value if got > 0 else -value
-    if value.isinf():
-        return _Gap(zero, False, wrong, not ((overflowed or saturated) and along.rational > 0))
-    if overflowed or (saturated and along > fmt.largest):
-        short = (fmt.largest if saturated else rules.threshold) - along
-        # Without infinities the largest number is even, and so the tie stays finite.
-        tie_lost = not fmt.infinities and not saturated and rules.budget == 0.5 and not short.sign()
-        return _Gap(short if short.sign() > 0 else zero, False, wrong, tie_lost)
-    if math.isnan(got):
-        return _Gap(zero, False, wrong, True)
-    if got == 0 and rules.flush and 2 * abs(value) > fmt.tiny:
-        over = abs(value) - fmt.normal
-        return _Gap(over if over.sign() > 0 else zero, False, 0)
-    near_top = max(map(abs, value.bounds())) >= power(fmt.emax)
-    if near_top and (abs(value) - rules.threshold).sign() >= (0 if fmt.infinities else 1):
-        return _Gap(abs(value - got), True, marks.INFINITY if fmt.infinities else marks.NAN)
-    return _Gap(abs(value - got), True, marks.FLUSHED if got == 0 and abs(value) < fmt.normal else 0)
+def _ulp(x: Exact, fmt: Format) -> Fraction:
+    return power(ulp_exponent(x.binade(fmt.emin), fmt.precision))
 
 
-def _ulp(x: Exact, rules: Rules) -> Fraction:
-    fmt = rules.fmt
-    return power((x.binade(fmt.emin) if x.isfinite() else fmt.emin) - fmt.precision + 1)
-
-
-def _in_ulps(size: Exact, unit: Exact, rules: Rules) -> tuple[Fraction, Fraction]:
+def _in_ulps(size: Exact, unit: Exact, fmt: Format) -> Bounds:
     """Bounds on size / ulp(unit)."""
     low, high = size.bounds()
     if not high:
         return high, high
-    ulp = _ulp(unit, rules)
+    ulp = _ulp(unit, fmt)
     most = high / ulp
     return most if low is high else max(low, ZERO) / ulp, most
 
 
-def _above(bounds: tuple[Fraction, Fraction], limit: Fraction | float) -> bool:
-    above = bounds[1] > limit
-    if above and bounds[0] <= limit:
+def _compare(bounds: Bounds, point: Fraction) -> tuple[int, int]:
+    """Whether a number is below the point, and whether it is above."""
+    low, high = bounds
+    if high < point:
+        return -1, 0
+    if low > point:
+        return 0, -1
+    if low != high:
         raise Undecided
-    return above
+    return 0, 0
 
 
-def _figure(bounds: tuple[Fraction, Fraction]) -> float:
+def _figure(bounds: Bounds) -> float:
+    """The error to report, once its bounds agree to about 60 bits."""
     low, high = bounds
     if low is not high and high - low > max(high, _HALF) / 2**60:
         raise Undecided
     return float(min(high, _LARGEST))
 
 
+class _Component:
+    """See `measurements.Component`."""
+
+    def __init__(self, got: float, value: Exact, fmt: Format) -> None:
+        self.got, self.value, self.size, self.fmt = got, value, abs(value), fmt
+        self.got_nan, self.got_inf = -math.isnan(got), -math.isinf(got)
+        self.got_zero, self.got_largest = -(got == 0), -(abs(got) == fmt.largest)
+        self.value_nan, self.value_inf = -bool(value.isnan()), -bool(value.isinf())
+        self._error: Bounds | None = None
+
+    def compare(self, landmark: Landmark, asked: int) -> tuple[int, int]:
+        return _compare(self.size.bounds(), _landmarks(self.fmt)[landmark]) if asked else (0, 0)
+
+    def signs_differ(self, asked: int) -> int:
+        return asked and -(bool(self.value.signbit()) != (math.copysign(1, self.got) < 0))
+
+    def measure(self, target: Target[int]) -> None:
+        if target.result:
+            self.distance = abs(self.value - self.got)
+        elif target.threshold:
+            along = self.size if self.got_nan else self.value if self.got > 0 else -self.value
+            self.distance = _landmarks(self.fmt)["threshold"] - along
+        elif target.normal:
+            self.distance = self.size - _landmarks(self.fmt)["normal"]
+        else:
+            self.distance = self.value.constant(0)
+
+    def error(self) -> Bounds:
+        """In the component's own ulps."""
+        if self._error is None:
+            self._error = _in_ulps(self.distance, self.value, self.fmt)
+        return self._error
+
+    def is_halfway(self, asked: int) -> int:
+        return asked and -(_compare(self.error(), _HALF) == (0, 0))
+
+    def is_odd(self, asked: int) -> int:
+        return asked and -(Fraction(self.got) / _ulp(self.value, self.fmt) % 2 != 0)
+
+
+class _Element:
+    """See `measurements.Measurements`."""
+
+    def __init__(
+        self,
+        got: complex,
+        value: Exact | Complex,
+        scale: Exact | None,
+        bound: tuple[float, float] | None,
+        rules: Rules,
+    ) -> None:
+        self.rules, self.fmt, self.bound = rules, rules.fmt, bound or (0.0, 0.0)
+        self.components = [
+            _Component(g, v, rules.fmt) for g, v in zip((got.real, got.imag), parts(value), strict=False)
+        ]
+        self.size = magnitude(value) if isinstance(value, Complex) else self.components[0].size
+        self.unit = self.size if scale is None else scale
+        self.unit_nan, self.unit_inf = -bool(self.unit.isnan()), -bool(self.unit.isinf())
+        self.no_allowance = -(not any(self.bound))
+
+    def select(self, condition: int, yes: int, no: int) -> int:
+        return yes if condition else no
+
+    def total(self, *codes: int) -> int:
+        return sum(codes)
+
+    def never(self, condition: int) -> bool:
+        return not condition
+
+    def measure(self, targets: Sequence[Target[int]], bounded: int) -> None:
+        for part, target in zip(self.components, targets, strict=True):
+            part.measure(target)
+        first, is_flat = self.components[0], self.rules.measure == "flat"
+        if len(self.components) == 2:
+            lows, highs = zip(*(part.error() for part in self.components), strict=True)
+            flat = max(lows), max(highs)
+            norm = magnitude(joined([part.distance for part in self.components]))
+            whole = _in_ulps(norm, self.unit, self.fmt)
+        elif is_flat or self.unit is self.size:
+            flat = whole = first.error()
+        else:
+            flat = whole = _in_ulps(first.distance, self.unit, self.fmt)
+        self.error: Bounds = flat if is_flat else whole
+        self.other: Bounds = whole if is_flat else flat
+        self.limit = self._bound_limit() if bounded else self.rules.budget
+
+    def _bound_limit(self) -> Fraction:
+        fmt, cap, per = self.fmt, self.rules.cap, _ulp(self.unit, self.fmt)
+        scale = ZERO if self.unit.special else Fraction(self.unit.estimate())
+        return bound_limit(
+            _ulp(self.size, fmt) / per,
+            scale / per,
+            power(ulp_exponent(fmt.emin, fmt.precision)) / per,
+            Fraction(self.bound[0]),
+            Fraction(self.bound[1]),
+            lambda limit: Fraction(cap) if limit > cap else limit,
+        )
+
+    def exceeds_limit(self, asked: int) -> int:
+        if not asked or self.error[1] <= self.limit:
+            return 0
+        if self.error[0] <= self.limit:
+            raise Undecided
+        return -1
+
+    def ulps_differ(self, asked: int) -> int:
+        return asked and -(bool(self.error[1]) and _ulp(self.size, self.fmt) != _ulp(self.unit, self.fmt))
+
+    def bin(self, asked: int) -> int:
+        if not asked:
+            return 0
+        low, high = self.error
+        found = bin_of(high)
+        if low is not high and bin_of(low) != found:
+            raise Undecided
+        return found
+
+    def may_be_nonzero(self, asked: int) -> int:
+        return asked and -(self.size.bounds()[1] > _landmarks(self.fmt)["half_tiny"])
+
+    def zero_may_fail(self, asked: int) -> int:
+        if not asked:
+            return 0
+        binade = max(floor_log2(self.unit.bounds()[1]), self.fmt.emin)
+        return -(self.size.bounds()[1] / power(ulp_exponent(binade, self.fmt.precision)) > self.limit)
+
+
 def exact_mark(
-    got: complex, value: Number, scale: Exact | None, slack: tuple[float, float] | None, rules: Rules
+    got: complex, value: Exact | Complex, scale: Exact | None, bound: tuple[float, float] | None, rules: Rules
 ) -> Mark:
-    """`slack` is a sum's (slack, floor), as in `Expected`."""
-    fmt, values = rules.fmt, parts(value)
-    gots = (got.real, got.imag)[: len(values)]
-    if scale is not None and scale.isnan():
-        return Mark(marks.NO_BIN | marks.UNSPECIFIED)
-    if rules.annex_g and not value.isfinite():
-        test, fault = (math.isinf, marks.INFINITY) if value.isinf() else (math.isnan, marks.NAN)
-        return Mark(marks.NO_BIN | (0 if any(map(test, gots)) else marks.FAILED | fault))
-
-    gaps = [_gap(g, v, rules) for g, v in zip(gots, values, strict=True)]
-    size = abs(value)
-    unit = size if scale is None else scale
-    flat = whole = _in_ulps(gaps[0].size, size if rules.measure == "flat" else unit, rules)
-    if len(gaps) == 2:
-        by_part = [_in_ulps(gap.size, v, rules) for gap, v in zip(gaps, values, strict=True)]
-        flat = max(x[0] for x in by_part), max(x[1] for x in by_part)
-        whole = _in_ulps(abs(Pair(gaps[0].size, gaps[1].size)), unit, rules)
-    error, other = (flat, whole) if rules.measure == "flat" else (whole, flat)
-
-    limit: Fraction | float = rules.budget
-    same_ulp = (
-        rules.measure == "flat" or scale is None or not error[1] or _ulp(size, rules) == _ulp(unit, rules)
-    )
-    if slack is not None and value.isfinite():
-        terms = Fraction(unit.estimate()) if unit.isfinite() else 0
-        allowed = _ulp(size, rules) / 2 + Fraction(slack[0]) * terms + Fraction(slack[1]) * Fraction(fmt.tiny)
-        limit = allowed / _ulp(unit, rules)
-        limit = rules.sum_cap if limit > rules.sum_cap else limit
-    nearest = same_ulp and (rules.budget == 0.5 if slack is None else not any(slack))
-
-    failed, tie = any(gap.hopeless for gap in gaps) or _above(error, limit), False
-    if nearest and not failed:
-        for gap, g, v in zip(gaps, gots, values, strict=True):
-            if not gap.counts:
-                failed |= gap.fault != 0 and gap.size.sign() > 0
-            elif len(gaps) == 1 or rules.measure == "flat":
-                low, high = _in_ulps(gap.size, v, rules)
-                if low < _HALF <= high:
-                    raise Undecided
-                tie |= low == _HALF and (Fraction(g) / _ulp(v, rules)) % 2 != 0
-    fault = 0
-    if failed or tie:
-        hopeless = [gap.fault for gap in gaps if gap.hopeless]
-        fault = min(filter(None, hopeless or [gap.fault for gap in gaps]), default=marks.TIE if tie else 0)
-        if tie and not failed and fault == marks.FLUSHED:
-            fault = marks.TIE
-    elif rules.signed_zeros and any(
-        g == 0 and gap.counts and v.signbit() != (math.copysign(1, g) < 0)
-        for gap, g, v in zip(gaps, gots, values, strict=True)
-    ):
-        fault = marks.ZERO_SIGN
-    code = (marks.FAILED if failed or fault else 0) | fault
-
-    if value.isfinite() and unit.isfinite() and size.bounds()[1] > power(fmt.emin - fmt.precision):
-        at_zero = size.bounds()[1] / power(max(floor_log2(unit.bounds()[1]), fmt.emin) - fmt.precision + 1)
-        code |= marks.NONZERO | (marks.DECISIVE if at_zero > limit else 0)
-    if not all(gap.counts for gap in gaps) or fault in (marks.NAN, marks.INFINITY):
-        return Mark(code | marks.NO_BIN)
-    low_bin, high_bin = (bisect_left(_EDGES, x) for x in error)
-    if low_bin != high_bin:
-        raise Undecided
-    return Mark(code | low_bin, _figure(error), _figure(other))
+    """`bound` is the element's (slack, floor), as in `Expected`."""
+    element = _Element(got, value, scale, bound, rules)
+    found = verdict(element, Flags(*[-flag for flag in rules.flags(scale is not None, bound is not None)]))
+    if not found.binned:
+        return Mark(found.code)
+    error = _figure(element.error)
+    return Mark(found.code, error, error if element.other is element.error else _figure(element.other))

@@ -20,9 +20,10 @@ from ...core.targets.machine import DeviceArray, Tensor
 from ...core.targets.select import machine
 from ..elementwise import Elementwise
 from ..numbers.float_ball import FloatBall
-from ..numbers.real import Number, joined, parts
-from .fast_counts import LEFT, SPECIAL, UNSPECIFIED, Counted, count_in_slices, count_on
-from .marks import Rules
+from ..numbers.real import Complex, joined, magnitude, parts
+from .fast_counts import Counted, count_in_slices, count_on
+from .fast_marks import LEFT, SPECIAL, UNSPECIFIED
+from .rules import Rules, ulp_exponent
 
 
 def _binade(x: Lanes, fmt: Format) -> Lanes:
@@ -30,7 +31,7 @@ def _binade(x: Lanes, fmt: Format) -> Lanes:
 
 
 def _per_ulp(binade: Lanes, fmt: Format) -> Lanes:
-    return (((2045 + fmt.precision) << 52) - binade.bits).view("f64")
+    return (((2046 - ulp_exponent(0, fmt.precision)) << 52) - binade.bits).view("f64")
 
 
 def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) -> tuple[Lanes, Lanes]:
@@ -39,7 +40,10 @@ def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) 
     per_ulp = _per_ulp(binade, fmt)
     units = value.mid * per_ulp
     nearest = units.rint()
-    error, want = (units - nearest).to("f32"), (nearest * (binade * 2.0 ** (1 - fmt.precision))).to("f32")
+    error, want = (
+        (units - nearest).to("f32"),
+        (nearest * (binade * 2.0 ** ulp_exponent(0, fmt.precision))).to("f32"),
+    )
     finite = abs(want) <= fmt.largest
     if fmt.emax < F32.emax:  # otherwise the conversion has overflowed already
         want = where(finite, want, want * (inf if fmt.infinities else nan))
@@ -74,7 +78,7 @@ def _binned(
 
 
 def _mark(
-    got: Record, value: Number, unit: FloatBall | None, fmt: Format, signed: bool, limits: Record
+    got: Record, value: FloatBall | Complex, unit: FloatBall | None, fmt: Format, signed: bool, limits: Record
 ) -> Lanes:
     """Without a unit, each component is measured in its own ulps."""
     values = parts(value)
@@ -93,7 +97,7 @@ def _mark(
         (mark,) = usually(
             hit, [where(overflows, SPECIAL, maximum(*marks)) if len(each) == 2 else marks[0]], [worse]
         )
-    return where(value.isfinite(), mark, LEFT) if len(values) == 2 else mark
+    return where(values[0].isfinite() & values[1].isfinite(), mark, LEFT) if len(values) == 2 else mark
 
 
 @cache
@@ -110,12 +114,14 @@ def _kernel(
 
     def body(*records: Record) -> list[Record]:
         *operands, got = ([widen(x, f) for x in record] for record, f in zip(records, fmts, strict=False))
-        numbers, scale = [joined([FloatBall(x.to("f64")) for x in operand]) for operand in operands], None
+        numbers: list[Any] = [joined([FloatBall(x.to("f64")) for x in operand]) for operand in operands]
+        value: Any  # a formula gives the kind of number that it is given
+        scale: Any = None
         if mode == "forward":
             value = oracle.value(*numbers, **dict(items))
         else:
             value, scale = oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
-        unit = None if flat else abs(value) if scale is None else scale
+        unit = None if flat else magnitude(value) if scale is None else scale
         mark = _mark(got, value, unit, fmt, signed, records[-1])
         return [[mark if scale is None else where(scale.isnan(), UNSPECIFIED, mark)]]
 

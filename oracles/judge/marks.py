@@ -1,15 +1,10 @@
-"""What the judge finds for each element, and the rules by which it does."""
+"""What the judge finds for each element: a code, and its error."""
 
-from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.call import EDGES, Array
-from ...core.formats import Format
 
 # A code's low bits are the histogram's bin.
 BIN = 15
@@ -35,24 +30,3 @@ class Marks(NamedTuple):
     @staticmethod
     def blank(count: int, code: int) -> "Marks":
         return Marks(np.full(count, code, np.uint16), np.full(count, np.nan), np.full(count, np.nan))
-
-
-@dataclass(frozen=True)
-class Rules:
-    fmt: Format  # of the output
-    budget: float
-    measure: str
-    budget_binds_sums: bool
-    signed_zeros: bool
-    annex_g: bool
-    flush: bool
-    saturate: bool
-
-    @cached_property
-    def threshold(self) -> Fraction:
-        """Halfway past the largest number, where rounding overflows."""
-        return Fraction(self.fmt.largest) + Fraction(2) ** (self.fmt.emax - self.fmt.precision)
-
-    @property
-    def sum_cap(self) -> float:
-        return self.budget if self.budget_binds_sums else inf

@@ -166,16 +166,16 @@ class Exact(Real):
     def choose(self, condition: Condition, other: Exact) -> Exact:
         return self if condition else other
 
-    def isnan(self) -> Condition:
+    def isnan(self) -> np.bool:
         return np.bool_(self.special and math.isnan(self.rational))
 
-    def isinf(self) -> Condition:
+    def isinf(self) -> np.bool:
         return np.bool_(self.special and math.isinf(self.rational))
 
-    def iszero(self) -> Condition:
+    def iszero(self) -> np.bool:
         return np.bool_(self.stand_in() == 0)
 
-    def signbit(self) -> Condition:
+    def signbit(self) -> np.bool:
         return np.bool_(math.copysign(1, self.stand_in()) < 0)
 
     def bounds(self) -> tuple[Fraction, Fraction]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import cast
 
 from ...core.compile.lanes import Lanes, constant, maximum, where
 from .real import Condition, Constant, Real
@@ -67,24 +68,25 @@ class FloatBall(Real):
         return FloatBall(abs(self.mid), self.radius, self.once)
 
     def choose(self, condition: Condition, other: FloatBall) -> FloatBall:
+        mask = cast("Lanes", condition)
         if self.radius is None and other.radius is None:
-            return FloatBall(where(condition, self.mid, other.mid))
-        return FloatBall(where(condition, self.mid, other.mid), where(condition, self.doubt, other.doubt))
+            return FloatBall(where(mask, self.mid, other.mid))
+        return FloatBall(where(mask, self.mid, other.mid), where(mask, self.doubt, other.doubt))
 
-    def isnan(self) -> Condition:
+    def isnan(self) -> Lanes:
         return self.mid.isnan()
 
-    def isinf(self) -> Condition:
+    def isinf(self) -> Lanes:
         return self.mid.isinf()
 
-    def isfinite(self) -> Condition:
+    def isfinite(self) -> Lanes:
         return self.mid.isfinite()
 
-    def iszero(self) -> Condition:
+    def iszero(self) -> Lanes:
         return self.mid.equals(0)
 
-    def signbit(self) -> Condition:
+    def signbit(self) -> Lanes:
         return self.mid.signbit()
 
-    def __lt__(self, other: FloatBall | Constant) -> Condition:
+    def __lt__(self, other: FloatBall | Constant) -> Lanes:
         return self.mid < self.like(other).mid

@@ -1,4 +1,7 @@
-"""The numbers over which an op is defined. One definition serves the exact tier and both filters."""
+"""The numbers in which an op's formulas are written. One formula serves all three tiers.
+
+A formula takes and gives `Real` or `Complex`. One for both says `Number`, and mypy checks it for each.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar, cast, overload
 
-# `Lanes` in a filter and `numpy.bool` in the exact tier. Both take &, | and ~.
-Condition = Any
-# A `Real` or a `Pair`.
-Number = Any
 Constant = int | float | Fraction
+
+
+class Condition(Protocol):
+    """`Lanes` in a compiled tier and `numpy.bool` in the exact one. Choose by it with `where`, not `if`."""
+
+    def __and__(self, other: Self, /) -> Self: ...
+
+    def __or__(self, other: Self, /) -> Self: ...
+
+    def __invert__(self) -> Self: ...
 
 
 class Real(ABC):
     """An enclosure of a real number, or a zero with its sign, an infinity or NaN, as in IEEE 754.
 
-    The conditions are meant for inputs, which are exact. On anything else a filter reads its midpoint.
+    The conditions are meant for inputs, which are exact. On anything else a compiled tier tests the midpoint.
     """
 
     @abstractmethod
@@ -99,46 +108,47 @@ class Real(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class Complex:
     """A complex number, by the formulas that define it."""
 
-    re: Any
-    im: Any
+    re: Real
+    im: Real
 
-    def __neg__(self) -> Pair:
-        return Pair(-self.re, -self.im)
+    def __neg__(self) -> Complex:
+        return Complex(-self.re, -self.im)
 
-    def __add__(self, other: Pair) -> Pair:
-        return Pair(self.re + other.re, self.im + other.im)
+    def __add__(self, other: Complex) -> Complex:
+        return Complex(self.re + other.re, self.im + other.im)
 
-    def __sub__(self, other: Pair) -> Pair:
+    def __sub__(self, other: Complex) -> Complex:
         return self + -other
 
-    def __mul__(self, other: Any) -> Pair:
-        if not isinstance(other, Pair):
-            return Pair(self.re * other, self.im * other)
-        return Pair(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
+    def __mul__(self, other: Complex | Real | Constant) -> Complex:
+        if not isinstance(other, Complex):
+            return Complex(self.re * other, self.im * other)
+        return Complex(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
 
-    __rmul__ = __mul__
+    def __rmul__(self, other: Constant) -> Complex:
+        return self * other
 
-    def __truediv__(self, other: Pair) -> Pair:
-        top, bottom = self * Pair(other.re, -other.im), other.square_norm()
-        return Pair(top.re / bottom, top.im / bottom)
+    def __truediv__(self, other: Complex) -> Complex:
+        top, bottom = self * Complex(other.re, -other.im), other.square_norm()
+        return Complex(top.re / bottom, top.im / bottom)
 
-    def __rtruediv__(self, other: Constant) -> Pair:
+    def __rtruediv__(self, other: Constant) -> Complex:
         return self.like(other) / self
 
-    def square_norm(self) -> Any:
+    def square_norm(self) -> Real:
         return self.re * self.re + self.im * self.im
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Real:
         return self.square_norm().sqrt()
 
-    def like(self, other: Pair | Constant) -> Pair:
-        return other if isinstance(other, Pair) else Pair(self.re.like(other), self.re.like(0))
+    def like(self, other: Complex | Constant) -> Complex:
+        return other if isinstance(other, Complex) else Complex(self.re.like(other), self.re.like(0))
 
-    def choose(self, condition: Condition, other: Pair) -> Pair:
-        return Pair(self.re.choose(condition, other.re), self.im.choose(condition, other.im))
+    def choose(self, condition: Condition, other: Complex) -> Complex:
+        return Complex(self.re.choose(condition, other.re), self.im.choose(condition, other.im))
 
     def isinf(self) -> Condition:
         """As in C's Annex G, one infinite part is enough, even beside a NaN."""
@@ -154,15 +164,30 @@ class Pair:
         return self.re.iszero() & self.im.iszero()
 
 
-def where(condition: Condition, yes: Number, no: Number) -> Number:
+Number = TypeVar("Number", Real, Complex)
+R = TypeVar("R", bound=Real)  # one tier's kind of real number
+_Z = TypeVar("_Z", bound=Real | Complex)
+
+
+@overload
+def where(condition: Condition, yes: _Z, no: _Z | Constant) -> _Z: ...
+@overload
+def where(condition: Condition, yes: Constant, no: _Z) -> _Z: ...
+def where(condition: Condition, yes: Any, no: Any) -> Any:
     """One of the two may be a constant. Both are always worked out."""
-    model: Number = yes if isinstance(yes, Real | Pair) else no
+    model: Any = yes if isinstance(yes, Real | Complex) else no
     return model.like(yes).choose(condition, model.like(no))
 
 
-def parts(z: Number) -> tuple[Any, ...]:
-    return (z.re, z.im) if isinstance(z, Pair) else (z,)
+def parts(z: R | Complex) -> tuple[R, ...]:
+    """The components. A tier's complex numbers are made of its own real ones."""
+    return cast("tuple[R, ...]", (z.re, z.im)) if isinstance(z, Complex) else (z,)
 
 
-def joined(components: Sequence[Any]) -> Number:
-    return Pair(*components) if len(components) == 2 else components[0]
+def joined(components: Sequence[R]) -> R | Complex:
+    return Complex(*components) if len(components) == 2 else components[0]
+
+
+def magnitude(z: R | Complex) -> R:
+    """`abs`, typed as the tier's own real number."""
+    return cast("R", abs(z))

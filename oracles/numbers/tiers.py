@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.formats import F64, of
 from ...core.targets.select import machine
 from .exact import Exact, best_estimate
-from .real import Number, Pair, joined, parts
+from .real import Complex, Number, Real, joined, parts
 from .rounding import round_bits
 from .word_ball import FIELDS, WordBall
 
 _DOUBLES = np.dtype(float), np.dtype(complex)
-Formula = Callable[..., Number | Sequence[Number]]
+Formula = Callable[..., Real | Complex | tuple[Real | Complex, ...]]
 
 
 def as_double(x: Array) -> Array:
@@ -81,7 +81,7 @@ def slot_of(x: Array) -> Slot:
     return Slot("f64", x.itemsize // 8)
 
 
-def ball_of(record: Record) -> Number:
+def ball_of(record: Record) -> WordBall | Complex:
     """A record is one or two plain float64, or one or two packed balls."""
     if len(record) < FIELDS:
         found = [WordBall.of(x) for x in record]
@@ -98,7 +98,8 @@ def _kernel(formula: Formula, slots: tuple[Slot, ...], *params: tuple[str, Any])
         nonlocal several
         result = formula(*map(ball_of, records), **dict(params))
         several = isinstance(result, tuple)
-        return [[x for part in parts(z) for x in part.fields] for z in (result if several else [result])]
+        numbers = cast("Sequence[WordBall | Complex]", result if several else [result])
+        return [[x for part in parts(z) for x in part.fields] for z in numbers]
 
     kernel = Kernel("an oracle's filter", slots, body)
     return kernel, several
@@ -118,9 +119,9 @@ class ExactTier(Tier):
     def __init__(self, precision: int) -> None:
         self.precision = precision
 
-    def number(self, x: Any) -> Number:
+    def number(self, x: complex | Exact | Complex) -> Exact | Complex:
         if isinstance(x, complex):
-            return Pair(self.number(x.real), self.number(x.imag))
+            return Complex(Exact.of(x.real, self.precision), Exact.of(x.imag, self.precision))
         return Exact.of(x, self.precision) if isinstance(x, float) else x
 
     def map(self, formula: Formula, *arrays: Array, **params: Any) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fractions import Fraction
 from math import inf, isfinite
+from typing import cast
 
 from ...core.compile.kernel import Record, Slot
 from ...core.compile.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
@@ -201,23 +202,26 @@ class WordBall(Real):
         return (-self).choose(self.signbit(), self)
 
     def choose(self, condition: Condition, other: WordBall) -> WordBall:
-        a, b = self.span, other.span
-        hi, lo, radius = (where(condition, x, y) for x, y in zip(a.filled(), b.filled(), strict=True))
+        a, b, mask = self.span, other.span, cast("Lanes", condition)
+        hi, lo, radius = (where(mask, x, y) for x, y in zip(a.filled(), b.filled(), strict=True))
         span = Span(
             hi, lo if _present(a.lo, b.lo) else None, radius if _present(a.radius, b.radius) else None
         )
-        return WordBall(span, where(condition, self.exponent, other.exponent))
+        return WordBall(span, where(mask, self.exponent, other.exponent))
 
-    def isnan(self) -> Condition:
+    def isnan(self) -> Lanes:
         return self.span.hi.isnan()
 
-    def isinf(self) -> Condition:
+    def isinf(self) -> Lanes:
         return self.span.hi.isinf()
 
-    def iszero(self) -> Condition:
+    def isfinite(self) -> Lanes:
+        return self.span.hi.isfinite()
+
+    def iszero(self) -> Lanes:
         return self.span.hi.equals(0) & self.span.filled()[2].equals(0)
 
-    def signbit(self) -> Condition:
+    def signbit(self) -> Lanes:
         return self.span.hi.signbit()
 
     def size_bounds(self) -> tuple[Lanes, Lanes]:

@@ -19,7 +19,7 @@ class Add(Elementwise):
     def value(self, a: Number, b: Number) -> Number:
         return a + self.sign * b
 
-    def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number) -> tuple[int, ...]:
         return 1, self.sign
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:

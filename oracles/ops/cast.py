@@ -9,17 +9,17 @@ from ...core.formats import REALS, Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, nudged
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 
 class Cast(Elementwise):
     name = "cast"
     exact_terms = True
 
-    def value(self, x: Number, to: str) -> Number:
+    def value(self, x: Real, to: str) -> Real:
         return x
 
-    def partials(self, x: Number, to: str) -> tuple[Number, ...]:
+    def partials(self, x: Real, to: str) -> tuple[int, ...]:
         return (1,)
 
     def variants(self, fmt: Format) -> Sequence[Params]:

@@ -11,7 +11,7 @@ from ...core.formats import Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
-from ..numbers.real import Number, Pair, where
+from ..numbers.real import Complex, Number, Real, where
 from ..numbers.tiers import Tier
 from ..oracle import Expected, Standard
 
@@ -23,14 +23,14 @@ DERIVATIVE = Budget(6, "terms", "the usual formulas take up to six roundings")
 
 
 def quotient(a: Number, b: Number) -> Number:
-    if not isinstance(b, Pair):
+    if not isinstance(b, Complex):
         return a / b
     infinite = (a.isinf() & b.isfinite()) | (b.iszero() & ~(a.iszero() | a.isnan()))
     special = where(infinite, b.like(inf), where(a.isfinite() & b.isinf(), b.like(0), nan))
     return where(a.isfinite() & b.isfinite() & ~b.iszero(), a / b, special)
 
 
-def _where_invertible(value: Number, b: Number, least: float) -> Number:
+def _where_invertible(value: Real, b: Real, least: float) -> Real:
     """A scale that is NaN where 1 / b is not a normal number."""
     ordinary = b.isfinite() & ~b.iszero()
     return where(

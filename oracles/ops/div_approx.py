@@ -10,7 +10,7 @@ from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ...core.formats import F32, F64, Format
 from ...core.ops import OVERLOADS
 from ...core.shapes import trailing_axes
-from ..numbers.real import Number, where
+from ..numbers.real import Condition, Number, Real, where
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Standard
 from .div import DERIVATIVE, Div
@@ -24,11 +24,11 @@ def _components(params: Params) -> list[Shape]:
     return [_COMPONENTS[kind] for kind in params["overload"].split("/")]
 
 
-def _inside(b: Number, least: float) -> Number:
+def _inside(b: Real, least: float) -> Condition:
     return ~((abs(b) < least) | (abs(b) > 1 / least)) & b.isfinite()
 
 
-def _envelope(a: Number, b: Number, least: float) -> tuple[Number, Number]:
+def _envelope(a: Real, b: Real, least: float) -> tuple[Real, Real]:
     value, inside = a / b, _inside(b, least)
     if least == F32.normal:  # the reciprocal of a larger divisor is flushed to zero
         large = (abs(b) > 1 / least) & b.isfinite()

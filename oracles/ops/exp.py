@@ -7,16 +7,16 @@ from ..functions.function import Function, Steps
 from ..functions.primitives import exp
 from ..inputs.draw import Draw
 from ..inputs.hard import nudged
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 
 class Exp(Function):
     name = "exp"
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return exp(x)
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (exp(x),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

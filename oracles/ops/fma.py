@@ -9,17 +9,17 @@ from ...core.formats import Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, nudged
-from ..numbers.real import Number
+from ..numbers.real import Real
 from .mul import hard_products
 
 
 class Fma(Elementwise):
     name = "fma"
 
-    def value(self, a: Number, b: Number, c: Number) -> Number:
+    def value(self, a: Real, b: Real, c: Real) -> Real:
         return a * b + c
 
-    def partials(self, a: Number, b: Number, c: Number) -> tuple[Number, ...]:
+    def partials(self, a: Real, b: Real, c: Real) -> tuple[Real, Real, int]:
         return b, a, 1
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:

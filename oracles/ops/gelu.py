@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from ...core.formats import Format
 from ..functions.function import Function, Steps
 from ..functions.gates import Gate, Logistic, distance, normal
 from ..functions.primitives import density_at_zero
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 _CUBIC = Fraction(44715, 10**6)
 
 
-def _gate(x: Number, approximate: str) -> tuple[Gate, Number]:
+def _gate(x: Real, approximate: str) -> tuple[Gate, Real]:
     """The gate, and |x| times its derivative."""
     if approximate == "none":
         return normal(x)
@@ -34,10 +33,10 @@ class Gelu(Function):
     def variants(self, fmt: Format) -> Sequence[Params]:
         return [{"approximate": "none"}, {"approximate": "tanh"}]
 
-    def value(self, x: Number, approximate: str) -> Number:
+    def value(self, x: Real, approximate: str) -> Real:
         return _gate(x, approximate)[0].product()
 
-    def partials(self, x: Number, approximate: str) -> tuple[Any, ...]:
+    def partials(self, x: Real, approximate: str) -> tuple[tuple[Real, Real]]:
         gate, stretch = _gate(x, approximate)
         return (gate.product_slope(stretch),)
 

@@ -10,20 +10,20 @@ from ..functions.function import Function, Steps
 from ..functions.primitives import log
 from ..inputs.draw import Draw
 from ..inputs.hard import any_exponents, nudged
-from ..numbers.real import Number, where
+from ..numbers.real import Real, where
 
 
 class Log(Function):
     name = "log"
     landmarks = (sqrt(0.5), sqrt(2), 2 / 3, 0.75, 1.5, sqrt(e), e)
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return log(x)
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (where(x < 0, nan, x.like(1)),)
 
-    def denominator(self, x: Number) -> Number:
+    def denominator(self, x: Real) -> Real:
         return x
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

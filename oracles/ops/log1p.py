@@ -9,7 +9,7 @@ from ...core.call import Array, Params, Shape
 from ..functions.function import Function, Steps
 from ..functions.primitives import log1p
 from ..inputs.draw import Draw
-from ..numbers.real import Number, where
+from ..numbers.real import Real, where
 from ..numbers.tiers import as_double
 
 
@@ -17,13 +17,13 @@ class Log1p(Function):
     name = "log1p"
     landmarks = (sqrt(0.5) - 1, sqrt(2) - 1, -0.5, -0.25, 0.5, sqrt(e) - 1, e - 1)
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return log1p(x)
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (where(x < -1, nan, x.like(1)),)
 
-    def denominator(self, x: Number) -> Number:
+    def denominator(self, x: Real) -> Real:
         return 1 + x
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

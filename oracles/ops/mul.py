@@ -10,7 +10,7 @@ from ...core.formats import Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
-from ..numbers.real import Number, Pair, where
+from ..numbers.real import Complex, Number, where
 
 
 def hard_products(draw: Draw, count: int) -> list[Sequence[Array]]:
@@ -37,7 +37,7 @@ class Mul(Elementwise):
     annex_g = True
 
     def value(self, a: Number, b: Number) -> Number:
-        if not isinstance(a, Pair):
+        if not isinstance(a, Complex):
             return a * b
         infinite = (a.isinf() & ~(b.iszero() | b.isnan())) | (b.isinf() & ~(a.iszero() | a.isnan()))
         return where(a.isfinite() & b.isfinite(), a * b, where(infinite, a.like(inf), nan))

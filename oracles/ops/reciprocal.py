@@ -20,7 +20,7 @@ class Reciprocal(Elementwise):
     def value(self, x: Number) -> Number:
         return quotient(x.like(1), x)
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Number) -> tuple[int, ...]:
         return (-1,)
 
     def denominator(self, x: Number) -> Number:

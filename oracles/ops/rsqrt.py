@@ -2,20 +2,20 @@
 
 from ...core.call import Budget, Params
 from ...core.formats import Format
-from ..numbers.real import Number
+from ..numbers.real import Real
 from .sqrt import Sqrt
 
 
 class Rsqrt(Sqrt):
     name = "rsqrt"
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return 1 / x.sqrt()
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[int, ...]:
         return (-1,)
 
-    def denominator(self, x: Number) -> Number:
+    def denominator(self, x: Real) -> Real:
         return 2 * x * x.sqrt()
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...core.call import Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 
 class Sigmoid(Function):
@@ -13,10 +13,10 @@ class Sigmoid(Function):
     signed_zeros = False
     landmarks = (-1.0986122886681098, -1.9459101490553132)  # it is 1/4 and 1/8 there
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return Logistic(x, abs(x)).gate().value()
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x)).slope(),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

@@ -1,13 +1,12 @@
 """x sigmoid(x)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.call import Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic, distance
 from ..functions.taylor import SATURATION
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 
 class Silu(Function):
@@ -15,10 +14,10 @@ class Silu(Function):
     signed_zeros = False
     landmarks = (-1.2784645427610738, 1.2784645427610738)  # the derivative is 0 and 1 there
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return Logistic(x, abs(x)).gate().product()
 
-    def partials(self, x: Number) -> tuple[Any, ...]:
+    def partials(self, x: Real) -> tuple[tuple[Real, Real]]:
         a = distance(x, SATURATION)
         logistic = Logistic(x, a)
         return (logistic.gate().product_slope(a * logistic.slope()),)

@@ -13,7 +13,7 @@ from ..functions.primitives import exp
 from ..inputs import rows
 from ..inputs.draw import Draw, from_double, layouts
 from ..inputs.rows import LONG, Plan, batches, from_rows
-from ..numbers.real import Number
+from ..numbers.real import Real
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Oracle, Standard
 from ..sums import as_rows, plus, reduce_rows
@@ -24,25 +24,25 @@ _DEAD = 2048
 _STEPS = 17
 
 
-def _weight(x: Number, top: Number, live: Number) -> Number:
+def _weight(x: Real, top: Real, live: Real) -> Real:
     return exp(x - top) * live
 
 
-def _share(weight: Number, total: Number) -> Number:
+def _share(weight: Real, total: Real) -> Real:
     return weight / total
 
 
-def _moments(weight: Number, t: Number, pivot: Number) -> tuple[Number, Number]:
+def _moments(weight: Real, t: Real, pivot: Real) -> tuple[Real, Real]:
     return weight * (t - pivot), weight * abs(t)
 
 
-def _means(total: Number, moment: Number, size: Number) -> tuple[Number, ...]:
+def _means(total: Real, moment: Real, size: Real) -> tuple[Real, ...]:
     """The mean of t is taken about the largest element's, so that a constant t gives an exact zero."""
     inverse = 1 / total
     return inverse, moment * inverse, size * inverse
 
 
-def _slope(weight: Number, t: Number, pivot: Number, *means: Number) -> tuple[Number, Number]:
+def _slope(weight: Real, t: Real, pivot: Real, *means: Real) -> tuple[Real, Real]:
     inverse, mean, size = means
     y = weight * inverse
     # The odd factor moves the magnitude off a power of two, where no precision might settle its ulp.

@@ -6,7 +6,7 @@ from ...core.call import Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
 from ..functions.primitives import exp, log1p
-from ..numbers.real import Number, where
+from ..numbers.real import Real, where
 
 
 class Softplus(Function):
@@ -14,10 +14,10 @@ class Softplus(Function):
     signed_zeros = False
     landmarks = (0.541324854612918, 20.0)  # it is 1 at the first; PyTorch gives x itself past the second
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return where(x.signbit(), 0, x) + log1p(exp(-abs(x)))
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x)).gate().value(),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

@@ -9,19 +9,19 @@ from ...core.formats import Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, any_exponents, end_exponents, nudged
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 
 class Sqrt(Elementwise):
     name = "sqrt"
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         return x.sqrt()
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[int, ...]:
         return (1,)
 
-    def denominator(self, x: Number) -> Number:
+    def denominator(self, x: Real) -> Real:
         return 2 * x.sqrt()
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:

@@ -7,19 +7,19 @@ from ..functions.function import Function, Steps
 from ..functions.gates import Logistic, signed
 from ..functions.primitives import refined, small_tanh
 from ..functions.taylor import SMALL
-from ..numbers.real import Number
+from ..numbers.real import Real
 
 
 class Tanh(Function):
     name = "tanh"
     landmarks = (0.2554128118829953, 0.5493061443340549, 0.625)  # it is 1/4 and 1/2 at the first two
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Real) -> Real:
         a, logistic = abs(x), Logistic(x, abs(x) * 2)
         size = refined(a > 1, lambda: 1 - logistic.tail * 2, logistic.half_tanh())
         return signed(refined(a < SMALL, lambda: small_tanh(a), abs(size)), x)
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x) * 2).slope(4),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:

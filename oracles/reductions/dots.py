@@ -17,15 +17,15 @@ from ..bounds import (
     is_probe,
     unspecified,
 )
-from ..numbers.real import Number, Pair
+from ..numbers.real import Complex, Real
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Standard
 from ..sums import plus, reduce_rows, times
 from .totals import totals
 
 
-def _joined(re: Number, im: Number, re_size: Number, im_size: Number) -> tuple[Number, Number]:
-    return Pair(re, im), abs(Pair(re_size, im_size))
+def _joined(re: Real, im: Real, re_size: Real, im_size: Real) -> tuple[Complex, Real]:
+    return Complex(re, im), abs(Complex(re_size, im_size))
 
 
 def _flat(x: Array) -> Array:
@@ -64,8 +64,8 @@ class _Dots:
     def exact(self, tier: Tier) -> tuple[Array, Array]:
         value, scale = totals(tier, _flat(self.a), _flat(self.b))
         if self.complex:
-            return tier.map(_joined, *(x[k, ...] for x in (value, scale) for k in range(2)))  # type: ignore[no-any-return]
-        if not self.finite.all():  # beside an infinity or NaN, only the others' signs count
+            value, scale = tier.map(_joined, *(x[k, ...] for x in (value, scale) for k in range(2)))
+        elif not self.finite.all():  # beside an infinity or NaN, only the others' signs count
             special = _plain_dots(*(_flat(np.where(np.isfinite(x), np.sign(x), x)) for x in self.given))
             value = np.where(self.finite, value, tier.load(special))
         return value, scale

@@ -13,6 +13,7 @@ from shortcuts import judge_of, make_call
 
 U = 2.0**-7  # bfloat16's ulp above 1
 TINY, NORMAL, LARGEST = 2.0**-133, 2.0**-126, (2 - U) * 2.0**127
+MAX64 = 1.7976931348623157e308
 
 # op, dtype, inputs, got, settings; then passes, error, fault.
 ROWS = [
@@ -37,6 +38,14 @@ ROWS = [
     ("add", "bf16", (LARGEST, 2.0**118), inf, {"max_ulp": 1}, True, None, None),
     ("add", "bf16", (LARGEST, LARGEST), -inf, {"max_ulp": 1}, False, None, "infinity"),
     ("add", "bf16", (LARGEST, LARGEST), LARGEST, {"allow": {"saturate"}}, True, None, None),
+    # The largest float64 ends in a set bit, so a bound that is rounded to odd equals it from either side.
+    ("add", "f64", (MAX64, 2.0**970), MAX64, {"allow": {"saturate"}}, True, None, None),
+    ("add", "f64", (-MAX64, -1.5 * 2.0**970), -MAX64, {"allow": {"saturate"}}, True, None, None),
+    ("add", "f64", (MAX64, 0), MAX64, {"allow": {"saturate"}}, True, 0, None),
+    ("add", "f64", (MAX64, -(2.0**969)), MAX64, {"allow": {"saturate"}}, True, 0.25, None),
+    # This budget ends in a set bit too. The errors are 6 + 2^-52 and 6 + 2^-50 + 2^-52.
+    ("fma", "f64", (1 + 2**-52, 1 + 2**-52, 2**-50), 1, {"max_ulp": 6 + 2**-50}, True, 6, None),
+    ("fma", "f64", (1 + 2**-52, 1 + 2**-52, 2**-50 + 2**-102), 1, {"max_ulp": 6 + 2**-50}, False, 6, None),
     ("add", "e4m3", (448, 16), 448, {}, True, 0.5, None),
     ("add", "e4m3", (448, 16), nan, {}, False, None, "nan"),
     ("add", "e4m3", (448, 18), nan, {}, True, None, None),

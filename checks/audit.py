@@ -40,7 +40,7 @@ def is_cheap(element: Element) -> bool:
 
 def confirm(judge: Judge, element: Element, mark: Mark, differences: bool) -> ExactMark:
     """The exact tier's mark. It stops the run if that contradicts `mark`, or finite differences do."""
-    found = judge.settle(element)
+    found = judge.exactly(element)
     exact = found.mark
     agree = (exact.code ^ mark.code) & marks.VERDICT == 0 and (
         isnan(exact.error) or isclose(exact.error, mark.error, rel_tol=1e-3, abs_tol=1e-3)

@@ -15,7 +15,7 @@ from ..oracles.judge.element import rules_for
 from ..oracles.judge.escalate import Judge
 from ..oracles.judge.exact import Mark
 from ..oracles.judge.fast import fast_counts
-from ..oracles.judge.fast_counts import LEFT
+from ..oracles.judge.fast_marks import LEFT
 from ..oracles.judge.marks import Marks
 from ..oracles.numbers.tiers import as_double
 from .audit import Suspect, confirm, describe, is_cheap

@@ -66,4 +66,4 @@ def first_witnesses(judge: Judge, call: Call, outputs: Outputs, output: int, cou
     call, got = judge.oracle.observed(call, outputs), outputs[output]
     assert got is not None
     elements = [judge.element(call, output, index, got) for index in range(min(count, got.size))]
-    return [witness(element, judge.settle(element), [0, 0, k]) for k, element in enumerate(elements)]
+    return [witness(element, judge.exactly(element), [0, 0, k]) for k, element in enumerate(elements)]

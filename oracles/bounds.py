@@ -26,7 +26,7 @@ class Bound(NamedTuple):
     floor: Array | float = 0.0
 
     def then(self, other: "Bound") -> "Bound":
-        """This error, and on its result the other."""
+        """This error, followed by the other."""
         return Bound(self.slack + other.slack + self.slack * other.slack, self.floor + other.floor)
 
     def unless(self, exact: Array | bool) -> tuple[Array, Array]:
@@ -71,7 +71,7 @@ def cuts_to_tf32(fmt: Format, allow: Collection[str]) -> bool:
 
 
 def is_probe(fmt: Format, allow: Collection[str], whole: Array | np.bool, magnitude: Array | float) -> Array:
-    """Which sums are exact in any order, and so are held to their last rounding alone.
+    """Which sums are probes: exact in any order, and so are held to their last rounding alone.
 
     Their terms are `whole` numbers, and the accumulator holds every whole number up to their `magnitude`.
     """
@@ -116,11 +116,11 @@ def excusing_overflow(
         if np.isfinite(got := as_double(got)).all():
             return scale
         *sides, finite = reach()
-        # The margin keeps the answer from hanging on a rounding.
+        # The 1% margin covers the roundings in working out the reach.
         up, down = (side * (1 + slack) >= 0.99 * held_in.largest for side in sides)
         if got.dtype.kind == "c":
             return unspecified(tier, scale, ~np.isfinite(got) & (up | down))
-        # NaN takes two opposite infinities, of which one may be a term; or a format that has none.
+        # NaN needs an overflow each way. One will do if a term is infinite, or if overflow gives NaN.
         lost = np.isnan(got) & np.where(finite & held_in.infinities, up & down, up | down)
         return unspecified(tier, scale, lost | (finite & np.isinf(got) & np.where(got > 0, up, down)))
 

@@ -27,7 +27,7 @@ class Elementwise(Oracle, ElementwiseInputs):
     value: Callable[..., Real | Complex]
     # One for each input: a number, or a tuple of terms that may cancel. Each is divided by `denominator`.
     partials: Callable[..., Sequence[Term | tuple[Term, ...]]]
-    # Dividing last lets the filter see that a quotient is exact.
+    # Dividing last lets the precise tier see that a quotient is exact.
     denominator: Callable[..., Real | Complex] | None = None
     # Whether each gradient is the incoming one, or its negative, so that a term of its sum is exact.
     exact_terms = False
@@ -41,8 +41,7 @@ class Elementwise(Oracle, ElementwiseInputs):
 
     def derivative(self, *operands: Number, wrt: int | None, **params: object) -> tuple[Number, Real]:
         """The jvp, or the vjp for input `wrt`, and the sum of its terms' magnitudes: NaN if unspecified."""
-        inputs: Sequence[Number] = operands[: self.arity]
-        directions: Sequence[Number] = operands[self.arity :]
+        inputs, directions = operands[: self.arity], operands[self.arity :]
         partials = cast("Sequence[Number | tuple[Number, ...]]", self.partials(*inputs, **params))
         pairs = zip(partials if wrt is None else [partials[wrt]], directions, strict=True)
         terms = [
@@ -52,11 +51,12 @@ class Elementwise(Oracle, ElementwiseInputs):
         if self.denominator is not None:
             denominator = cast("Number", self.denominator(*inputs, **params))
             total, size = total / denominator, size / abs(denominator)
-        needed: list[Number] = [total, *(directions if self.exact_terms else operands)]
-        defined = reduce(and_, [x.isfinite() for x in needed])
+        needed = operands[self.arity if self.exact_terms else 0 :]
+        defined = reduce(and_, [x.isfinite() for x in needed], total.isfinite())
         return total, where(defined, abs(total) if len(terms) == 1 else size, nan)
 
     def aligned(self, call: Call) -> Call:
+        """With axes added, so that a scalar operand broadcasts over a vector's or a matrix's components."""
         trailing = self.trailing(call.params)
         if not any(trailing):
             return call
@@ -77,13 +77,13 @@ class Elementwise(Oracle, ElementwiseInputs):
             return [Expected(tier.map(self.value, *call.inputs, **call.params))]
         if call.mode != "vjp":
             return [Expected(*tier.map(self.derivative, *call.arrays, wrt=None, **call.params))]
-        references = []
+        gradients = []
         for k, x in enumerate(call.inputs):
             terms, sizes = tier.map(self.derivative, *call.arrays, wrt=k, **call.params)
             axes = _summed_axes(x.shape, terms.shape)
             found = self._sum(tier, call, standard, terms, sizes, axes) if axes else Expected(terms, sizes)
-            references.append(found.reshaped(given.inputs[k].shape))
-        return references
+            gradients.append(found.reshaped(given.inputs[k].shape))
+        return gradients
 
     def _sum(
         self, tier: Tier, call: Call, standard: Standard, terms: Array, sizes: Array, axes: list[int]
@@ -100,7 +100,7 @@ class Elementwise(Oracle, ElementwiseInputs):
             else:  # counted in quarters, a product or quotient of such operands is whole and at most 64
                 plain = sums.as_rows(reduce(and_, map(_is_unit, call.arrays)), axes)
                 probe = is_probe(fmt, allow, plain.all(-1), 64 * count)
-        if probe.any():  # a probe is measured by its sum, so that one lost term shows in the error
+        if probe.any():  # an exact sum is measured in its own ulps, so that one lost term shows
             size = np.where(probe, tier.map(_size_unless_nan, total, size), size)
         each = 0 if self.exact_terms else self.budget(call.check, "vjp", allow, standard.target).ulps
         found = Expected(total, size, *sum_bound(fmt, allow, count, each).unless(probe))
@@ -113,7 +113,7 @@ class Elementwise(Oracle, ElementwiseInputs):
         )
 
     def has_fast_tier(self, standard: Standard) -> bool:
-        """Whether `value` and `derivative` are the whole reference, so that the sieve may stand in for it."""
+        """Whether `value` and `derivative` say all that `expected` does, as the fast tier uses only them."""
         return self.compiled
 
     def flat(self, call: Call) -> Call | None:

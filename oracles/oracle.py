@@ -46,11 +46,11 @@ class Expected:
     floor: Array | None = None
     # Where several answers are right, this gives the one nearest to what the implementation gave.
     nearest: Callable[[Array], Array] | None = None
-    # Where some results cannot be judged, such as a sum's overflow on the way, this gives the scale for them.
+    # Given the results, a scale that is NaN for those that cannot be judged, as when a partial sum overflows.
     scale_for: Callable[[Array], Array] | None = None
 
     def rearranged(self, there: Callable[[Array], Array], back: Callable[[Array], Array]) -> Expected:
-        """In another shape, which `there` leads to and `back` leads from."""
+        """In another shape. `there` takes an array to that shape, and `back` undoes it."""
 
         def moved(field: Any) -> Any:
             if callable(field):
@@ -69,7 +69,7 @@ class Affords:
 
     exhaustive: int = 2**36  # in a whole check
     call: int = 2**22  # in one call of a search or of a diagnosis
-    model: int = 4096  # of one call, to fit a model of a fault to
+    model: int = 4096  # of one call, when a diagnosis fits a model of a fault
 
 
 class Oracle(ABC):
@@ -96,7 +96,7 @@ class Oracle(ABC):
 
     @abstractmethod
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
-        """One for each array that the call gives back, and None where none is due.
+        """One for each array that the call gives back, or None, as for the gradient of an index.
 
         Complex vjps are not conjugated. The judge asks through `expected_of`.
 
@@ -121,7 +121,7 @@ class Oracle(ABC):
         return None
 
     def smooth(self, call: Call) -> bool:
-        """Whether finite differences apply to this focused call: false at a kink."""
+        """Whether finite differences apply to this call from `focus`: false at a kink."""
         return True
 
     def remark(self, call: Call, target: Target) -> str | None:
@@ -129,7 +129,7 @@ class Oracle(ABC):
         return None
 
     def spread(self, work: Callable[[T], U], items: Sequence[T]) -> Sequence[U]:
-        """Work in the exact tier. An oracle without a filter shares it among processes."""
+        """Work in the exact tier. An oracle that is not compiled shares it among processes."""
         return [work(item) for item in items]
 
 

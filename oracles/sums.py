@@ -26,7 +26,7 @@ def as_rows(x: Array, axes: Collection[int]) -> Array:
 
 
 def reduce_rows(tier: Tier, combine: Formula, rows: Array) -> Array:
-    """Combine the numbers along the last axis, which must not be empty, by halves."""
+    """Combine the numbers along the last axis, which must not be empty, pairwise."""
     while (length := rows.shape[-1]) > 1:
         half = length // 2
         merged = tier.map(combine, rows[..., :half], rows[..., half : 2 * half])

@@ -65,7 +65,7 @@ def held_to(expected: Outputs, body: Body, call: Call, result: Result) -> Result
             continue
         if len(wrong := np.flatnonzero(marked.code & (marks.FAILED | marks.OPEN))):
             element = judge.element(call, output, int(wrong[0]), array)
-            shown = witness(element, judge.settle(element), [])
+            shown = witness(element, judge.exactly(element), [])
             place = [int(i) for i in np.unravel_index(wrong[0], array.shape)]
             (rounded,) = show_words(shown.exact.bits, formats.of(array.dtype))
             lines.append(

@@ -121,7 +121,7 @@ class _Search:
             judge.oracle.observed(call, failure.trial.outputs), failure.output, failure.index, got
         )
         return replace(
-            witness(element, judge.settle(element), self.found.origin),
+            witness(element, judge.exactly(element), self.found.origin),
             index=[int(i) for i in np.unravel_index(failure.index, got.shape)],
             **store_call(call),
         )

@@ -13,7 +13,7 @@ from .taylor import SMALL
 
 
 def distance(x: Real, most: int) -> Real:
-    """|x|, or `most` for a finite x further out, where the exponential has saturated."""
+    """|x|, or `most` for a finite x further out, where the exponential is clamped anyway."""
     return where((abs(x) > most) & x.isfinite(), most, abs(x))
 
 
@@ -31,7 +31,7 @@ class Gate:
 
     @staticmethod
     def of(x: Real, tail: Real, centred: Callable[[], Real]) -> "Gate":
-        """From the value at -|x|, and a function that gives the value at a small |x| less 1/2."""
+        """From the value at -|x|, and a function that gives (the value at |x|) - 1/2 for a small x."""
         small = abs(x) < SMALL
         limit = refined(small, lambda: x.like(0.5), where(x.signbit(), x.like(0), 1))
         return Gate(x, limit, signed(refined(small, centred, -tail), x))
@@ -44,7 +44,7 @@ class Gate:
         return where(self.x.isinf() & self.x.signbit(), -0.0, self.x * self.value())
 
     def product_slope(self, stretch: Real) -> tuple[Real, Real]:
-        """The terms of that product's derivative, where `stretch` is |x| times the gate's.
+        """The terms of that product's derivative, where `stretch` is |x| times the gate's derivative.
 
         They are kept apart only where they have opposite signs and can cancel.
         """

@@ -1,6 +1,7 @@
 """The primitives in mpmath's intervals.
 
-Near a rational limit, the precision rises by as many bits as taking that limit off will cancel.
+A result near a rational limit, as e^x is near 1, is kept as that limit plus a rest. Subtracting the limit
+cancels bits, so the function is worked out with that many more.
 """
 
 import math
@@ -26,7 +27,7 @@ def _enclose(
     x: Exact, function: Callable[[Any, Any], Any], extra: int = 0, limit: Fraction = Fraction(0)
 ) -> Exact:
     """`function(context, x)`, as `limit` plus a rest, worked out with `extra` more bits."""
-    # Contexts are kept, so their precisions come in steps.
+    # Each precision's context is cached, so round up to a multiple of 128 bits.
     precision = x.precision + _GUARD + -(-max(extra, 0) // 128) * 128
     context = intervals(precision)
     value = function(

@@ -17,7 +17,7 @@ from ..numbers.float_ball import FloatBall
 from . import taylor
 from .taylor import ATANH, COS, EXP, SIN, UNIT, constant_words, horner
 
-# Sooner than on the other numbers: e^±400 still leaves room for products with float32.
+# x is clamped sooner than in the other tiers, so that e^±400 times a float32 stays in range.
 _SATURATION = 400
 
 
@@ -27,14 +27,14 @@ def exponential(x: FloatBall) -> tuple[FloatBall, FloatBall]:
     k = (near * (1 / ln2[0])).rint()
     r = fma(k, -ln2[1], fma(k, -ln2[0], near))
     power, far = power_of_two(k), size > _SATURATION
-    # Most bit patterns are far out, or so small that the series' first term is as good as ten.
+    # Most bit patterns are clamped, or so small that the series' first term is enough.
     (series,) = usually(far | (size < 2.0**-24), [r.like(0.5)], [horner(r, EXP.terms[:10])])
     excess = fma(r * r, series, r) * power
     doubt = abs(excess) * (EXP.error(10) * EXP.reach / 0.84 + 8 * UNIT)  # |e^r - 1| is at least 0.84 |r|
     moved = 0 if x.radius is None else where(x.radius < 2.0**-10, x.radius * 1.01, inf)
     whole = where(size < inf, excess + power, maximum(0, x.mid))
     less = where(x.mid < inf, excess + (power - 1), x.mid)
-    # Far out, only the sign and the side of the range are known.
+    # Where x was clamped, the radius is nearly the value, which then says only: positive, and huge or tiny.
     doubt = fma(whole, where(far, 1 - 2.0**-20, moved), doubt)
     return FloatBall(whole, fma(whole, 2 * UNIT, doubt)), FloatBall(less, fma(abs(less), 3 * UNIT, doubt))
 

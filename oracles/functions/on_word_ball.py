@@ -1,7 +1,7 @@
 """The primitives in double words, within about 2^-73.
 
-A series has a radius proved in advance. The steps round it are in balls, which find their own errors, and
-leave a small argument's result as its limit plus a signed remainder.
+A series has a radius proved in advance. The steps before and after it use balls, which track their own
+errors. So for a small x, a result such as e^x stays 1 plus a remainder whose sign is known.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _ZERO, _ONE = constant(0, "f64"), Span(constant(1, "f64"))
 
 
 def _plain(x: WordBall) -> Span:
-    """Without its exponent, for |x| < 2^1000. Under 2^-400 it is raised, and only its sign is known."""
+    """With its exponent multiplied in, for |x| < 2^1000. Below 2^-400 only its sign is kept."""
     return x.aligned(_ZERO)
 
 

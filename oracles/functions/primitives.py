@@ -1,6 +1,6 @@
 """Each primitive encloses its function, in the kind of number that it is given.
 
-e^x saturates: past 2^15 either way it stands for all that lies beyond, which no format can tell apart.
+e^x clamps x to ±2^15: beyond that, every format overflows or underflows alike.
 """
 
 from collections.abc import Callable
@@ -69,14 +69,14 @@ def small_tanh(x: Real) -> Real:
 
 
 def small_integral(x: Real) -> Real:
-    """The integral of e^(-t^2 / 2) from 0 to x, likewise."""
+    """The integral of e^(-t^2 / 2) from 0 to x, in the same form."""
     return _on(x).small_integral(x)
 
 
 def refined(condition: Condition, precise: Callable[[], Real], plain: Real) -> Real:
     """One value in two forms: `precise()` keeps a remainder's sign where the condition holds.
 
-    The sieve has no use for that, and the exact tier works out only the form that it needs.
+    The fast tier does without it, and the exact tier works out only the form that it needs.
     """
     if isinstance(plain, FloatBall):
         return plain

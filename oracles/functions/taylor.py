@@ -1,4 +1,4 @@
-"""Taylor series with bounds on their error, and the constants and tables that the filters need."""
+"""Taylor series with bounds on their error, and the constants and tables that the compiled tiers need."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Series:
         return 1.01 * sum(n * self.size(n) for n in range(count)) / self.reach
 
 
-# Each starts after the terms that its user adds exactly.
+# Each leaves out the leading terms, which the caller adds exactly.
 EXP = Series.of(lambda n: Fraction(1, factorial(n + 2)), 0.35)  # (e^z - 1 - z) / z^2
 ATANH = Series.of(lambda n: Fraction(1, 2 * n + 3), 0.03)  # (atanh s - s) / s^3 in s^2
 SIN = Series.of(lambda n: Fraction((-1) ** (n + 1), factorial(2 * n + 3)), 0.62)  # (sin r - r) / r^3 in r^2
@@ -126,6 +126,7 @@ def quarter_turns(x: Lanes) -> tuple[Lanes, Lanes, Lanes, list[Lanes]]:
 
 def quadrant(k: Lanes, quarters: int) -> tuple[Lanes, Lanes]:
     """For sin(r + (k + quarters) pi / 2): whether it is ±sin r and not ±cos r, and whether it is minus."""
+    # Adding 2^52 puts the whole number in the low bits; 16 keeps it positive, and is a multiple of 4.
     bits = (k + (2.0**52 + 16 + quarters)).bits
     return (bits & 1).equals(0), (bits & 2).equals(2)
 

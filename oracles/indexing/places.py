@@ -124,7 +124,7 @@ def _changed(found: Expected, change: Callable[[Array, str], Array]) -> Expected
 
 
 def _refuse(tier: Tier, found: Expected, lines: Array) -> Expected:
-    """No result is right in a line with a bad index: an error was due."""
+    """A bad index should have raised an error, so no result in its line is right."""
 
     def contrary(got: Array) -> Array:
         other = (

@@ -47,7 +47,7 @@ def product(tier: Tier, fmt: Format, allow: Collection[str], places: Places, x: 
 
 
 def _others(tier: Tier, factors: Array, ranks: Array, lengths: Array, one: Array) -> Array:
-    """For each factor, the product of the others in its run. It is the `ranks`th of `lengths`."""
+    """For each factor, the product of the others in its run. `ranks` are places in runs of `lengths`."""
     found = np.repeat(one, len(factors))
     if len(shared := np.flatnonzero(lengths > 1)):
         # Neighbours are paired. A factor's others are its partner, and the others of the pair.

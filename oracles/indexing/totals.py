@@ -45,7 +45,8 @@ def _condensed(places: Places, x: Array) -> tuple[Array, Array]:
     terms, cells = [x[~long]], [places.cells[~long]]
     owners = places.cells[long]
     for part, direction in zip(_parts(x[long]), (1, 1j), strict=False):
-        # Halves of 27 bits from a band of 4 binades: 2^21 of them add up without rounding.
+        # Split each term into halves of up to 27 bits, and group them in bands of 4 binades. Then 2^21
+        # halves from one band fit in 53 bits, so float64 adds them exactly.
         high = (part.copy().view(np.uint64) & np.uint64(2**64 - 2**26)).view(float)
         rounds = (len(part) >> 21) + 1
         keys = (owners * rounds + (np.arange(len(part)) >> 21)) * 512 + (high.view(np.int64) >> 54 & 511)
@@ -91,11 +92,11 @@ def summed(
     if x.dtype == object:
         return Expected(total)
     unspecified = places.count(~np.isfinite(x)) > 0
-    if not derivative:  # beside an infinite part, the other has no norm to be measured by
+    if not derivative:  # with one part infinite, there is no norm to measure the other by
         unspecified &= (fmt.kind == "complex") & (places.counts > 2)
     magnitude = np.bincount(places.cells, sum(map(abs, _parts(x))), places.size)
     probe = is_probe(fmt, allow, places.count(x != np.rint(x)) == 0, magnitude)
-    # A probe is measured by its sum, so that one lost term shows in the error.
+    # An exact sum is measured in its own ulps, so that one lost term shows.
     own = np.where(probe[places.cells], 0, x)
     own[: places.size] = np.where(probe, _float_sums(places.cells, x, places.size), own[: places.size])
     bound = sum_bound(fmt, allow, places.counts)

@@ -72,7 +72,7 @@ def _difference(
 def disagreement(
     oracle: Oracle, call: Call, output: int, index: int, standard: Standard
 ) -> tuple[Any, Any] | None:
-    """The stated derivative and the central difference, if they differ. `call` is a focused one."""
+    """The stated derivative and the central difference, if they differ. `call` comes from `focus`."""
     floats = [as_double(x) for x in call.arrays if of(x.dtype).floating]
     if not all(np.isfinite(x).all() for x in floats) or not oracle.smooth(call):
         return None

@@ -1,4 +1,4 @@
-"""One element in the exact tier, at a precision that rises until its verdict is settled."""
+"""One element in the exact tier, at a precision that rises until its verdict is certain."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ class Element:
 
     @cached_property
     def key(self) -> object:
+        """Equal for elements that must get the same mark."""
         arrays = tuple((x.dtype, x.shape, x.tobytes()) for x in (self.got, *self.call.arrays))
         return self.call.mode, repr(self.call.params), self.output, self.index, arrays
 
@@ -34,7 +35,7 @@ class Element:
 @dataclass(frozen=True)
 class ExactMark:
     mark: Mark
-    exact: tuple[Exact | int, ...]  # its components
+    exact: tuple[Exact | int, ...]  # the components of the exact value
 
 
 def rules_for(oracle: Oracle, call: Call, got: Array, standard: Standard) -> Rules:
@@ -43,7 +44,7 @@ def rules_for(oracle: Oracle, call: Call, got: Array, standard: Standard) -> Rul
     narrower = call.mode == "vjp" and fmt.precision < call.fmt.precision
     return Rules(
         fmt,
-        # Where the op only copies a gradient, an input narrower than the call still needs it rounded.
+        # Even a copied gradient is rounded, if its input has a narrower dtype than the call.
         max(standard.budget.ulps, 0.5) if narrower else standard.budget.ulps,
         standard.budget.measure,
         standard.budget_binds_sums,
@@ -54,42 +55,44 @@ def rules_for(oracle: Oracle, call: Call, got: Array, standard: Standard) -> Rul
     )
 
 
-def adapt(reference: Expected, got: Array, standard: Standard, rules: Rules) -> tuple[Expected, Rules]:
-    """The reference as it applies to this result, under this standard."""
-    if reference.nearest is not None:
-        reference = replace(reference, value=reference.nearest(got))
-    if reference.scale_for is not None:
-        reference = replace(reference, scale=reference.scale_for(got))
-    if reference.slack is not None and rules.signed_zeros:
+def adapt(expected: Expected, got: Array, standard: Standard, rules: Rules) -> tuple[Expected, Rules]:
+    """The exact value and the rules, as they apply to this result under this standard."""
+    if expected.nearest is not None:
+        expected = replace(expected, value=expected.nearest(got))
+    if expected.scale_for is not None:
+        expected = replace(expected, scale=expected.scale_for(got))
+    if expected.slack is not None and rules.signed_zeros:  # a sum's zero has no fixed sign
         rules = replace(rules, signed_zeros=False)
-    return reference if standard.order_bound else replace(reference, slack=None, floor=None), rules
+    return expected if standard.order_bound else replace(expected, slack=None, floor=None), rules
 
 
-def settle(oracle: Oracle, call: Call, output: int, index: int, got: Array, standard: Standard) -> ExactMark:
-    """`call` is a focused one, and `got` is 0-d."""
+def judge_exactly(
+    oracle: Oracle, call: Call, output: int, index: int, got: Array, standard: Standard
+) -> ExactMark:
+    """`call` comes from `Oracle.focus`, and `got` is 0-d. The mark is open if no precision decides it."""
     exact: tuple[Exact | int, ...] = ()
     for precision in PRECISIONS:
         try:
-            reference = expected_of(oracle, ExactTier(precision), call, standard)[output]
-            assert reference is not None
-            shape = reference.value.shape
-            reference, rules = adapt(
-                reference,
+            expected = expected_of(oracle, ExactTier(precision), call, standard)[output]
+            assert expected is not None
+            shape = expected.value.shape
+            expected, rules = adapt(
+                expected,
                 np.broadcast_to(got, shape) if shape else got,
                 standard,
                 rules_for(oracle, call, got, standard),
             )
             value, scale, slack, floor = (
                 None if x is None else (x if np.shape(x) == shape else np.broadcast_to(x, shape)).flat[index]
-                for x in (reference.value, reference.scale, reference.slack, reference.floor)
+                for x in (expected.value, expected.scale, expected.slack, expected.floor)
             )
             assert value is not None
             if not rules.fmt.floating:
                 found = compare_whole(np.reshape(got, 1), np.reshape(value, 1))
                 return ExactMark(Mark(int(found.code[0]), float(found.error[0])), (int(value),))
             exact = parts(value)
-            sum_slack = None if slack is None else (float(slack), float(floor or 0))
-            return ExactMark(exact_mark(as_double(got).item(), value, scale, sum_slack, rules), exact)
+            bound = None if slack is None else (float(slack), float(floor or 0))
+            return ExactMark(exact_mark(as_double(got).item(), value, scale, bound, rules), exact)
         except Undecided:
             continue
     return ExactMark(Mark(marks.NO_BIN | marks.OPEN), exact)

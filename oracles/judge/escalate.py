@@ -1,4 +1,4 @@
-"""Marks for every element of a call: the filter first, the exact tier for what it leaves open."""
+"""Marks for every element of a call: the precise tier first, then the exact tier for what it leaves open."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from ..inputs.draw import from_double
 from ..numbers.tiers import PRECISE, as_double
 from ..oracle import Oracle, Standard, expected_of
 from . import marks
-from .element import Element, ExactMark, adapt, compare_whole, rules_for, settle
+from .element import Element, ExactMark, adapt, compare_whole, judge_exactly, rules_for
 from .exact import Mark
 from .marks import Marks
 from .precise import precise_marks
@@ -21,6 +21,7 @@ _REMEMBERED = 256
 
 
 def flush(x: Array) -> Array:
+    """`x` with each subnormal replaced by a zero of its sign."""
     fmt = of(x.dtype)
     if not fmt.floating:
         return x
@@ -32,7 +33,7 @@ def flush(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Criterion:
-    """One way to be right."""
+    """One way to be right: a standard, on the inputs as given or with their subnormals flushed."""
 
     standard: Standard
     flushed: bool = False
@@ -54,48 +55,48 @@ class Judge:
         small, place = self.oracle.focus(call, output, index)
         return Element(small, output, place, np.array(got.flat[index], got.dtype))
 
-    def _settle(self, element: Element, criterion: Criterion) -> ExactMark:
+    def _by_criterion(self, element: Element, criterion: Criterion) -> ExactMark:
         call, got = criterion.of(element.call), element.got
         if self.conjugates:
             call, got = call.conjugated(), conjugate(got)
-        found = settle(self.oracle, call, element.output, element.index, got, criterion.standard)
+        found = judge_exactly(self.oracle, call, element.output, element.index, got, criterion.standard)
         return (
             replace(found, exact=(found.exact[0], -found.exact[1]))
             if self.conjugates and found.exact[1:]
             else found
         )
 
-    def settle(self, element: Element) -> ExactMark:
-        """The exact tier alone. A witness has often been settled a moment before."""
+    def exactly(self, element: Element) -> ExactMark:
+        """The exact tier alone. Answers are kept, since a report asks again for those that it shows."""
         if (found := self._recent.get(element.key)) is None:
-            found = self._settle_in_turn(element)
+            found = self._by_any_criterion(element)
             if len(self._recent) < _REMEMBERED:
                 self._recent[element.key] = found
         return found
 
-    def _settle_in_turn(self, element: Element) -> ExactMark:
-        first = self._settle(element, self.criteria[0])
+    def _by_any_criterion(self, element: Element) -> ExactMark:
+        first = self._by_criterion(element, self.criteria[0])
         for criterion in self.criteria[1:] if first.mark.code & marks.FAILED else ():
-            mark = self._settle(element, criterion).mark
+            mark = self._by_criterion(element, criterion).mark
             if not mark.code & marks.FAILED:
                 return replace(
                     first, mark=Mark(int(_excused(mark.code, first.mark.code)), mark.error, mark.other)
                 )
         return first
 
-    def _filter(self, call: Call, outputs: Outputs, criterion: Criterion) -> list[Marks | None]:
+    def _precise_marks(self, call: Call, outputs: Outputs, criterion: Criterion) -> list[Marks | None]:
         call, standard = criterion.of(call.conjugated() if self.conjugates else call), criterion.standard
         found: list[Marks | None] = []
-        for got, reference in zip(outputs, expected_of(self.oracle, PRECISE, call, standard), strict=True):
-            if got is None or reference is None:
+        for got, expected in zip(outputs, expected_of(self.oracle, PRECISE, call, standard), strict=True):
+            if got is None or expected is None:
                 found.append(None)
                 continue
             got = conjugate(got) if self.conjugates else got
-            reference, rules = adapt(reference, got, standard, rules_for(self.oracle, call, got, standard))
+            expected, rules = adapt(expected, got, standard, rules_for(self.oracle, call, got, standard))
             found.append(
-                precise_marks(got, reference, rules)
+                precise_marks(got, expected, rules)
                 if rules.fmt.floating
-                else compare_whole(got, reference.value)
+                else compare_whole(got, expected.value)
             )
         return found
 
@@ -106,11 +107,11 @@ class Judge:
                 None if got is None else Marks.blank(got.size, marks.NO_BIN | marks.OPEN) for got in outputs
             ]
         else:
-            found = self._filter(call, outputs, self.criteria[0])
+            found = self._precise_marks(call, outputs, self.criteria[0])
             for criterion in self.criteria[1:]:
                 if not any(x is not None and (x.code & marks.FAILED).any() for x in found):
                     break
-                for old, new in zip(found, self._filter(call, outputs, criterion), strict=True):
+                for old, new in zip(found, self._precise_marks(call, outputs, criterion), strict=True):
                     if old is not None and new is not None:
                         better = (old.code & marks.FAILED > 0) & (new.code & marks.FAILED == 0)
                         old.code[better] = _excused(new.code[better], old.code[better])
@@ -118,20 +119,20 @@ class Judge:
         for output, (got, marked) in enumerate(zip(outputs, found, strict=True)):
             if got is not None and marked is not None:
                 places = np.flatnonzero(marked.code & marks.OPEN).tolist()
-                for place, mark in zip(places, self._settle_all(call, output, got, places), strict=True):
+                for place, mark in zip(places, self._exact_marks(call, output, got, places), strict=True):
                     marked.code[place], marked.error[place], marked.other[place] = mark
         return found
 
-    def _settle_all(self, call: Call, output: int, got: Array, places: Sequence[int]) -> list[Mark]:
+    def _exact_marks(self, call: Call, output: int, got: Array, places: Sequence[int]) -> list[Mark]:
         elements = [self.element(call, output, place, got) for place in places]
-        distinct = {element.key: element for element in elements}  # narrow formats repeat themselves
-        settled = dict(zip(distinct, self.oracle.spread(self._mark_of, list(distinct.values())), strict=True))
-        return [settled[element.key] for element in elements]
+        distinct = {element.key: element for element in elements}  # narrow formats have few values
+        found = dict(zip(distinct, self.oracle.spread(self._mark_of, list(distinct.values())), strict=True))
+        return [found[element.key] for element in elements]
 
     def _mark_of(self, element: Element) -> Mark:
-        return self.settle(element).mark
+        return self.exactly(element).mark
 
 
 def _excused(code: Any, first: Any) -> Any:
-    """A later criterion's code. What that criterion leaves unspecified, it allows."""
+    """The code of an element that a later criterion passes. Unspecified there counts as a pass."""
     return (code | marks.UNSPECIFIED) ^ marks.UNSPECIFIED | marks.EXCUSED | first & marks.NONZERO

@@ -1,6 +1,7 @@
-"""The first pass over long element-wise calls in narrow formats: one fused loop in plain float64.
+"""The fast tier, for long element-wise calls in narrow formats: one fused loop in plain float64.
 
-It settles the ordinary elements, and leaves the rest to the gauge.
+It counts the plain elements, and leaves the rest to the precise tier. It may only decide what
+`rules.verdict` decides alike.
 """
 
 from collections.abc import Sequence
@@ -27,10 +28,12 @@ from .rules import Rules, ulp_exponent
 
 
 def _binade(x: Lanes, fmt: Format) -> Lanes:
+    """|x| rounded down to a power of two, by clearing its fraction; at least the smallest normal number."""
     return maximum((x.bits & (0x7FF << 52)).view("f64"), fmt.normal)
 
 
 def _per_ulp(binade: Lanes, fmt: Format) -> Lanes:
+    """1 / ulp, exactly: taking a power of two's exponent field from twice the bias inverts it."""
     return (((2046 - ulp_exponent(0, fmt.precision)) << 52) - binade.bits).view("f64")
 
 
@@ -48,6 +51,7 @@ def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) 
     if fmt.emax < F32.emax:  # otherwise the conversion has overflowed already
         want = where(finite, want, want * (inf if fmt.infinities else nan))
     hit = (want.bits.equals(got.bits) if signed else want.equals(got)) | (want.isnan() & got.isnan())
+    # Unless rounding the midpoint is known to be right, the whole ball must round to one number.
     if not value.once and value.radius is not None:
         reach = abs(units - nearest) + value.radius * per_ulp
         clear = (reach < 0.5) & (value.radius <= abs(value.mid)) if signed else reach < 0.5
@@ -67,10 +71,11 @@ def _binned(
     radius = reduce(add, [value.doubt for value in values]) * per_ulp
     doubt = radius + error * 2.0**-20
     low, high = maximum(error - doubt, 0.25), maximum(error + doubt, 0.25)
+    # The bins' edges are powers of two, so bounds with one exponent field share a bin.
     one_bin = ((low.bits ^ high.bits) >> 52).equals(0) | (low > EDGES[-1])
     passes = error + doubt < budget
     sure = (one_bin & least.equals(most) | (error + doubt < 2.0**-20)) & (radius < 2.0**-14)
-    # A failure with a name of its own, a zero's sign, and the top of the range are the gauge's.
+    # The precise tier takes what needs a special rule: a zero that may fail, and the top of the range.
     nonzero = reduce(and_, [x.differs(0) for x in got])
     plain = nonzero & (error - doubt > budget) | (passes & nonzero if signed else passes)
     in_range = reduce(and_, [abs(value.mid) + value.doubt <= fmt.largest for value in values])
@@ -80,7 +85,7 @@ def _binned(
 def _mark(
     got: Record, value: FloatBall | Complex, unit: FloatBall | None, fmt: Format, signed: bool, limits: Record
 ) -> Lanes:
-    """Without a unit, each component is measured in its own ulps."""
+    """One element's mark. Without a unit, each component is measured in its own ulps."""
     values = parts(value)
     hits, marks = zip(
         *(_correctly_rounded(x, v, fmt, signed) for x, v in zip(got, values, strict=True)), strict=True
@@ -92,7 +97,7 @@ def _mark(
         binned = [_binned([x], [v], v, fmt, signed, limits) for x, v in zip(got, values, strict=True)]
         each = [where(*choice) for choice in zip(hits, marks, binned, strict=True)]
         worse = reduce(maximum, each)
-        if len(each) == 2:  # the other component may name a failure
+        if len(each) == 2:  # a failure's name may depend on both components
             worse = where((minimum(*each) < 0) | (worse > limits[0].to("f32")), LEFT, worse)
         (mark,) = usually(
             hit, [where(overflows, SPECIAL, maximum(*marks)) if len(each) == 2 else marks[0]], [worse]
@@ -125,7 +130,7 @@ def _kernel(
         mark = _mark(got, value, unit, fmt, signed, records[-1])
         return [[mark if scale is None else where(scale.isnan(), UNSPECIFIED, mark)]]
 
-    return Kernel(f"the sieve for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2))
+    return Kernel(f"the fast tier for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2))
 
 
 class FastCounts(NamedTuple):
@@ -144,7 +149,7 @@ def fast_counts(
     keep_failures: bool,
     errors: Array | None = None,
 ) -> FastCounts:
-    """`call` is flat, and `got` has its shape. `errors`, if given, is raised to each settled error."""
+    """`call` is flat, and `got` has its shape. `errors`, if given, is raised to each error found."""
     operands = (*call.arrays, got)
     fmts = tuple(of(x.dtype) for x in operands)
     kernel = _kernel(
@@ -157,5 +162,5 @@ def fast_counts(
     else:
         found = count_in_slices(kernel, operands, limits, levels, sample, errors)
     *above, failures = found.above
-    settled = got.size - found.specials - found.unspecified - len(found.left)
-    return FastCounts(found, [a - b for a, b in pairwise([settled, *above, 0])], failures)
+    decided = got.size - found.specials - found.unspecified - len(found.left)
+    return FastCounts(found, [a - b for a, b in pairwise([decided, *above, 0])], failures)

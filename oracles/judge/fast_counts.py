@@ -1,4 +1,4 @@
-"""Running the sieve and counting its marks: in cache-sized slices on the CPU, or whole on a GPU."""
+"""Runs the fast tier and counts its marks: in cache-sized slices on the CPU, or whole on a GPU."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -32,13 +32,13 @@ _COLUMNS = 2**13
 
 
 class Counted(NamedTuple):
-    worst: int | None  # the place of the largest settled error; the first, of equals
-    largest: int  # its bits, which order as the errors do
-    left: Array  # the places that the sieve did not settle, in order
+    worst: int | None  # the first place with the largest error found
+    largest: int  # that error's bits, which order as the errors do
+    left: Array  # the places left to the precise tier, in order
     sampled: Array  # the marks at the places asked for
     specials: int
     unspecified: int
-    above: list[int]
+    above: list[int]  # how many errors exceed each level
 
 
 def _gathered(found: Array, left: Array, sampled: Array) -> Counted:
@@ -50,7 +50,7 @@ def _gathered(found: Array, left: Array, sampled: Array) -> Counted:
 
 
 @cache
-def _skim() -> int:
+def _scan() -> int:
     key = sources(
         "oracles/judge/fast_scan.py",
         "oracles/judge/fast_marks.py",
@@ -58,11 +58,11 @@ def _skim() -> int:
         "core/compile/memory.py",
         "core/compile/compiler.py",
     )
-    return compile_task("the sieve's count", key, lambda: import_module(".fast_scan", __package__).skim)
+    return compile_task("the fast tier's count", key, lambda: import_module(".fast_scan", __package__).scan)
 
 
 def count_in_slices(
-    sieve: Kernel, operands: Sequence[Any], limits: Array, levels: Array, sample: Array, errors: Array | None
+    kernel: Kernel, operands: Sequence[Any], limits: Array, levels: Array, sample: Array, errors: Array | None
 ) -> Counted:
     length = len(operands[0])
     row = operands[0].size // length
@@ -76,8 +76,8 @@ def count_in_slices(
     for k, first in enumerate(range(0, length, rows)):
         pieces = [x[first : first + rows] for x in operands]
         start, count = span[:] = first * row, pieces[-1].size
-        machine("cpu").map(sieve, pieces, [buffer[:count].reshape(pieces[-1].shape)], limits)
-        run_task(_skim(), (buffer, span, levels, found, places), parts)
+        machine("cpu").map(kernel, pieces, [buffer[:count].reshape(pieces[-1].shape)], limits)
+        run_task(_scan(), (buffer, span, levels, found, places), parts)
         left += [places[count * i // parts :][:n].copy() for i, n in enumerate(found[:, LEFTS].tolist()) if n]
         sampled.append(buffer[sample[cuts[k] : cuts[k + 1]] - start])
         if errors is not None:
@@ -87,7 +87,10 @@ def count_in_slices(
 
 @cache
 def _column(levels: tuple[float, ...]) -> Kernel:
-    """A column's findings, and last its row. WORST is one more than the bits, so that zero means none."""
+    """One step down a column of marks. The total holds the findings, and then the number of the row.
+
+    WORST holds the error's bits plus one, so that a total of zeros means that nothing is found yet.
+    """
 
     def step(total: Record, marks: Record) -> list[Record]:
         (mark,), (worst, place, *counts, row) = marks, total
@@ -96,15 +99,15 @@ def _column(levels: tuple[float, ...]) -> Kernel:
         counts = [count + test.to("i32") for count, test in zip(counts, tests, strict=True)]
         return [[where(size > worst, size, worst), where(size > worst, row, place), *counts, row + 1]]
 
-    return Kernel("the sieve's count", [Slot("i32", ABOVE + LEVELS + 1), Slot("f32")], step)
+    return Kernel("the fast tier's count", [Slot("i32", ABOVE + LEVELS + 1), Slot("f32")], step)
 
 
 def count_on(
-    on: Machine, sieve: Kernel, operands: Sequence[Tensor], limits: Array, levels: Array, sample: Array
+    on: Machine, kernel: Kernel, operands: Sequence[Tensor], limits: Array, levels: Array, sample: Array
 ) -> Counted:
     shape, count = operands[0].shape, operands[0].size
     marks, step = on.empty((count,), np.dtype(np.float32)), _column(tuple(levels.tolist()))
-    on.map(sieve, operands, [restride(marks, shape, dense_strides(shape, 4))], limits)
+    on.map(kernel, operands, [restride(marks, shape, dense_strides(shape, 4))], limits)
     totals = on.zeros((_COLUMNS,), step.inputs[0].dtype)
     rows, rest = divmod(count, _COLUMNS)
     for first, depth, width in ((0, rows, _COLUMNS), (rows, 1, rest)):

@@ -1,4 +1,4 @@
-"""The count of the sieve's marks. They are compared as integers, which vectorises."""
+"""Counts the fast tier's marks on the CPU. Their bits are compared as integers, which vectorises."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def _count_above(marks: Any, count: int, level: Any) -> Any:
     return found
 
 
-def skim(arrays: int, part: int, parts: int) -> int:
+def scan(arrays: int, part: int, parts: int) -> int:
     """The arrays are: the marks, their first place and count, the levels, the findings, the places left."""
     offset, total = words(data(arrays, 1))[0], words(data(arrays, 1))[1]
     levels, found = pointer(data(arrays, 2), np.int32), words(data(arrays, 3) + 256 * part)

@@ -13,8 +13,9 @@ FAULT_SHIFT = 4
 FAULT = 7 << FAULT_SHIFT
 FAULTS = (None, "nan", "infinity", "zero-sign", "flushed", "tie")
 NAN, INFINITY, ZERO_SIGN, FLUSHED, TIE = (i << FAULT_SHIFT for i in range(1, len(FAULTS)))
+# OPEN: no verdict yet. NONZERO and DECISIVE: see `rules.weight`. EXCUSED: it passes only by a convention.
 FAILED, UNSPECIFIED, OPEN, NONZERO, DECISIVE, EXCUSED = (1 << i for i in range(7, 13))
-# The bits on which the tiers must agree. The others steer no element's verdict.
+# The bits on which the tiers must agree. The others only feed the report's counts.
 VERDICT = NONZERO - 1
 
 

@@ -18,9 +18,9 @@ import numpy as np
 from .real import Condition, Constant, Real
 from .rounding import floor_log2
 
-# In bits. An element that is still open at the last is unsettled.
+# In bits. An element that the last cannot decide is reported as `unsettled`.
 PRECISIONS = (192, 768, 3072, 12288)
-# No format comes near 2^±FAR, so a number beyond it can stand for all such.
+# No format comes near 2^±FAR, so an exponent beyond that is clamped, which keeps fractions short.
 FAR = 2**14
 ZERO = Fraction(0)
 
@@ -90,6 +90,7 @@ class Exact(Real):
 
     @property
     def special(self) -> bool:
+        """Whether it is a zero, an infinity or NaN."""
         return type(self.rational) is float
 
     def sign(self) -> int:
@@ -104,11 +105,11 @@ class Exact(Real):
         return int(low)
 
     def stand_in(self) -> float:
-        """A float that meets a zero, an infinity or NaN as this number would."""
+        """A float that acts as this number does in arithmetic with a zero, an infinity or NaN."""
         return self.rational if self.special else float(self.sign())
 
     def _new(self, rational: Fraction, rest: Any) -> Exact:
-        # A long sum of quotients would otherwise cost more with each term.
+        # A huge denominator moves into the interval, or a long sum of quotients would slow with each term.
         if rational.denominator.bit_length() > 64 * self.precision and rational.denominator.bit_count() > 1:
             whole = self._interval_of(rational)
             return self.enclosing(whole if rest is None else whole + rest)

@@ -1,4 +1,4 @@
-"""The sieve's number: a float64 and a radius. For float32 and narrower inputs its range is enough."""
+"""The fast tier's number: a float64 midpoint with a radius. Its range suffices for inputs up to float32."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ _ROUNDING = 2.0**-52
 class FloatBall(Real):
     mid: Lanes
     radius: Lanes | None = None  # None where the number is exact
-    # One +, -, *, / or square root of inputs. Rounding `mid` to 25 bits or fewer is then correct (Figueroa).
+    # Whether it is a single +, -, *, / or square root of inputs. Rounding `mid` again, to 25 bits or fewer,
+    # then gives what rounding the exact value would (Figueroa's theorem on double rounding).
     once: bool = False
 
     def constant(self, value: Constant) -> FloatBall:

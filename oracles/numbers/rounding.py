@@ -58,7 +58,7 @@ def _magnitude(size: Fraction | float, fmt: Format) -> int:
     shift = fmt.precision - 1 - exponent
     top, bottom = top << max(shift, 0), bottom << max(-shift, 0)
     units, rest = divmod(top, bottom)
-    if 2 * rest + (units & 1) > bottom:
+    if 2 * rest + (units & 1) > bottom:  # past halfway, or halfway and odd
         units += 1
     # The leading bit of `units` adds one to the exponent field, as does a carry out of the fraction.
     return min(((exponent - fmt.emin) << (fmt.precision - 1)) + units, _overflow(fmt))

@@ -1,4 +1,4 @@
-"""Arrays of numbers, in the filter or in the exact tier.
+"""Arrays of numbers, in the precise or in the exact tier.
 
 They are NumPy arrays, of packed balls or of `Exact` objects, so indexing, reshaping, broadcasting and
 `np.where` work on both. An oracle that does its arithmetic through `Tier.map` is written once.
@@ -34,7 +34,7 @@ def as_double(x: Array) -> Array:
 
 
 def double_words(numbers: Array) -> tuple[Array, Array]:
-    """Either tier's numbers, flat, as the nearest float64 or complex128 and what that leaves."""
+    """Either tier's numbers, flat, each as the nearest float64 or complex128, and the remainder."""
     flat = np.ascontiguousarray(numbers).reshape(-1)
     if flat.dtype == object and flat.size:
         words = np.array([[_split(best_estimate(x)) for x in parts(z)] for z in flat])
@@ -64,7 +64,7 @@ class Tier(ABC):
         """`formula(*elements, **params)` over arrays that broadcast; floats are taken exactly.
 
         It gives one array of numbers, or a tuple of them if the formula gives a tuple. The formula is
-        compiled once, so it must be one lasting function, and the params hashable.
+        compiled once, so pass the same function each time (no lambda), and hashable params.
         """
 
     def load(self, x: Array) -> Array:
@@ -101,7 +101,7 @@ def _kernel(formula: Formula, slots: tuple[Slot, ...], *params: tuple[str, Any])
         numbers = cast("Sequence[WordBall | Complex]", result if several else [result])
         return [[x for part in parts(z) for x in part.fields] for z in numbers]
 
-    kernel = Kernel("an oracle's filter", slots, body)
+    kernel = Kernel("an oracle's formula", slots, body)
     return kernel, several
 
 
@@ -128,7 +128,7 @@ class ExactTier(Tier):
         inputs = [as_double(np.asarray(x)) for x in arrays]
         if any(x.shape != inputs[0].shape for x in inputs):
             inputs = list(np.broadcast_arrays(*inputs))
-        # Long probes repeat a few values. `repr` tells the two zeros apart.
+        # Long inputs often repeat a few values. `repr` tells the two zeros apart.
         known: dict[tuple[object, ...], Any] = {}
         results = []
         for row in zip(*(x.ravel().tolist() for x in inputs), strict=True):

@@ -1,7 +1,8 @@
-"""The filter's number: a double word, a radius that bounds its error, and an exponent of its own.
+"""The precise tier's number: a ball, which is a midpoint with a radius that bounds its error.
 
+The midpoint is a double word, the sum of two float64, and the ball has an exponent of its own.
 Every rounding error is found exactly and added to the radius, so an exact result has radius zero and a
-tie is settled here. The exponent keeps every step clear of overflow and underflow.
+tie is decided here. The exponent keeps every step clear of overflow and underflow.
 """
 
 from __future__ import annotations
@@ -24,18 +25,23 @@ _SAFETY = 1 + 2.0**-47  # covers the roundings in working out a radius
 
 
 def _exact_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded sum and its rounding error, which is always a float (Knuth's two-sum)."""
     total = a + b
     a_share = total - b
     return total, (a - a_share) + (b - (total - a_share))
 
 
 def _exact_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded product and its rounding error, which the fma finds exactly since it is a float."""
     product = a * b
     return product, fma(a, b, -product)
 
 
 def odd_sum(a: Lanes, b: Lanes) -> Lanes:
-    """a + b rounded to odd, which compares with any number of fewer bits as the true sum does."""
+    """a + b rounded to odd: if it is inexact, to the neighbour whose last bit is set.
+
+    So it compares with any float whose last bit is clear just as the true sum does.
+    """
     total, error = _exact_sum(a, b)
     inward = error.signbit() ^ total.signbit()
     return where(abs(error) > 0, where(inward, total.bits - 1, total.bits) | 1, total.bits).view("f64")
@@ -55,7 +61,7 @@ class Span:
 
     @staticmethod
     def gather(hi: Lanes, small: list[Lanes], doubts: list[Lanes]) -> Span:
-        """hi plus the small terms. What a double word cannot hold joins the doubts."""
+        """hi plus the small terms. The radius is the `doubts`, plus what two words cannot hold."""
         lo = small[0]
         for term in small[1:]:
             lo, lost = _exact_sum(lo, term)
@@ -109,6 +115,7 @@ class WordBall(Real):
 
     @staticmethod
     def normal(span: Span, exponent: Lanes) -> WordBall:
+        """span * 2^exponent, rescaled into [1, 2)."""
         size = abs(span.hi) if span.radius is None else maximum(span.radius, abs(span.hi))
         shift = exponent_field(size)
         # Half of 2^(1 - shift), because 2^-1023 is not a normal number.
@@ -137,13 +144,13 @@ class WordBall(Real):
         small = (constant(x, "f64") if x else None for x in (lo, float(abs(rest)) * _SAFETY))
         return WordBall(Span(constant(hi, "f64"), *small), constant(exponent, "f64"))
 
-    def _settle(self, span: Span, exponent: Lanes, plain: Lanes, *others: WordBall) -> WordBall:
-        """The result, or IEEE 754's `plain` one where that is no ordinary number."""
+    def _or_special(self, span: Span, exponent: Lanes, plain: Lanes, *others: WordBall) -> WordBall:
+        """The ball, unless the result is a zero, an infinity or NaN. Then it is `plain`, as in IEEE 754."""
         hi, lo, radius = span.filled()
         ordinary = plain.isfinite() & (plain.differs(0) | hi.differs(0) | (radius > 0))
         doubt = plain.like(0)
         for x in (self, *others):
-            if x.span.radius is not None:  # it may be a zero, so nothing is known of an infinity made from it
+            if x.span.radius is not None:  # if an operand may be zero, a special result is not certain
                 doubt = where(x.span.radius > abs(x.span.hi), inf, doubt)
         kept = Span(
             where(ordinary, hi, plain),
@@ -153,23 +160,26 @@ class WordBall(Real):
         return WordBall.normal(kept, exponent)
 
     def aligned(self, top: Lanes) -> Span:
+        """This number / 2^top."""
         gap = top - self.exponent
         span = self.span.times(power_of_two(-minimum(gap, _GAP)))
         hi, _, radius = span.filled()
-        # Beyond the gap the number is raised, with a radius that leaves its sign and nothing else.
+        # A far smaller number would underflow, so it is scaled down by 2^_GAP only. Its radius then grows
+        # to nearly its size: the ball keeps its sign, and says only that it is tiny.
         return Span(hi, span.lo, where(gap > _GAP, maximum(radius, abs(hi) * (1 - 2.0**-20)), radius))
 
     def add(self, other: WordBall) -> WordBall:
         top = maximum(self.exponent, other.exponent)
         a, b = self.aligned(top), other.aligned(top)
-        return self._settle(a + b, top, a.hi + b.hi)
+        return self._or_special(a + b, top, a.hi + b.hi)
 
     def mul(self, other: WordBall) -> WordBall:
         plain = self.span.hi * other.span.hi
-        return self._settle(self.span * other.span, self.exponent + other.exponent, plain, other)
+        return self._or_special(self.span * other.span, self.exponent + other.exponent, plain, other)
 
     def div(self, other: WordBall) -> WordBall:
         a, b = self.span, other.span
+        # Long division in two digits. What remains after them, over the least divisor, is the radius.
         first = a.hi / b.hi
         rest, rest_lo, doubt = (a + -(Span(first) * b)).filled()
         second, (_, b_lo, b_radius) = rest / b.hi, b.filled()
@@ -177,23 +187,23 @@ class WordBall(Real):
         radius = left / maximum(abs(b.hi) * (1 - 2.0**-50) - b_radius, 0)
         finite = b.hi.isfinite()
         span = Span(*_exact_sum(first, where(finite, second, 0)), where(finite, radius * _SAFETY, 0))
-        return self._settle(span, self.exponent - other.exponent, first, other)
+        return self._or_special(span, self.exponent - other.exponent, first, other)
 
     def sqrt(self) -> WordBall:
         half = (self.exponent * 0.5).rint()
         a = self.span.times(power_of_two(self.exponent - half - half))
-        first = a.hi.sqrt()
+        first = a.hi.sqrt()  # one step of Newton's method then gives the low word
         rest, _, doubt = (a + -(Span(first) * Span(first))).filled()
         second = rest / (first + first)
         radius = abs(second) * 2.0**-50 + doubt / (first + first) * (1 + 2.0**-22)
         span = Span(*_exact_sum(first, second), radius)
         zero = a.hi.equals(0)
-        root = self._settle(Span(*(where(zero, 0, x) for x in span.filled())), half, first)
+        root = self._or_special(Span(*(where(zero, 0, x) for x in span.filled())), half, first)
         if a.radius is None:
             return root
-        # Where the slope varies over the ball, only the root's size is bounded.
-        rough = WordBall.normal(Span(first.like(0), None, ((abs(a.hi) + a.radius) * _SAFETY).sqrt()), half)
-        return rough.choose(a.radius > abs(a.hi) * 2.0**-24, root)
+        # That radius holds only for a narrow ball. A wide one gets a ball about zero that holds every root.
+        wide = WordBall.normal(Span(first.like(0), None, ((abs(a.hi) + a.radius) * _SAFETY).sqrt()), half)
+        return wide.choose(a.radius > abs(a.hi) * 2.0**-24, root)
 
     def __neg__(self) -> WordBall:
         return WordBall(-self.span, self.exponent)

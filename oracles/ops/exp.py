@@ -29,7 +29,7 @@ class Exp(Function):
         fmt, ln2 = draw.fmt, 0.6931471805599453
         halves = draw.integers(2 * (fmt.emin - fmt.precision), 2 * fmt.emax + 2, count)
         ends = draw.pick([fmt.emax + 1, fmt.emin, fmt.emin - fmt.precision], count)
-        # A reduction cancels or changes its multiple at the first; the range ends at the second.
+        # At multiples of log(2) / 2 a range reduction cancels or switches; at `ends` the format runs out.
         return [nudged(draw, halves * (ln2 / 2), 2), nudged(draw, ends * ln2, 3)]
 
 

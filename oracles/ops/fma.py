@@ -28,7 +28,7 @@ class Fma(Elementwise):
     def hard(self, draw: Draw, count: int) -> list[Sequence[Array]]:
         fmt, families = draw.fmt, []
         for a, b in hard_products(draw, count // 2):
-            # A trace of c breaks a tie in the product, unless it is first rounded away in a wider format.
+            # A tiny c breaks a tie in the product, unless it is first rounded away in a wider format.
             below = draw.integers(fmt.precision, 60, len(a))
             trace = np.maximum(abs(np.ldexp(a * b, -below)), fmt.tiny) * draw.pick([1, -1], len(a))
             families += [(a, b, trace), (a, b, nudged(draw, np.clip(-a * b, -fmt.largest, fmt.largest), 1))]

@@ -56,7 +56,7 @@ class Gelu(Function):
         if params["approximate"] == "none":
             return np.sqrt(2 * abs(y))
         x = np.full_like(y, 30)
-        for _ in range(12):  # Newton's, in operations that round alike on every machine
+        for _ in range(12):  # Newton's method, in operations that round alike on every machine
             x -= (x * (1.5958 + 0.07135 * x * x) - y) / (1.5958 + 0.21405 * x * x)
         return x
 

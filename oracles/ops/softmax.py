@@ -45,7 +45,7 @@ def _means(total: Real, moment: Real, size: Real) -> tuple[Real, ...]:
 def _slope(weight: Real, t: Real, pivot: Real, *means: Real) -> tuple[Real, Real]:
     inverse, mean, size = means
     y = weight * inverse
-    # The odd factor moves the magnitude off a power of two, where no precision might settle its ulp.
+    # 1 + 2^-40 moves the scale off a power of two, where an interval could never tell which ulp it has.
     return y * (t - pivot - mean), y * (abs(t) * (1 + 2.0**-40) + size)
 
 
@@ -68,10 +68,10 @@ class _Rows:
         return weights
 
     def roundings(self) -> Array:
-        """How many of them y may be off by, besides those of the sum.
+        """How many roundings y may be off by, besides those of the sum.
 
         x - max, log2(e) and their product are each rounded, which the exponential magnifies by the depth.
-        The mean depth under y is below log(n).
+        The depth is max - x, and its mean, weighted by y, is below log(n).
         """
         return np.asarray(_STEPS + 3 * (self.depth + np.log(np.maximum(self.count, 1))))
 
@@ -83,9 +83,9 @@ def _step_format(fmt: Format, standard: Standard) -> Format:
 def _forward(tier: Tier, fmt: Format, standard: Standard, found: _Rows) -> Expected:
     weights = found.weights(tier)
     value = scale = tier.map(_share, weights, reduce_rows(tier, plus, weights)[..., None])
-    if not found.regular.all():  # only a NaN says what its row must give
+    if not found.regular.all():  # a row with a NaN must give NaN; other such rows are unspecified
         scale = np.where(found.regular, value, tier.load(np.where(found.lost, 0, nan)))
-    # Where every element is at the maximum or dead, each term of the sum is 1 or 0.
+    # Where every element is at the maximum or _DEAD below it, each term of the sum is 1 or 0.
     probe = is_probe(fmt, standard.allow, ~found.depth.any(-1, keepdims=True), found.count)
     steps = _step_format(fmt, standard)
     bound = roundings(found.roundings(), steps).then(

@@ -38,7 +38,7 @@ class Task:
 class Answer(NamedTuple):
     value: Fraction | None  # None where nothing is specified
     scale: Fraction = Fraction(0)  # the size in whose ulps an error is measured
-    settled: bool = True
+    converged: bool = True  # whether two precisions agreed
 
 
 class _Point(NamedTuple):
@@ -102,7 +102,7 @@ class _Solver:
             return slopes, combined(lambda a, b, c: (a + b - 2 * c) / h, up, down, at(0)) if bends else []
 
     def _hidden(self, found: Numbers) -> int:
-        """How many bits a definition may have cancelled, with both evaluations none the wiser.
+        """How many bits a definition may have cancelled, unnoticed because both evaluations lose them alike.
 
         It may subtract a few terms of a series in x, or two numbers of size e^x. A result that is small or
         zero may be all that is left of 1 - 1.
@@ -110,7 +110,7 @@ class _Solver:
         largest = max(abs(x) for row in self.task.inputs for x in row)
         small = max(self.range if not y else min(abs(mp.mag(y)), self.range) for y in found)
         bits = max(3 * _exponent(self.task.inputs), int(min(3 * largest, self.range)), small)
-        return bits * 3 // 2 if self.task.tangents else bits  # the step takes a third
+        return bits * 3 // 2 if self.task.tangents else bits  # a finite difference cancels a third of them
 
     def _agree(self, low: Any, high: Any) -> bool:
         if low is None or high is None:
@@ -131,8 +131,8 @@ class _Solver:
             low, low_bends, bits, more = high, bends, more, min(2 * more, MOST_BITS)
         scales = self._scales(low, bits)
         return [
-            Answer(None) if y is None or odd else Answer(self._exact(y), _fraction(scale), settled)
-            for y, odd, scale, settled in zip(high, singular, scales, agreed, strict=True)
+            Answer(None) if y is None or odd else Answer(self._exact(y), _fraction(scale), converged)
+            for y, odd, scale, converged in zip(high, singular, scales, agreed, strict=True)
         ]
 
     def _singular(self, bits: int, low: Any, high: Any, low_bend: Any, bend: Any) -> bool:
@@ -146,7 +146,7 @@ class _Solver:
     def _exact(self, y: Any) -> Fraction:
         if abs(y) <= self.negligible:
             return Fraction(0)
-        with mp.workprec(128):  # a slope that is a short number comes out as just that
+        with mp.workprec(128):  # rounding drops the step's error, so a slope of 2 is exactly 2
             return _fraction(+y if self.task.tangents else y)
 
     def _nudged(self) -> Iterator[_Point]:
@@ -175,7 +175,7 @@ class _Solver:
         for moved, _ in (self.evaluate(point, bits) for point in points):
             top = max(*sizes, *(abs(y or 0) for y in moved))
             for change, y, z in zip(changes, found, moved, strict=True):
-                # A jump, or the edge of the domain, is no sensitivity.
+                # A jump, or leaving the domain, does not count as sensitivity.
                 if y is not None and z is not None and (abs(z - y) <= top / 256 or not any(sizes)):
                     change.append(mp.ldexp(abs(z - y), _NUDGE))
         if not self.by_rows:

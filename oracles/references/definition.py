@@ -13,7 +13,7 @@ from ...core.call import Params
 from ...core.errors import InputError
 from .floats import guarded, refuse_short_constants
 
-# mpmath numbers. An input that is no row is a list of one. None is a result that is not defined.
+# mpmath numbers. A scalar input is a list of one. None is a result that is not defined.
 Numbers: TypeAlias = Sequence[Any]
 _DOMAIN_ERRORS = (ValueError, ArithmeticError, libmp.NoConvergence)
 _TRIALS = (0.25, 1.5, -0.75, -3.25, 40.5)  # one of them should lie in any domain

@@ -1,4 +1,4 @@
-"""Python floats inside a definition. They hold 53 bits at any precision, so rising would not reveal them."""
+"""Python floats inside a definition. They keep 53 bits, an error that no higher precision would reveal."""
 
 import inspect
 import sys
@@ -43,7 +43,7 @@ def _holds(value: object, x: float, depth: int = 3) -> bool:
 
 
 def _from_float(x: float, *more: Any) -> Any:
-    """A short decimal means what it says. Any other inexact float is refused, if it is the user's."""
+    """A short decimal such as 0.1 is taken exactly. The user's other inexact floats are refused."""
     raw = libmp.from_float(x, *more)
     if raw[3] <= _SHORT_BITS or x.is_integer():
         return raw
@@ -61,7 +61,7 @@ def _from_float(x: float, *more: Any) -> Any:
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """While this lasts, mpmath's numbers take in no inexact float, and turn into none."""
+    """Meanwhile mpmath refuses inexact floats, and refuses to convert its numbers to floats."""
     to_float = mp.mpf.__float__
 
     def refuse(x: Any) -> float:

@@ -1,4 +1,4 @@
-"""The oracle over a user's definition. It has no filter: every element is worked out in mpmath."""
+"""The oracle over a user's definition. It is not compiled: every element is worked out in mpmath."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -36,9 +36,9 @@ def _number(answers: Sequence[Answer], field: str) -> Exact:
     if any(answer.value is None for answer in answers):
         return Exact.of(nan)
     total = Exact.of(sum((getattr(answer, field) for answer in answers), Fraction(0)))
-    if field == "scale" or all(answer.settled for answer in answers):
+    if field == "scale" or all(answer.converged for answer in answers):
         return total
-    return total.enclosing(total.context.mpf([-1, 1]) * 2**FAR)  # so wide that no verdict follows
+    return total.enclosing(total.context.mpf([-1, 1]) * 2**FAR)  # too wide for any verdict
 
 
 class Defined(Oracle):
@@ -105,10 +105,10 @@ class Defined(Oracle):
 
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         if self._last[0] != (key := _key(call)):  # each element of a row asks for the whole row
-            self._last = key, self._references(call)
+            self._last = key, self._work_out(call)
         return self._last[1]
 
-    def _references(self, call: Call) -> list[Expected]:
+    def _work_out(self, call: Call) -> list[Expected]:
         shares, shapes = list(self._shares(call)), [x.shape for x in call.inputs]
         shapes = shapes if call.mode == "vjp" else [out_shape(self.declared, shapes)]
         if any(task not in self._answers for task, _, _ in shares):
@@ -166,4 +166,4 @@ def _finite(task: Task) -> bool:
 
 
 class DefinedElementwise(Defined, Elementwise):
-    """One that can be checked exhaustively, and whose long calls can be cut up."""
+    """One that can be checked exhaustively, and whose long calls can be split."""

@@ -1,4 +1,4 @@
-"""Verdicts worked out by hand. The exact tier and the filter must each reach them."""
+"""Verdicts worked out by hand. The exact and the precise tier must each reach them."""
 
 from math import inf, nan
 

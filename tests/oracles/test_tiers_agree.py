@@ -54,7 +54,7 @@ def assert_same_marks(judge, call, outputs):
         np.testing.assert_allclose(quick.error, exact.error, rtol=1e-4, atol=1e-4)
 
 
-GAUGED = [
+FOR_PRECISE = [
     *plan(["div", "add"]),
     *plan(["mul", "fma", "sqrt", "rsqrt"], ["e4m3", "f64"]),
     *plan(["mul", "reciprocal"], ["c128"]),
@@ -62,7 +62,7 @@ GAUGED = [
 ]
 
 
-@pytest.mark.parametrize("check", GAUGED, ids=name)
+@pytest.mark.parametrize("check", FOR_PRECISE, ids=name)
 @given(CLASSES, SEEDS, ALLOW, BUDGETS)
 @settings(max_examples=8, phases=[Phase.generate])
 def test_the_precise_tier_equals_the_exact_tier(check, inputs, seed, allow, max_ulp):
@@ -81,14 +81,14 @@ def test_so_it_does_on_sums(check, inputs, seed, narrow):
     assert_same_marks(judge, call, tuple(spoiled(x, np.random.default_rng(seed)) for x in Engine()(call)))
 
 
-SIEVED = [
+FOR_FAST = [
     *plan(["div", "add"], ["e4m3", "e5m2", "bf16", "f16", "f32", "c64"]),
     *plan(["fma", "rsqrt", "exp", "tanh"], ["bf16", "f32"]),
     *plan(["cast"], ["f32"], ["forward"], {"to": "f16"}),
 ]
 
 
-@pytest.mark.parametrize("check", SIEVED, ids=name)
+@pytest.mark.parametrize("check", FOR_FAST, ids=name)
 @given(CLASSES, SEEDS, ALLOW, BUDGETS)
 @settings(max_examples=6, phases=[Phase.generate])
 def test_the_fast_tier_equals_the_precise_one(check, inputs, seed, allow, max_ulp):

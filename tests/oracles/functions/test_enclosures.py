@@ -106,7 +106,7 @@ def formula(name, x, slope):
 
 
 @cache
-def rough_kernel(name, slope):
+def float_ball_kernel(name, slope):
     def body(x):
         found = formula(name, FloatBall(x[0]), slope)
         return [[found.mid], [found.doubt]]
@@ -114,9 +114,9 @@ def rough_kernel(name, slope):
     return Kernel(name, [Slot("f64")], body)
 
 
-def roughs(name, x, slope):
+def float_balls(name, x, slope):
     mid, radius = np.empty_like(x), np.empty_like(x)
-    machine("cpu").map(rough_kernel(name, slope), [x], [mid, radius])
+    machine("cpu").map(float_ball_kernel(name, slope), [x], [mid, radius])
     return zip(mid.tolist(), radius.tolist(), strict=True)
 
 
@@ -130,7 +130,7 @@ def assert_balls_hold(name, x):
 
 def assert_roughs_hold(name, x):
     for slope in (False, True):
-        for at, (mid, radius) in zip(x, roughs(name, x, slope), strict=True):
+        for at, (mid, radius) in zip(x, float_balls(name, x, slope), strict=True):
             value, size = expected(name, at, slope)
             if 2.0**-500 < size < 2.0**500:
                 assert abs(value - mid) <= radius <= size * 2.0**-40, (at, slope)
@@ -238,7 +238,7 @@ EDGES = {"log": [(1, 0), (-1, nan), (-1e-30, nan)], "log1p": [(-1, -inf), (-1.5,
 def test_special_values_are_exact(name):
     pairs = [*zip((0, -0.0, inf, -inf, nan), (*SPECIAL[name], nan), strict=True), *EDGES.get(name, ())]
     x, wanted = np.array([pair for pair in pairs if pair[1] is not None], float).T.copy()
-    rows = zip(x.tolist(), wanted.tolist(), balls(name, x, False), roughs(name, x, False), strict=True)
+    rows = zip(x.tolist(), wanted.tolist(), balls(name, x, False), float_balls(name, x, False), strict=True)
     for at, want, (hi, lo, radius, exponent), (mid, _) in rows:
         exact = formula(name, Exact.of(at), False)
         assert exact.rest is None and (lo, radius) == (0, 0), at

@@ -83,7 +83,7 @@ def test_typical_inputs_tell_a_fault(op, mode, form, sound, faulty):
         ("softplus", (6, 100), lambda x: x, False),
     ],
 )
-def test_a_result_one_ulp_from_the_limit_is_settled_in_compiled_code(
+def test_a_result_one_ulp_from_the_limit_is_decided_in_compiled_code(
     op, exponents, limit, below, fmt, monkeypatch
 ):
     monkeypatch.setattr(Judge, "_mark_of", lambda *_: pytest.fail("an element was left to mpmath"))

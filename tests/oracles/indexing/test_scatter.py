@@ -117,17 +117,17 @@ def test_the_engine_passes(dtype):
 
 
 def passes(inputs, outputs, allow=(), op="scatter", mode="forward", tangents=(), grad=None, **params):
-    """Whether these outputs pass, on which the filter and the exact tier must agree."""
+    """Whether these outputs pass, on which the precise and the exact tier must agree."""
     call = make_call(op, F32, mode, inputs, params, tangents, grad)
     check = Check(op, F32, mode, call.params)
     judge = judge_of(wrap(sound), check, Settings(allow=frozenset(allow)))
     outputs = tuple(None if x is None else np.array(x, np.float32) for x in outputs)
     call = ORACLES[op].observed(call, outputs)
-    filtered, exact = (
+    precise, exact = (
         [(found.code & marks.VERDICT).tolist() for found in judge.mark(call, outputs, exactly) if found]
         for exactly in (False, True)
     )
-    assert filtered == exact
+    assert precise == exact
     return not any(code & marks.FAILED for codes in exact for code in codes)
 
 

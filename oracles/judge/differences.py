@@ -44,7 +44,7 @@ def _difference(
     tier: ExactTier,
     directions: list[Array | None],
     step: Fraction,
-) -> Number:
+) -> Any:
     sides = []
     for signed in (step, -step):
         inputs = tuple(
@@ -53,7 +53,7 @@ def _difference(
         )
         sides.append(oracle.expected(tier, Call(call.op, call.fmt, "forward", inputs, call.params), standard))
 
-    def slopes(k: int) -> list[Number]:
+    def slopes(k: int) -> list[Any]:
         up, down = sides[0][k], sides[1][k]
         assert up and down
         return [(a - b) * (1 / (2 * step)) for a, b in zip(up.value.flat, down.value.flat, strict=True)]
@@ -72,7 +72,7 @@ def _difference(
 def disagreement(
     oracle: Oracle, call: Call, output: int, index: int, standard: Standard
 ) -> tuple[Any, Any] | None:
-    """The stated derivative and the central difference, if they differ. `call` is a focused one."""
+    """The stated derivative and the central difference, if they differ. `call` comes from `focus`."""
     floats = [as_double(x) for x in call.arrays if of(x.dtype).floating]
     if not all(np.isfinite(x).all() for x in floats) or not oracle.smooth(call):
         return None

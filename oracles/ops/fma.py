@@ -9,17 +9,17 @@ from ...core.formats import Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, nudged
-from ..numbers.real import Number
+from ..numbers.real import Real
 from .mul import hard_products
 
 
 class Fma(Elementwise):
     name = "fma"
 
-    def value(self, a: Number, b: Number, c: Number) -> Number:
+    def value(self, a: Real, b: Real, c: Real) -> Real:
         return a * b + c
 
-    def partials(self, a: Number, b: Number, c: Number) -> tuple[Number, ...]:
+    def partials(self, a: Real, b: Real, c: Real) -> tuple[Real, Real, int]:
         return b, a, 1
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:
@@ -28,7 +28,7 @@ class Fma(Elementwise):
     def hard(self, draw: Draw, count: int) -> list[Sequence[Array]]:
         fmt, families = draw.fmt, []
         for a, b in hard_products(draw, count // 2):
-            # A trace of c breaks a tie in the product, unless it is first rounded away in a wider format.
+            # A tiny c breaks a tie in the product, unless it is first rounded away in a wider format.
             below = draw.integers(fmt.precision, 60, len(a))
             trace = np.maximum(abs(np.ldexp(a * b, -below)), fmt.tiny) * draw.pick([1, -1], len(a))
             families += [(a, b, trace), (a, b, nudged(draw, np.clip(-a * b, -fmt.largest, fmt.largest), 1))]

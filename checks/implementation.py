@@ -18,7 +18,7 @@ class Died(Raised):
 class Misbehaved(Exception):
     """The implementation changed an input, gave a wrong shape or dtype, or did not repeat itself."""
 
-    def __init__(self, cause: str, message: str) -> None:
+    def __init__(self, cause: str | None, message: str) -> None:
         super().__init__(cause, message)
         self.cause, self.message = cause, message
 
@@ -45,6 +45,10 @@ class Implementation(ABC):
     def conventions(self, check: Check) -> frozenset[str]:
         """The choices that the implementation's own documentation declares."""
         return frozenset()
+
+    def takes(self, param: str) -> bool:
+        """Whether it is told this param. A kernel for one variant of an op need not name it."""
+        return True
 
     def promise(self, check: Check) -> Budget | None:
         """The accuracy that it claims, to which it is then held in place of the op's budget."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from math import prod
 
 from ..core import formats
@@ -29,6 +30,14 @@ def _variants(op: Signature, fmt: Format, params: Params) -> list[Params]:
     return [variant for i, variant in enumerate(found) if variant not in found[:i]]
 
 
+def _axis_is_free(op: Signature, fmt: Format, variant: Params, given: Params) -> bool:
+    """Where the user names no axis, the checks along an op's first choice also try all the others."""
+    oracle = ORACLES[op.name]
+    if (name := oracle.axis_param) is None or name in given:
+        return False
+    return bool(variant[name] == op.read_params(oracle.variants(fmt)[0])[name])
+
+
 def plan(
     ops: Sequence[str] = (),
     dtypes: Sequence[str] = (),
@@ -51,7 +60,7 @@ def plan(
                 else InputError(f"unknown param {name!r}; {', '.join(op.name for op in chosen)} takes none")
             )
     checks = [
-        Check(op.name, fmt, mode, variant)
+        Check(op.name, fmt, mode, variant, _axis_is_free(op, fmt, variant, params or {}))
         for op in chosen
         for fmt in fmts or op.formats
         for variant in (_variants(op, fmt, params or {}) if fmt in op.formats else [op.read_params({})])
@@ -118,6 +127,8 @@ def draw(check: Check, settings: Settings, block: Block) -> Draw:
         settings.shapes,
         settings.range,
         settings.index_format,
+        settings.allow,
+        check.every_axis,
     )
 
 
@@ -133,4 +144,9 @@ def generated_calls(check: Check, settings: Settings, block: Block, target: Targ
 def calls(job: Job, block: Block, target: Target = "cpu") -> Iterator[Call]:
     if job.given:
         return iter([job.given[block.number].call])
-    return generated_calls(job.check, job.settings, block, target)
+    check, allow = job.check, job.allow
+    if check.every_axis and not job.impl.takes(str(ORACLES[check.op].axis_param)):
+        check = replace(check, every_axis=False)
+    if job.impl.target == "cuda":  # a GPU cannot raise: a bad index there stops the device, or goes unseen
+        allow |= {"unchecked-indices"}
+    return generated_calls(check, replace(job.settings, allow=allow), block, target)

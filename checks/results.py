@@ -88,6 +88,9 @@ class Tally:
     faults: dict[str, int] = field(default_factory=dict)
     # The largest error seen at each floor(log2 |first input|), in bands; on long runs, from a sample.
     profile: dict[int, float] = field(default_factory=dict)
+    # Of the inputs: their ranks, and the lengths of their axes.
+    ranks: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
     worst: Witness | None = None
     examples: dict[str, Witness] = field(default_factory=dict)  # by fault; "ulp" is the largest finite error
     digest: str = "0" * 16  # of the inputs; the digests of blocks add up
@@ -99,6 +102,10 @@ class Tally:
             known = [x for x in (getattr(self, name), getattr(other, name)) if x is not None]
             setattr(self, name, max(known, default=None))
         self.histogram = [a + b for a, b in zip(self.histogram, other.histogram, strict=True)]
+        self.ranks, self.lengths = (
+            sorted({*self.ranks, *other.ranks}),
+            sorted({*self.lengths, *other.lengths}),
+        )
         for fault, count in other.faults.items():
             self.faults[fault] = self.faults.get(fault, 0) + count
         for band, error in other.profile.items():

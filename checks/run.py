@@ -6,10 +6,12 @@ from time import perf_counter
 import numpy as np
 
 from ..core.call import Array, Call, Outputs
+from ..core.errors import InputError
 from ..core.ops import SIGNATURES
 from ..core.targets.select import machine
+from ..oracles.ops import ORACLES
 from .guard import SHORT, run_guarded
-from .implementation import Misbehaved, Raised
+from .implementation import Died, Misbehaved, Raised
 from .job import Block, Job
 from .plan import calls
 from .results import Outcome, Problem, Tally
@@ -74,5 +76,22 @@ def _generated(job: Job, block: Block) -> dict[str, Tally]:
             call = call.map(machine("cuda").put)  # type: ignore[arg-type]
         elif block.inputs == "exhaustive" and not impl.direct:  # a broadcast operand may take another path
             call = call.map(np.ravel)
-        talliers.add(call, run_guarded(job, call))
+        if outputs := _unless_refused(job, call):
+            talliers.add(call, outputs)
     return talliers.finish()
+
+
+def _unless_refused(job: Job, call: Call) -> Outputs | None:
+    """An invalid call may always be refused, and must be unless a convention gives it a meaning."""
+    oracle = ORACLES[call.op]
+    if not oracle.invalid(call, frozenset()):
+        return run_guarded(job, call)
+    try:
+        outputs = run_guarded(job, call)
+    except Died:
+        raise
+    except (Raised, InputError):
+        return None
+    if why := oracle.invalid(call, job.allow):
+        raise Misbehaved(None, why)
+    return outputs

@@ -1,11 +1,12 @@
 """From calls and their outputs to a tally. The worst elements and a sample are derived again exactly."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core.call import Array, Call, Outputs
+from ..core.call import Array, Call, Outputs, map_present
 from ..core.errors import InternalError
 from ..core.formats import Format, of
 from ..core.targets.machine import take
@@ -27,7 +28,16 @@ _PIECE = 2**16
 _SAMPLE = 512
 _AUDITS = 3
 
+_SMALL, _MOST_WAITING = 2**13, 128  # elements in a call that waits to be judged with others; such calls
+
 Places = Array | range
+# From an output and a place in it: the call that it belongs to, that call's number, and the place there.
+Locate = Callable[[int, int], tuple[Call, int, int]]
+
+
+class _Origin(NamedTuple):
+    call: Call
+    number: int
 
 
 class Tallier:
@@ -35,7 +45,9 @@ class Tallier:
 
     def __init__(self, judge: Judge, places: Collection[int], block: int, exactly: bool = False) -> None:
         self.judge, self.places, self.block, self.exactly = judge, places, block, exactly
-        self.tally, self._calls = Tally(), 0
+        self.tally, self._calls, self._now = Tally(), 0, 0  # the calls so far, and the one being marked
+        self._waiting: list[tuple[_Origin, Outputs]] = []
+        self._ranks, self._lengths = set[int](), set[int]()
         self._digest = hashlib.blake2b(str(block).encode(), digest_size=8)
         self._suspects: dict[str, tuple[float, Suspect]] = {}
         self._largest: dict[int, int] = {}  # by output, the fast tier's largest error
@@ -43,26 +55,63 @@ class Tallier:
 
     def add(self, call: Call, outputs: Outputs, errors: Array | None = None) -> None:
         """`errors`, for a flat call, is raised to each element's error; to infinity at a fault."""
+        oracle = self.judge.oracle
         for x in call.arrays:
             head = take(x, range(4096)) if x.size >= FAST_FROM else x
             self._digest.update(repr(x.shape).encode() + head.tobytes())
-        call = self.judge.oracle.observed(call, outputs)
-        outputs = tuple(x if k in self.places else None for k, x in enumerate(outputs))
+        self._cover(call)
+        origin, self._calls = _Origin(call, self._calls), self._calls + 1
+        if (
+            errors is None
+            and not self.exactly
+            and max(x.size for x in call.arrays) <= _SMALL
+            and oracle.joinable(call)
+        ):
+            # The implementation may hand out the same buffer again, but the guard has copied a small one.
+            self._waiting.append((origin, outputs))
+            if len(self._waiting) == _MOST_WAITING:
+                self._mark_waiting()
+            return
+        call = oracle.observed(call, outputs)
+        outputs, self._now = self._own(outputs), origin.number
         long = max(x.size for x in outputs if x is not None) > _PIECE
-        if not long or (flat := self.judge.oracle.flat(call)) is None:
+        if not long or (flat := oracle.flat(call)) is None:
             self._mark(call, outputs, None, errors)
+            return
+        shape = flat.inputs[0].shape
+        outputs = map_present(lambda x: x if x.shape == shape else x.reshape(shape), outputs)
+        fmts = [of(x.dtype) for x in (*flat.arrays, *outputs) if x is not None]
+        if flat.inputs[0].size >= FAST_FROM and self.is_fast(fmts):
+            for k in self.places:
+                self._count_fast(flat, tuple(x if i == k else None for i, x in enumerate(outputs)), k, errors)
         else:
-            shape = flat.inputs[0].shape
-            outputs = tuple(x if x is None or x.shape == shape else x.reshape(shape) for x in outputs)
-            fmts = [of(x.dtype) for x in (*flat.arrays, *outputs) if x is not None]
-            if flat.inputs[0].size >= FAST_FROM and self.is_fast(fmts):
-                for k in self.places:
-                    self._count_fast(
-                        flat, tuple(x if i == k else None for i, x in enumerate(outputs)), k, errors
-                    )
-            else:
-                self._mark_places(flat, outputs, range(flat.inputs[0].size), errors)
-        self._calls += 1
+            self._mark_places(flat, outputs, range(flat.inputs[0].size), errors)
+
+    def _own(self, outputs: Outputs) -> Outputs:
+        return tuple(x if k in self.places else None for k, x in enumerate(outputs))
+
+    def _cover(self, call: Call) -> None:
+        for x in call.inputs:
+            self._ranks.add(x.ndim)
+            self._lengths.update(x.shape)
+
+    def _mark_waiting(self) -> None:
+        """Judging a call costs far more than its elements do, so small ones are judged as one."""
+        if not (waiting := self._waiting):
+            return
+        self._waiting, oracle = [], self.judge.oracle
+        columns = zip(*(outputs for _, outputs in waiting), strict=True)
+        outputs = tuple(None if column[0] is None else np.concatenate(column, None) for column in columns)
+
+        def locate(output: int, index: int) -> tuple[Call, int, int]:
+            for origin, own in waiting:
+                if index < (size := np.asarray(own[output]).size):
+                    return oracle.observed(origin.call, own), origin.number, index
+                index -= size
+            raise IndexError(index)
+
+        call = oracle.observed(oracle.join([origin.call for origin, _ in waiting]), outputs)
+        self._mark(call, self._own(outputs), None, None, locate=locate)
 
     def is_fast(self, fmts: Iterable[Format]) -> bool:
         oracle, narrow = self.judge.oracle, all(fmt.floating and fmt.part.bits <= 32 for fmt in fmts)
@@ -104,8 +153,15 @@ class Tallier:
             self._mark(*_at(call, outputs, piece), piece, errors)
 
     def _mark(
-        self, call: Call, outputs: Outputs, places: Places | None, errors: Array | None, counted: bool = True
+        self,
+        call: Call,
+        outputs: Outputs,
+        places: Places | None,
+        errors: Array | None,
+        counted: bool = True,
+        locate: Locate | None = None,
     ) -> list[Marks | None]:
+        """`places` are the elements' own in a longer call. `locate` serves a call made of several."""
         found = self.judge.mark(call, outputs, self.exactly)
         for output, (got, marked) in enumerate(zip(outputs, found, strict=True)):
             if got is None or marked is None or not got.size:
@@ -114,7 +170,7 @@ class Tallier:
             codes = np.flatnonzero(counts).tolist()
             for code in codes:
                 _count(self.tally, code, int(counts[code]), counted)
-            self._note(call, output, got, marked, codes, places)
+            self._note(call, output, got, marked, codes, places, locate)
             if errors is not None:
                 at = slice(None) if places is None else np.asarray(places)
                 faults = np.where(marked.code & marks.FAILED, np.inf, 0)
@@ -122,14 +178,22 @@ class Tallier:
         return found
 
     def _note(
-        self, call: Call, output: int, got: Array, marked: Marks, codes: list[int], places: Places | None
+        self,
+        call: Call,
+        output: int,
+        got: Array,
+        marked: Marks,
+        codes: list[int],
+        places: Places | None,
+        locate: Locate | None,
     ) -> None:
         """Keep the elements that may become witnesses, and some for the audit."""
 
         def suspect(index: int) -> Suspect:
             mark = Mark(int(marked.code[index]), float(marked.error[index]), float(marked.other[index]))
-            origin = [self.block, self._calls, index if places is None else int(places[index])]
-            return Suspect(call, output, index, np.array(got.flat[index], got.dtype), mark, origin)
+            own, number, at = locate(output, index) if locate else (call, self._now, index)
+            origin = [self.block, number, at if places is None else int(places[index])]
+            return Suspect(own, output, at, np.array(got.flat[index], got.dtype), mark, origin)
 
         def propose(kind: str, sizes: Array) -> int:
             index = int(sizes.argmax())
@@ -157,7 +221,9 @@ class Tallier:
             )[:_AUDITS]
 
     def finish(self) -> Tally:
+        self._mark_waiting()
         tally, judge = self.tally, self.judge
+        tally.ranks, tally.lengths = sorted(self._ranks), sorted(self._lengths)
         for kind, (_, suspect) in self._suspects.items():
             element = suspect.element(judge)
             found = witness(element, confirm(judge, element, suspect.mark, kind == "ulp"), suspect.origin)

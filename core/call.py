@@ -40,6 +40,7 @@ class Check:
     fmt: Format
     mode: Mode
     params: Params = field(default_factory=dict)
+    every_axis: bool = False  # whether some generated calls name other axes than `params` does
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,13 @@ CONVENTIONS = {
     "saturate": "a result that overflows may be the largest finite number",
     "wrap-indices": "a negative index counts from the end, as in ONNX and JAX",
     "drop-indices": "an update whose index is out of range is dropped, as in JAX",
+    "clip-indices": "an index that is out of range may stand for the nearest that is not, as JAX can do",
+    "unchecked-indices": "the kernel trusts its indices, so it is given none that is out of range",
     "any-duplicate": "of several values assigned to one element, any may win",
     "gradient-to-duplicates": "every value assigned to an element gets its gradient, as in PyTorch and Burn",
     "gradient-to-ties": "every element that ties for a minimum or maximum gets the full gradient, as in Burn",
     "ignore-nan": "a minimum or maximum passes over a NaN update",
-    "narrow-steps": "softmax may round each step but its sum to the dtype, x - max among them",
+    "narrow-steps": "a 16-bit op may round each step to the dtype, and need not work in float32",
     "tf32": "matmul may cut float32 operands to 11 significant bits, as tensor cores do",
 }
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from ..core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ..core.formats import Format
-from . import sums
 from .bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
 from .inputs.draw import Draw
-from .inputs.elementwise import ElementwiseInputs, Generator
+from .inputs.elementwise import ElementwiseGenerator, ElementwiseInputs
+from .numbers.axes import as_rows
 from .numbers.real import Complex, Number, Real, where
 from .numbers.tiers import Tier, as_double
-from .oracle import Expected, Oracle, Standard
+from .oracle import Expected, Oracle, Standard, end_to_end
 
 Term = Real | Complex | int
 
@@ -89,16 +89,16 @@ class Elementwise(Oracle, ElementwiseInputs):
         self, tier: Tier, call: Call, standard: Standard, terms: Array, sizes: Array, axes: list[int]
     ) -> Expected:
         """The gradient of a broadcast input."""
-        fmt, allow, rows = call.fmt, standard.allow, sums.as_rows(terms, axes)
+        fmt, allow, rows = call.fmt, standard.allow, as_rows(terms, axes)
         if not (count := rows.shape[-1]):
             return Expected(tier.load(np.zeros(rows.shape[:-1], fmt.dtype)))
-        total, size = (sums.reduce_rows(tier, sums.plus, x) for x in (rows, sums.as_rows(sizes, axes)))
+        total, size = (tier.total(x) for x in (rows, as_rows(sizes, axes)))
         with np.errstate(all="ignore"):
             if self.exact_terms:
-                grads = sums.as_rows(as_double(call.grad), axes)
+                grads = as_rows(as_double(call.grad), axes)
                 probe = is_probe(fmt, allow, (grads == np.round(grads)).all(-1), abs(grads).sum(-1))
             else:  # counted in quarters, a product or quotient of such operands is whole and at most 64
-                plain = sums.as_rows(reduce(and_, map(_is_unit, call.arrays)), axes)
+                plain = as_rows(reduce(and_, map(_is_unit, call.arrays)), axes)
                 probe = is_probe(fmt, allow, plain.all(-1), 64 * count)
         if probe.any():  # an exact sum is measured in its own ulps, so that one lost term shows
             size = np.where(probe, tier.map(_size_unless_nan, total, size), size)
@@ -123,6 +123,12 @@ class Elementwise(Oracle, ElementwiseInputs):
             return None
         return call.map(lambda x: _spread(x, shape or (1,)))
 
+    def joinable(self, call: Call) -> bool:
+        return call.mode != "vjp" or all(x.size == call.grad.size for x in call.inputs)
+
+    def join(self, calls: Sequence[Call]) -> Call:
+        return end_to_end([flat for call in calls if (flat := self.flat(call))])
+
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         call = self.aligned(call)
         shape = np.broadcast_shapes(*(x.shape for x in call.inputs))
@@ -138,7 +144,7 @@ class Elementwise(Oracle, ElementwiseInputs):
         return small, 0
 
     def generate(self, draw: Draw) -> Iterator[Call]:
-        return Generator(self, draw).calls()
+        return ElementwiseGenerator(draw, self).calls()
 
 
 def _is_unit(x: Array) -> Array:

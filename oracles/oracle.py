@@ -75,6 +75,7 @@ class Affords:
 class Oracle(ABC):
     name: str
     affords = Affords()
+    axis_param: str | None = None  # the param that names an axis, which a check varies unless the user set it
     # Whether IEEE 754 or C fixes the sign of a zero result. It is never judged in a derivative or a sum.
     signed_zeros = True
     # Whether complex infinities follow C's Annex G, where any infinite part will do.
@@ -120,6 +121,18 @@ class Oracle(ABC):
         """The call on arrays of one shape, if each output depends only on the operands at its own place."""
         return None
 
+    def invalid(self, call: Call, allow: frozenset[str]) -> str | None:
+        """What to say of a kernel that takes this call, if under these conventions it must refuse it."""
+        return None
+
+    def joinable(self, call: Call) -> bool:
+        """Whether `join` takes this call."""
+        return False
+
+    def join(self, calls: Sequence[Call]) -> Call:
+        """One call whose outputs are those of these calls, flat and end to end. It is quicker to judge."""
+        raise NotImplementedError
+
     def smooth(self, call: Call) -> bool:
         """Whether finite differences apply to this call from `focus`: false at a kink."""
         return True
@@ -131,6 +144,12 @@ class Oracle(ABC):
     def spread(self, work: Callable[[T], U], items: Sequence[T]) -> Sequence[U]:
         """Work in the exact tier. An oracle that is not compiled shares it among processes."""
         return [work(item) for item in items]
+
+
+def end_to_end(calls: Sequence[Call]) -> Call:
+    """The first call, with each array replaced by those of all the calls, flat and end to end."""
+    columns = (np.concatenate(column, None) for column in zip(*(call.arrays for call in calls), strict=True))
+    return calls[0].map(lambda _: next(columns))
 
 
 def promoted(call: Call) -> Call:

@@ -1,7 +1,4 @@
-"""Exact sums and products of many numbers, in either tier."""
-
-from collections.abc import Collection
-from math import prod
+"""Exact sums and products of numbers that share a segment, in either tier."""
 
 import numpy as np
 
@@ -10,28 +7,8 @@ from .numbers.real import Number
 from .numbers.tiers import Formula, Tier
 
 
-def plus(x: Number, y: Number) -> Number:
-    return x + y
-
-
 def times(x: Number, y: Number) -> Number:
     return x * y
-
-
-def as_rows(x: Array, axes: Collection[int]) -> Array:
-    """`x` with `axes` joined into one, which comes last."""
-    kept = [i for i in range(x.ndim) if i not in axes]
-    shape = (*(x.shape[i] for i in kept), prod(x.shape[i] for i in axes))
-    return x.transpose([*kept, *axes]).reshape(shape)
-
-
-def reduce_rows(tier: Tier, combine: Formula, rows: Array) -> Array:
-    """Combine the numbers along the last axis, which must not be empty, pairwise."""
-    while (length := rows.shape[-1]) > 1:
-        half = length // 2
-        merged = tier.map(combine, rows[..., :half], rows[..., half : 2 * half])
-        rows = np.concatenate([merged, rows[..., -1:]], -1) if length % 2 else merged
-    return rows[..., 0]
 
 
 def reduce_segments(tier: Tier, combine: Formula, numbers: Array, segments: Array) -> Array:

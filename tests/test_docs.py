@@ -66,7 +66,9 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_architecture_names_real_files():
-    named = re.findall(r"`((?:cli|checks|core|engine|oracles|tests)/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    named = re.findall(
+        r"`((?:cli|checks|core|engine|oracles|tests)/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text()
+    )
     assert len(named) > 20 and [name for name in named if not (ROOT / name).exists()] == []
 
 

@@ -36,6 +36,11 @@ class Isolated(Implementation):
             return frozenset(self._ask("conventions", check))
         return frozenset()
 
+    def takes(self, param: str) -> bool:
+        with suppress(Raised):
+            return bool(self._ask("takes", param))
+        return False
+
     def __call__(self, call: Call) -> Outputs:
         outputs = self._ask("run", call)
         refuse_changes(call, self._running().shared)

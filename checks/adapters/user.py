@@ -43,6 +43,9 @@ class UserFunction(Adapter):
             pass
         return None
 
+    def takes(self, param: str) -> bool:
+        return all(_takes(function, param) for function in (self._forward, *self._rules.values()) if function)
+
     def function(self, call: Call) -> Function:
         forward = _with_params(self._forward, call.params)
         return lambda *inputs: _returned(forward(*inputs), "function")
@@ -72,18 +75,17 @@ def small_call(check: Check) -> Call | None:
     return replace(call, tangents=tuple(x if is_floating(x) else None for x in inputs))
 
 
-def _with_params(function: Function, params: Params) -> Function:
-    """The function with those params that it takes. A kernel for one variant need not name them."""
-    given = keywords(params)
-    if not given:
-        return function
+def _takes(function: Function, param: str) -> bool:
     try:
         taken = inspect.signature(function).parameters
     except ValueError:  # compiled functions may have no signature
-        return partial(function, **given)
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in taken.values()):
-        given = {name: value for name, value in given.items() if name in taken}
-    return partial(function, **given)
+        return True
+    return param in taken or any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
+
+
+def _with_params(function: Function, params: Params) -> Function:
+    given = {name: value for name, value in keywords(params).items() if _takes(function, name)}
+    return partial(function, **given) if given else function
 
 
 def _returned(result: Any, what: str) -> Any:

@@ -11,6 +11,7 @@ from ...core.errors import InputError
 from ...core.files import replacing
 from ...core.ops import SIGNATURES
 from ...oracles.ops import ORACLES
+from ...oracles.oracle import end_to_end
 from ..io.arrays import MAX_BYTES, MAX_ELEMENTS, SUFFIXES, save
 from ..plan import generated_blocks, generated_calls
 from ..settings import Settings
@@ -62,6 +63,8 @@ def _generated(check: Check, settings: Settings) -> Iterator[tuple[Call, dict[st
     size = 0
     for block in generated_blocks(check, settings):
         for call in generated_calls(check, settings, block):
+            if ORACLES[check.op].invalid(call, frozenset()):  # a file has no way to say that it was refused
+                continue
             if (size := size + sum(x.nbytes for x in call.arrays)) > MAX_EXPORT:
                 raise InputError(f"the inputs would take more than the limit of {MAX_EXPORT:,} bytes")
             yield call, {block.inputs: call.inputs[0].size}
@@ -72,9 +75,9 @@ def _joined(flat: Sequence[tuple[Call, dict[str, int]]]) -> tuple[Call, dict[str
     for call, (name,) in flat:
         groups.setdefault(name, []).append(call)
     ordered = [call for group in groups.values() for call in group]
-    columns = map(np.concatenate, zip(*(call.arrays for call in ordered), strict=True))
-    joined = ordered[0].map(lambda _: next(columns))
-    return joined, {name: sum(call.inputs[0].size for call in group) for name, group in groups.items()}
+    return end_to_end(ordered), {
+        name: sum(call.inputs[0].size for call in group) for name, group in groups.items()
+    }
 
 
 def _names(call: Call) -> list[str]:

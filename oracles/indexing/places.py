@@ -1,17 +1,19 @@
 """Which element of the tensor each index names."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from ...core.call import Array, Call, Outputs, Shape
+from ...core.call import Array, Call, Outputs
 from ...core.formats import of
+from ..numbers.axes import flat_places
 from ..numbers.tiers import Tier, as_double
-from ..oracle import Expected
+from ..oracle import Expected, end_to_end
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,11 @@ class Places:
         along = along.astype(np.int64, copy=False)
         if "wrap-indices" in allow:
             along = np.where(along < 0, along + slots, along)
+        if "clip-indices" in allow and slots:
+            along = along.clip(0, slots - 1)
         good = (along >= 0) & (along < slots)
         self.refused = None if "drop-indices" in allow or good.all() else ~good.all(self.dim, keepdims=True)
-        grid: list[Array] = list(np.indices(indices.shape, sparse=True))
-        grid[self.dim] = along
-        flat = sum(x * prod(tensor.shape[axis + 1 :]) for axis, x in enumerate(grid))
+        flat = flat_places(tensor.shape, along, self.dim)
         good = (good if ignored is None else good & ~ignored).ravel()
         self.kept: Array | slice = slice(None) if good.all() else np.flatnonzero(good)
         self.targets: Array = np.ravel(flat)[self.kept]
@@ -182,5 +184,34 @@ def focused(call: Call, on_tensor: bool, index: int) -> tuple[Call, int]:
     return replace(small, seen=each(small.seen)) if isinstance(small, Observed) else small, at
 
 
-def along_shape(shape: Shape, dim: int, length: int) -> Shape:
-    return tuple(length if axis == dim % len(shape) else n for axis, n in enumerate(shape))
+def bad_index(call: Call, allow: Collection[str]) -> str | None:
+    """The first index that is out of range under these conventions, in words; or None."""
+    tensor, indices = call.inputs[:2]
+    slots = tensor.shape[call.params["dim"]]
+    least = -slots if "wrap-indices" in allow else 0
+    if not indices.size or {"drop-indices", "clip-indices"} & set(allow):
+        return None
+    low, high = int(indices.min()), int(indices.max())
+    if least <= low and high < slots:
+        return None
+    wraps = high < slots and low >= -slots
+    choices = "wrap-indices" if wraps else "drop-indices, clip-indices or unchecked-indices"
+    index = high if high >= slots else low
+    took = f"it took the index {index} along an axis of {slots}, and must raise"
+    return f"{took}; if that is meant, --allow {choices}"
+
+
+def joined(calls: Sequence[Call]) -> Call:
+    """One call on flat arrays that does the work of all these. Their indices must be in range."""
+    starts = accumulate((call.inputs[0].size for call in calls), initial=0)
+    places = [
+        flat_places(call.inputs[0].shape, call.inputs[1].astype(np.int64), call.params["dim"]).ravel() + start
+        for call, start in zip(calls, starts, strict=False)
+    ]
+    flat = end_to_end(
+        [
+            replace(call, inputs=(call.inputs[0], at, *call.inputs[2:]))
+            for call, at in zip(calls, places, strict=True)
+        ]
+    )
+    return replace(flat, params={**flat.params, "dim": 0})

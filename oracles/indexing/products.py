@@ -8,7 +8,7 @@ from ...core.call import Array
 from ...core.formats import Format
 from .. import sums
 from ..bounds import accumulator, roundings
-from ..numbers.tiers import Tier
+from ..numbers.tiers import Tier, plus
 from ..oracle import Expected
 from .places import Places
 from .totals import size_unless
@@ -78,7 +78,7 @@ def product_jvp(
 ) -> Expected:
     """Each update takes a product and a sum, and the whole product may be rounded and divided."""
     total, size = (
-        sums.reduce_segments(tier, sums.plus, y, places.cells) for y in _terms(tier, places, x, tangents)
+        sums.reduce_segments(tier, plus, y, places.cells) for y in _terms(tier, places, x, tangents)
     )
     return Expected(total, size, *_errors(fmt, allow, 2 * (places.counts - 1), 2))
 

@@ -9,7 +9,7 @@ from ...core.formats import Format
 from .. import sums
 from ..bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
 from ..numbers.real import Complex, Real, where
-from ..numbers.tiers import Tier
+from ..numbers.tiers import Tier, plus
 from ..oracle import Expected, Standard
 from .places import Places
 
@@ -64,7 +64,7 @@ def totals(tier: Tier, places: Places, x: Array) -> Array:
             return tier.load(_float_sums(cells, x, places.size))
         if places.counts.max() > _LONG:
             x, cells = _condensed(places, x)
-    return sums.reduce_segments(tier, sums.plus, tier.load(x), cells)
+    return sums.reduce_segments(tier, plus, tier.load(x), cells)
 
 
 def magnitudes(tier: Tier, places: Places, x: Array, unspecified: Array) -> Array:

@@ -3,8 +3,8 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from math import inf, nan, prod
 from typing import Any
 
@@ -19,7 +19,7 @@ from ...core.signature import Signature
 from ...core.targets.select import machine
 
 # Raised with every change to what is generated, since reports from different inputs cannot be compared.
-VERSION = 1
+VERSION = 2
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _STEPS = np.arange(2048, dtype=np.uint64) * np.uint64(_GOLDEN)
@@ -92,6 +92,19 @@ def edge_values(fmt: Format) -> Array:
     return values if fmt.kind == "real" else join(re, im, fmt)
 
 
+@cache
+def nan_values(fmt: Format) -> Array:
+    """Quiet and signalling NaNs of both signs, in a real format.
+
+    A payload in the low bits alone turns into infinity when it is cut off, and a full one carries when it
+    is rounded. So these have each single bit, each run of low bits and each run of high bits.
+    """
+    sign, full = 1 << (fmt.bits - 1), (1 << (fmt.precision - 1)) - 1
+    payloads = {x for k in range(fmt.precision - 1) for x in (1 << k, (2 << k) - 1, full >> k << k)}
+    patterns = [sign - 1 - full + payload for payload in (sorted(payloads) if fmt.infinities else [full])]
+    return np.array([*patterns, *(sign | x for x in patterns)], fmt.raw).view(fmt.dtype)
+
+
 def cross(columns: Sequence[Array]) -> list[Array]:
     """Every combination of one value from each."""
     return [x.ravel() for x in np.meshgrid(*columns, indexing="ij")]
@@ -113,6 +126,8 @@ class Draw:
     shapes: tuple[Shape, ...] = ()  # the user's; one for all inputs, or one each
     range: tuple[float, float] | None = None
     index_format: Format | None = None
+    allow: frozenset[str] = frozenset()  # a convention brings the inputs that it is about
+    every_axis: bool = False  # whether some calls may name another axis than `params` does
 
     @property
     def signature(self) -> Signature:
@@ -126,6 +141,12 @@ class Draw:
     def out_shape(self, *shapes: Shape) -> Shape:
         """For an op with one output."""
         return self.signature.out_shapes(shapes, self.params)[0]
+
+    def along(self, params: Params) -> "Draw":
+        """This draw with some other params. It goes on from the same random words."""
+        other = replace(self, params={**self.params, **params})
+        vars(other)["_keys"] = self._keys
+        return other
 
     @cached_property
     def _keys(self) -> Iterator[int]:
@@ -156,7 +177,9 @@ class Draw:
         return np.asarray(np.asarray(values)[self.integers(0, len(values) - 1, shape)])
 
     def shuffled(self, count: int) -> Array:
-        return np.argsort(self.bits(count), kind="stable")
+        # Each key ends in its own place. So all differ, and any sorting algorithm gives the same order.
+        keys = self.bits(count) << np.uint64(32) | np.arange(count, dtype=np.uint64)
+        return np.asarray(np.sort(keys).view(np.int64) & (2**32 - 1))
 
     def _reals(self, shape: Shape | int, fmt: Format, typical: bool) -> Array:
         part = fmt.part
@@ -176,7 +199,15 @@ class Draw:
         return self._reals(shape, fmt or self.fmt, False)
 
     def edges(self, shape: Shape | int, fmt: Format | None = None) -> Array:
-        return self.pick(edge_values(fmt or self.fmt), shape)
+        return self.with_payloads(self.pick(edge_values(fmt or self.fmt), shape))
+
+    def with_payloads(self, x: Array) -> Array:
+        """`x` with each NaN replaced by any of `nan_values`."""
+        part = of(x.dtype).part
+        flat = x.reshape(-1).view(part.dtype).copy()
+        lost = flat != flat
+        flat[lost] = self.pick(nan_values(part), int(lost.sum()))
+        return flat.view(x.dtype).reshape(x.shape)
 
     def values(self, shape: Shape | int, fmt: Format | None = None) -> Array:
         """Numbers of this draw's class; for `hard`, typical ones."""
@@ -246,29 +277,3 @@ class Draw:
             tuple(tangents or ()) if self.mode == "jvp" else (),
             tuple(grads or ()) if self.mode == "vjp" else (),
         )
-
-
-def layouts(x: Array) -> Iterator[Array]:
-    """The same values as a strided view, a reversed one and, from two axes up, a transposed one."""
-    spread = np.zeros((*x.shape[:-1], 3 * x.shape[-1] + 1), x.dtype)[..., 1::3]
-    spread[...] = x
-    yield spread
-    yield np.ascontiguousarray(x[..., ::-1])[..., ::-1]
-    if x.ndim > 1:
-        yield np.asfortranarray(x)
-
-
-def _in_layout(k: int, x: Array) -> Array:
-    return next(itertools.islice(layouts(x), k, None))
-
-
-def _transposed_if(odd: Array, x: Array) -> Array:
-    return np.asfortranarray(x) if x is odd else x
-
-
-def rearranged(call: Call) -> Iterator[Call]:
-    """A call on matrices in each layout, and then with each of its arrays alone transposed."""
-    for k in range(3):
-        yield call.map(partial(_in_layout, k))
-    for odd in call.arrays if len(call.arrays) > 1 else ():
-        yield call.map(partial(_transposed_if, odd))

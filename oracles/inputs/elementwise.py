@@ -10,11 +10,12 @@ from ...core.call import Array, Call, Params, Shape
 from ...core.errors import InputError
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
-from .draw import Draw, cross, edge_values, from_double, join, rearranged
+from . import families
+from .draw import Draw, cross, edge_values, from_double, join, nan_values
+from .generator import Generator
+from .sizes import BROADCASTS, OUTER
 
-# Lengths that leave a tail after a vector of any width.
-_TAILS = (1, 7, 67)
-_LONG_SUM = 10_007
+_LONG_SUM, _SPARSE_SUM = 10_007, 300
 
 
 class ElementwiseInputs:
@@ -45,28 +46,76 @@ class ElementwiseInputs:
         """The params of the same op on single numbers."""
         return params
 
-    def shapes_for(self, count: int, params: Params) -> Sequence[Shape]:
-        """Input shapes that give at least `count` elements. Their first axes are the same."""
-        return [(count,)] * self.arity
+    def components(self, params: Params) -> Sequence[Shape]:
+        """For each input, the last axes that belong to one operand, such as a vector's."""
+        return [()] * self.arity
 
 
 @dataclass(frozen=True)
-class Generator:
+class ElementwiseGenerator(Generator):
     oracle: ElementwiseInputs
-    draw: Draw
 
-    def calls(self) -> Iterator[Call]:
-        draw = self.draw
+    def sampled(self) -> Iterator[Call]:
+        listed = self.draw.inputs in ("edges", "hard")
+        return self._listed() if listed else self.of_length(self.draw.samples)
+
+    def shaped(self) -> Iterator[Call]:
+        draw, shapes = self.draw, self._user_shapes()
         if draw.inputs in ("edges", "hard"):
-            yield from self._listed()
-        elif draw.shapes:
-            shapes = self._user_shapes()
-            size = max(prod(draw.out_shape(*shapes)), 1)
-            yield from (self._random(shapes) for _ in range(min(-(-draw.samples // size), 64)))
-        else:
-            yield self._random(self.oracle.shapes_for(draw.samples, draw.params))
-            if draw.number == 0:
-                yield from self._varied()
+            return self._listed()
+        size = max(prod(draw.out_shape(*shapes)), 1)
+        return (self._random(shapes) for _ in range(min(-(-draw.samples // size), 64)))
+
+    def ranked(self, shape: Shape) -> Iterator[Call]:
+        yield self._batched([shape] * self.oracle.arity)
+
+    def on_matrices(self) -> Call:
+        return next(self.ranked((19, 37)))
+
+    def of_length(self, length: int) -> Iterator[Call]:
+        yield self._random(self._shapes_for(length))
+
+    def long(self, length: int) -> Iterator[Call]:
+        return self.of_length(length)
+
+    def special(self) -> Iterator[Call]:
+        draw, arity = self.draw, self.oracle.arity
+        if draw.inputs == "edges":
+            yield from self._nans()
+        if draw.inputs == "typical":
+            yield self._batched([(0, 3)] * arity)
+            yield self._batched([(67, 131)] * arity)  # more than one tile each way
+        if arity == 1 or draw.inputs not in ("typical", "wide"):
+            return
+        for small in range(arity):
+            for whole, shape in BROADCASTS if draw.inputs == "typical" else BROADCASTS[2:3]:
+                yield self._batched([shape if k == small else whole for k in range(arity)])
+            if (draw.inputs, draw.mode) == ("typical", "vjp") and not any(self._components):
+                yield from self._probes(small)
+        for pair in OUTER if draw.inputs == "typical" else ():
+            yield self._batched([pair[k % 2] for k in range(arity)])
+
+    @property
+    def _components(self) -> Sequence[Shape]:
+        return self.oracle.components(self.draw.params)
+
+    def _shapes_for(self, count: int) -> Sequence[Shape]:
+        """Input shapes that give at least `count` elements. Their first axes are the same."""
+        return [(-(-count // prod(max(self._components))), *shape) for shape in self._components]
+
+    def _batched(self, shapes: Sequence[Shape]) -> Call:
+        return self._random([shape + own for shape, own in zip(shapes, self._components, strict=True)])
+
+    def _nans(self) -> Iterator[Call]:
+        """Every NaN payload in each input in turn, beside ordinary numbers."""
+        draw, nans = self.draw, nan_values(self.draw.fmt.part)
+        if draw.fmt.kind == "complex":
+            nans = join(nans, nans[::-1], draw.fmt)
+        shapes = self._shapes_for(len(nans) * prod(max(self._components)))
+        for odd in range(self.oracle.arity):
+            yield draw.call(
+                [np.resize(nans, s) if k == odd else draw.typical(s) for k, s in enumerate(shapes)]
+            )
 
     def _user_shapes(self) -> Sequence[Shape]:
         draw = self.draw
@@ -82,24 +131,6 @@ class Generator:
             else [draw.wide(shape) for shape in shapes]
         )
         return draw.call(inputs)
-
-    def _varied(self) -> Iterator[Call]:
-        """Lengths and layouts: many faults show only in a vector's tail, or off the contiguous path."""
-        draw = self.draw
-        typical, n = draw.inputs == "typical", self.oracle.arity
-        for length in _TAILS if typical else _TAILS[-1:]:
-            yield self._random(self.oracle.shapes_for(length, draw.params))
-        if any(self.oracle.trailing(draw.params)):
-            return
-        if typical:
-            yield self._random([()] * n)
-            yield self._random([(0, 3)] * n)
-            yield from rearranged(self._random([(19, 37)] * n))
-        for small in range(n if n > 1 else 0):
-            for shape in ((37,), (19, 1), ()) if typical else ((37,),):
-                yield self._random([shape if k == small else (19, 37) if shape else (67,) for k in range(n)])
-            if typical and draw.mode == "vjp":
-                yield from self._probes(small)
 
     def _probes(self, small: int) -> Iterator[Call]:
         """Long gradient sums that are exact in any order, and so are held to half an ulp."""
@@ -117,15 +148,22 @@ class Generator:
         ones = from_double(np.ones((count, 2)), draw.fmt)
         yield draw.call([ones[0] if k == small else ones for k in range(self.oracle.arity)], grads=[ones])
 
+        # So few terms are not zero that any bit lost from one of them shows.
+        sparse = [draw.typical((3,) if k == small else (_SPARSE_SUM, 3)) for k in range(self.oracle.arity)]
+        yield draw.call(sparse, grads=[families.sparse(draw, (3, _SPARSE_SUM)).T.copy()])
+
     def _listed(self) -> Iterator[Call]:
         """The classes that list their inputs, fitted to the shapes that the op or the user needs."""
         draw = self.draw
         if draw.inputs == "edges":
             columns = cross([edge_values(draw.fmt)] * self.oracle.arity)
+            # A derivative meets each edge of its inputs along many directions, as these are drawn at random.
+            rounds = 1 if draw.mode == "forward" else max(1000 // len(columns[0]), 1)
+            columns = [draw.with_payloads(np.tile(x, rounds)) for x in columns]
         else:
             columns = self._hard_columns()
         count = len(columns[0])
-        shapes = self._user_shapes() if draw.shapes else self.oracle.shapes_for(count, draw.params)
+        shapes = self._user_shapes() if draw.shapes else self._shapes_for(count)
         out_shape = draw.out_shape(*shapes)
         size = max(min(map(prod, shapes)), 1)
         if not draw.shapes and size < count:  # each value is repeated over a compound's components

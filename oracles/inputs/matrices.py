@@ -1,7 +1,7 @@
 """The input classes of matmul."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from itertools import chain
 from math import isqrt, prod
 from typing import TypeAlias
 
@@ -9,9 +9,12 @@ import numpy as np
 
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
-from . import rows
-from .draw import Draw, layouts
-from .rows import LONG, Family, Pairing, by_component, exponents_by_row, probe_terms, repeats
+from . import families
+from .draw import Draw
+from .families import Family, Pairing, by_component, exponents_by_row, probe_terms
+from .generator import Generator
+from .rows import repeats
+from .sizes import LONG
 
 Maker: TypeAlias = Callable[[Draw, Shape, Shape], Call]
 
@@ -30,7 +33,9 @@ def _from(left: Family, right: Family) -> Maker:
             return [left(draw, a), _columns(right, draw, b)]
 
         out = draw.out_shape(a, b)
-        grads = [rows.as_gradient(draw, left(draw, out or (1,))).reshape(out)] if draw.mode == "vjp" else None
+        grads = (
+            [families.as_gradient(draw, left(draw, out or (1,))).reshape(out)] if draw.mode == "vjp" else None
+        )
         return draw.call(pair(), pair() if draw.mode == "jvp" else None, grads)
 
     return make
@@ -60,7 +65,7 @@ def _paired(large: Callable[[Draw, Shape, int], Array], small: Family, other: Fa
         grad = down.cancel(grad, grad, -2)
         left, right = other(draw, a), other(draw, b)
         inputs = [down.repeat(left, -2) if len(a) > 1 else left, right if vector else across.repeat(right)]
-        return draw.call(inputs, grads=[rows.as_gradient(draw, grad).reshape(out)])
+        return draw.call(inputs, grads=[families.as_gradient(draw, grad).reshape(out)])
 
     return make
 
@@ -90,43 +95,114 @@ def _units(draw: Draw, shape: Shape) -> Array:
     return draw.units(shape)
 
 
-_PLAIN, _PROBE = _from(rows.plain, rows.plain), _paired(probe_terms, _units, _units)
+_PLAIN, _PROBE = _from(families.plain, families.plain), _paired(probe_terms, _units, _units)
+_PATTERNS = families.in_turn(
+    families.sparse, families.rising, families.falling, families.outlying, families.plain
+)
+
+
+def _sparse(draw: Draw, a: Shape, b: Shape) -> Call:
+    """Every sum has only a few terms that are not zero, and all of them are full-width products."""
+    if draw.mode != "vjp":
+        return _from(families.sparse, families.plain)(draw, a, b)
+    out = draw.out_shape(a, b)
+    *batch, height, width = (1, 1, *out)
+    # At most one number in each row and column, as a's sums run along the rows, and b's along the columns.
+    grad, steps = np.zeros((*batch, height, width), draw.out_format.dtype), np.arange(min(height, width))
+    rows, columns = (draw.shuffled(n)[steps] for n in (height, width))
+    grad[..., rows, columns] = draw.typical((*batch, len(steps)), draw.out_format)
+    return draw.call([draw.typical(a), draw.typical(b)], grads=[grad.reshape(out)])
+
+
 # For each class: how a call is made, the length of its sums, and its terms for each sample.
 _PLANS: dict[str, list[tuple[Maker, int, float]]] = {
-    "typical": [(_PLAIN, 19, 1), (_from(rows.positive, rows.positive), 67, 0.25), (_PROBE, 300, 0.25)],
+    "typical": [
+        (_PLAIN, 19, 1),
+        (_from(families.positive, families.positive), 67, 0.25),
+        (_PROBE, 300, 0.25),
+        (_sparse, 300, 0.25),
+    ],
     "wide": [(_PLAIN, 3, 0.1), (_from(_roots, _roots), 19, 0.5)],
-    "edges": [(_PLAIN, 2, 0.1), (_from(rows.sprinkled, _typical), 19, 0.1)],
+    "edges": [(_PLAIN, 2, 0.1), (_from(families.sprinkled, _typical), 19, 0.1)],
     "hard": [
-        (_paired(lambda draw, shape, _: rows.towering(draw, shape), _typical, _typical), 9, 0.1),
+        (_paired(lambda draw, shape, _: families.towering(draw, shape), _typical, _typical), 9, 0.1),
         (_from(_extreme, _extreme), 4, 0.05),
-        (_from(rows.whole, _units), 5, 0.05),
+        (_from(families.whole, _units), 5, 0.05),
     ],
 }
-_VARIED = [((2, 1, 3, 7), (3, 7, 5)), ((67,), (2, 67, 3)), ((5, 67), (67,)), ((7,), (7,)), ((3, 0), (0, 2))]
+# By the rank of a: vectors, plain matrices, and batches that are alike, missing or broadcast.
+_RANKED: dict[int, list[tuple[Shape, Shape]]] = {
+    1: [((7,), (7,)), ((7,), (7, 3)), ((5, 67), (67,)), ((67,), (2, 67, 3)), ((2, 3, 7), (7,))],
+    2: [((3, 7), (7, 5)), ((3, 7), (2, 7, 5)), ((1, 7), (7, 1))],
+    3: [((2, 3, 7), (2, 7, 5)), ((2, 3, 7), (7, 5)), ((1, 3, 7), (2, 7, 5)), ((2, 3, 7), (1, 7, 5))],
+    4: [((2, 3, 4, 7), (2, 3, 7, 5)), ((2, 1, 3, 7), (3, 7, 5))],
+    5: [((2, 3, 2, 4, 7), (2, 3, 2, 7, 5)), ((2, 1, 2, 4, 3), (1, 3, 1, 3, 5))],
+}
 
 
-def _user_shapes(draw: Draw) -> tuple[Shape, Shape]:
-    if len(draw.shapes) > 2:
-        raise InputError(f"matmul takes two shapes, not {', '.join(map(str, draw.shapes))}")
-    return draw.shapes[0], draw.shapes[-1]
+class MatrixGenerator(Generator):
+    def sampled(self) -> Iterator[Call]:
+        draw = self.draw
+        for make, length, share in _PLANS[draw.inputs]:
+            side = max(isqrt(int(draw.samples * share) // length), 2)
+            if draw.mode == "vjp":  # its sums run along a's rows and b's columns
+                side = max(side**2 // length, 2)
+                yield make(draw, (length, side), (side, length + 1 if length < 100 else 3))
+            else:
+                yield make(draw, (side, length), (length, side + 1))
 
+    def shaped(self) -> Iterator[Call]:
+        draw = self.draw
+        if len(draw.shapes) > 2:
+            raise InputError(f"matmul takes two shapes, not {', '.join(map(str, draw.shapes))}")
+        a, b = draw.shapes[0], draw.shapes[-1]
+        terms = prod(draw.out_shape(a, b)) * a[-1]
+        for make, _, share in _PLANS[draw.inputs]:
+            yield from (make(draw, a, b) for _ in repeats(draw, share, terms))
 
-def calls(draw: Draw) -> Iterator[Call]:
-    for make, length, share in _PLANS[draw.inputs]:
-        if draw.shapes:
-            a, b = _user_shapes(draw)
-            yield from (make(draw, a, b) for _ in repeats(draw, share, prod(draw.out_shape(a, b)) * a[-1]))
-            continue
-        side = max(isqrt(int(draw.samples * share) // length), 2)
-        if draw.mode == "vjp":  # its sums run along a's rows and b's columns
-            yield make(
-                draw, (length, side := max(side**2 // length, 2)), (side, length + 1 if length < 100 else 3)
+    def ranked(self, shape: Shape) -> Iterator[Call]:
+        alike = len(shape) > 1 and len(set(shape)) == 1
+        for a, b in [(shape, shape)] if alike else _RANKED.get(len(shape), []):
+            yield _PLAIN(self.draw, a, b)
+
+    def on_matrices(self) -> Call:
+        return _PLAIN(self.draw, (5, 19), (19, 7))
+
+    def _summing(self, make: Maker, length: int, side: int) -> Iterator[Call]:
+        """Calls whose sums have this length."""
+        if self.draw.mode == "vjp":
+            yield make(self.draw, (length, 2), (2, side))
+            yield make(self.draw, (side, 2), (2, length))
+        else:
+            yield make(self.draw, (side, length), (length, 2))
+
+    def _spanning(self, length: int, side: int) -> Iterator[Call]:
+        """Calls in which each axis that is not summed has this length."""
+        if self.draw.mode == "vjp":
+            yield _PLAIN(self.draw, (side, length), (length, side))
+        else:
+            yield _PLAIN(self.draw, (length, 2), (2, side))
+            yield _PLAIN(self.draw, (side, 2), (2, length))
+
+    def of_length(self, length: int) -> Iterator[Call]:
+        yield from self._summing(_PROBE, length, 2)
+        if 1 < length < 100:
+            yield _PLAIN(
+                self.draw,
+                *(((3, length), (length, 2)) if self.draw.mode == "vjp" else ((length, 3), (3, length))),
             )
         else:
-            yield make(draw, (side, length), (length, side + 1))
-    if draw.inputs == "typical" and draw.number == 0 and not draw.shapes:
-        yield _PROBE(draw, *(((2, 2), (2, LONG)) if draw.mode == "vjp" else ((2, LONG), (LONG, 2))))
-        yield from (_PLAIN(draw, a, b) for a, b in _VARIED)
-        call = _PLAIN(draw, (5, 19), (19, 7))
-        (strided, *_), (*_, transposed) = map(layouts, call.inputs)
-        yield replace(call, inputs=(strided, transposed))
+            yield from self._spanning(length, 1 + (length < 300))
+
+    def long(self, length: int) -> Iterator[Call]:
+        if length == LONG[0]:
+            return self._summing(_sparse, length, 1)
+        return chain(self._summing(_PROBE, length, 1), self._spanning(length, 1))
+
+    def special(self) -> Iterator[Call]:
+        draw = self.draw
+        if draw.inputs == "typical":
+            yield _PLAIN(draw, (2, 33, 35), (2, 35, 37))
+            yield _PROBE(draw, (131, 67), (67, 133))  # more than one tile each way
+            yield from self._summing(_from(_PATTERNS, families.plain), 4099, 5)
+            yield from self._summing(_sparse, 4096, 8)

@@ -7,7 +7,7 @@ They are NumPy arrays, of packed balls or of `Exact` objects, so indexing, resha
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -21,6 +21,7 @@ from .real import Complex, Number, Real, joined, parts
 from .rounding import round_bits
 from .word_ball import FIELDS, WordBall
 
+_PIECES = 64
 _DOUBLES = np.dtype(float), np.dtype(complex)
 Formula = Callable[..., Real | Complex | tuple[Real | Complex, ...]]
 
@@ -54,6 +55,10 @@ def _split(x: Fraction | float) -> tuple[float, float]:
     return high, float(x - Fraction(high)) if np.isfinite(high) else 0.0
 
 
+def plus(x: Number, y: Number) -> Number:
+    return x + y
+
+
 def _identity(x: Number) -> Number:
     return x
 
@@ -66,6 +71,10 @@ class Tier(ABC):
         It gives one array of numbers, or a tuple of them if the formula gives a tuple. The formula is
         compiled once, so pass the same function each time (no lambda), and hashable params.
         """
+
+    @abstractmethod
+    def total(self, rows: Array) -> Array:
+        """The sums of numbers along the last axis, which must not be empty."""
 
     def load(self, x: Array) -> Array:
         numbers: Array = self.map(_identity, x)
@@ -114,6 +123,31 @@ class PreciseTier(Tier):
         machine("cpu").map(kernel, inputs, outputs)
         return outputs if several else outputs[0]
 
+    def total(self, rows: Array) -> Array:
+        # A fold takes its steps one after another, so a long row is first cut into pieces that fill a vector.
+        while (length := rows.shape[-1]) >= 4 * _PIECES and rows.size < _PIECES * length:
+            whole = length - length % _PIECES
+            pieces = rows[..., :whole].reshape(*rows.shape[:-1], -1, _PIECES).swapaxes(-1, -2)
+            rows = np.concatenate([self.total(pieces), rows[..., whole:]], -1)
+        total = rows[..., 0].copy()
+        machine("cpu").fold(
+            _kernel(plus, (slot_of(rows),) * 2)[0], total, [np.moveaxis(rows[..., 1:], -1, 0)]
+        )
+        return total
+
+
+def _distinct(arrays: Sequence[Array]) -> tuple[Array, Array]:
+    """The first place of each distinct tuple of elements, and which of those each place holds.
+
+    Floats are told apart by their bits, and numbers by their identity, which an object array's bytes hold.
+    """
+    words = np.hstack([np.frombuffer(x.tobytes(), np.uint64).reshape(x.size, -1) for x in arrays]).T
+    order = np.lexsort([words[0], *(row for row in words[1:] if (row != row[0]).any())])
+    new = np.append(True, (np.diff(words[:, order]) != 0).any(0))
+    which = np.empty_like(order)
+    which[order] = np.cumsum(new) - 1
+    return order[new], which
+
 
 class ExactTier(Tier):
     def __init__(self, precision: int) -> None:
@@ -128,26 +162,32 @@ class ExactTier(Tier):
         inputs = [as_double(np.asarray(x)) for x in arrays]
         if any(x.shape != inputs[0].shape for x in inputs):
             inputs = list(np.broadcast_arrays(*inputs))
-        # Long inputs often repeat a few values. `repr` tells the two zeros apart.
-        known: dict[tuple[object, ...], Any] = {}
-        results = []
-        for row in zip(*(x.ravel().tolist() for x in inputs), strict=True):
-            key = tuple(repr(x) if isinstance(x, float | complex) else id(x) for x in row)
-            if key not in known:
-                known[key] = formula(*map(self.number, row), **params)
-            results.append(known[key])
-        if not results:  # one element shows how many arrays the formula gives
-            ones = [self.number(1 + 0j if x.dtype == complex else 1.0) for x in inputs]
-            model = formula(*ones, **params)
-        else:
-            model = results[0]
+        shape, flat, which = inputs[0].shape, [x.ravel() for x in inputs], None
+        if inputs[0].size > 32:  # long inputs often repeat a few values
+            first, which = _distinct(inputs)
+            flat = [x[first] for x in flat]
+        results: list[Any] = [
+            formula(*map(self.number, row), **params) for row in zip(*(x.tolist() for x in flat), strict=True)
+        ]
+        # Without elements, a made-up one shows how many arrays the formula gives.
+        ones = (self.number(1 + 0j if x.dtype == complex else 1.0) for x in inputs)
+        model = results[0] if results else formula(*ones, **params)
 
         def shaped(items: Sequence[Any]) -> Array:
-            return np.fromiter(items, object, len(results)).reshape(inputs[0].shape)
+            numbers = np.fromiter(items, object, len(results))
+            return (numbers if which is None else numbers[which]).reshape(shape)
 
         if isinstance(model, tuple):
             return tuple(shaped([result[i] for result in results]) for i in range(len(model)))
         return shaped(results)
+
+    def total(self, rows: Array) -> Array:
+        def add_up(row: Array) -> Any:
+            first, which = _distinct([row]) if len(row) > 32 else (np.arange(len(row)),) * 2
+            return reduce(plus, (x * n for x, n in zip(row[first], np.bincount(which).tolist(), strict=True)))
+
+        sums = map(add_up, rows.reshape(-1, rows.shape[-1]))
+        return np.fromiter(sums, object).reshape(rows.shape[:-1])
 
 
 PRECISE = PreciseTier()

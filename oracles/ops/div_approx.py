@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import log2, nan, prod
+from math import log2, nan
 
 import numpy as np
 
@@ -18,10 +18,6 @@ from .div import DERIVATIVE, Div
 _COMPONENTS = {"scalar": (), "vector": (3,), "matrix": (2, 3), "quaternion": (4,)}
 # The budget for float64 is lastbit's own: the instruction keeps 20 fraction bits and has no stated bound.
 _DOUBLE_ULPS = 2.0 ** (F64.precision - 18)
-
-
-def _components(params: Params) -> list[Shape]:
-    return [_COMPONENTS[kind] for kind in params["overload"].split("/")]
 
 
 def _inside(b: Real, least: float) -> Condition:
@@ -62,9 +58,8 @@ class DivApprox(Div):
     def scalar_params(self, params: Params) -> Params:
         return {"overload": "scalar/scalar"}
 
-    def shapes_for(self, count: int, params: Params) -> Sequence[Shape]:
-        components = _components(params)
-        return [(-(-count // prod(max(components))), *shape) for shape in components]
+    def components(self, params: Params) -> Sequence[Shape]:
+        return [_COMPONENTS[kind] for kind in params["overload"].split("/")]
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         if target == "cpu":

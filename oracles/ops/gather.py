@@ -1,6 +1,6 @@
 """The elements of a tensor that the indices name. The gradient adds up in each cell, as a scatter does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +8,11 @@ import numpy as np
 from ...core.call import Array, Budget, Call, Check, Params, Target
 from ...core.formats import Format
 from ..indexing.choices import COPY, copied
-from ..indexing.generator import Generator
+from ..indexing.indexed import Indexed
 from ..indexing.places import Places, focused, load, plain
 from ..indexing.totals import sum_budget, summed
-from ..inputs.draw import Draw
 from ..numbers.tiers import Tier
-from ..oracle import Expected, Oracle, Standard
+from ..oracle import Expected, Standard
 
 
 def gathered(tier: Tier, places: Places, source: Array, derivative: bool) -> Expected:
@@ -22,7 +21,7 @@ def gathered(tier: Tier, places: Places, source: Array, derivative: bool) -> Exp
     return places.of_indices(tier, found, taken.dtype)
 
 
-class Gather(Oracle):
+class Gather(Indexed):
     name = "gather"
 
     def variants(self, fmt: Format) -> Sequence[Params]:
@@ -46,9 +45,6 @@ class Gather(Oracle):
 
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         return focused(call, call.mode == "vjp", index)
-
-    def generate(self, draw: Draw) -> Iterator[Call]:
-        return Generator(draw, 2).calls()
 
 
 ORACLE = Gather()

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.call import Array, Budget, Call, Check, Shape, Target, map_present
 from ...core.ops import SIGNATURES
 from ..inputs.draw import Draw
-from ..inputs.matrices import calls
+from ..inputs.matrices import MatrixGenerator
 from ..numbers.tiers import Tier
 from ..oracle import Expected, Oracle, Standard
 from ..reductions.dots import dots
@@ -94,7 +94,7 @@ class Matmul(Oracle):
         return replace(call, inputs=both(call.inputs), tangents=tangents, grads=grads), 0
 
     def generate(self, draw: Draw) -> Iterator[Call]:
-        return calls(draw)
+        return MatrixGenerator(draw).calls()
 
 
 ORACLE = Matmul()

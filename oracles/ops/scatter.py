@@ -1,18 +1,17 @@
 """Each element of the tensor, combined with the updates that the indices send there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...core.call import Array, Budget, Call, Check, Outputs, Params, Target
 from ...core.formats import Format
 from ..indexing import choices, products
-from ..indexing.generator import Generator
+from ..indexing.indexed import Indexed
 from ..indexing.places import Observed, Places, focused, plain
 from ..indexing.totals import sum_budget, summed
-from ..inputs.draw import Draw
 from ..numbers.tiers import Tier
-from ..oracle import Expected, Oracle, Standard
+from ..oracle import Expected, Standard
 from .gather import gathered
 
 # On integers NumPy's arithmetic is the definition: it wraps, and on bools it is `or` and `and`.
@@ -20,7 +19,7 @@ _WHOLE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximu
 _ORDERED = ("min", "max")
 
 
-class Scatter(Oracle):
+class Scatter(Indexed):
     name = "scatter"
 
     def variants(self, fmt: Format) -> Sequence[Params]:
@@ -104,9 +103,6 @@ class Scatter(Oracle):
         places = Places(call, ())
         tied, _ = choices.ties(places, places.members(call.inputs[0], call.inputs[2]), call.params["update"])
         return int(tied.sum()) == places.size
-
-    def generate(self, draw: Draw) -> Iterator[Call]:
-        return Generator(draw, 3).calls()
 
 
 ORACLE = Scatter()

@@ -1,22 +1,21 @@
 """y = e^x / sum(e^x) along an axis. Its Jacobian is symmetric: both derivatives are y (t - sum(y t))."""
 
 from collections.abc import Iterator, Sequence
-from math import inf, log, nan
+from math import nan
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Check, Shape, Target
+from ...core.call import Array, Budget, Call, Check, Target
 from ...core.formats import Format
 from ...core.shapes import resolve_axes
 from ..bounds import Reach, accumulator, excusing_overflow, is_probe, roundings, sum_bound, unspecified
 from ..functions.primitives import exp
-from ..inputs import rows
-from ..inputs.draw import Draw, from_double, layouts
-from ..inputs.rows import LONG, Plan, batches, from_rows
+from ..inputs.draw import Draw
+from ..inputs.logits import Logits
+from ..numbers.axes import as_rows, from_rows
 from ..numbers.real import Real
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Oracle, Standard
-from ..sums import as_rows, plus, reduce_rows
 
 # This far below the row's maximum, e^x times any float is under 2^-800 of the smallest subnormal: it is zero.
 _DEAD = 2048
@@ -82,7 +81,7 @@ def _step_format(fmt: Format, standard: Standard) -> Format:
 
 def _forward(tier: Tier, fmt: Format, standard: Standard, found: _Rows) -> Expected:
     weights = found.weights(tier)
-    value = scale = tier.map(_share, weights, reduce_rows(tier, plus, weights)[..., None])
+    value = scale = tier.map(_share, weights, tier.total(weights)[..., None])
     if not found.regular.all():  # a row with a NaN must give NaN; other such rows are unspecified
         scale = np.where(found.regular, value, tier.load(np.where(found.lost, 0, nan)))
     # Where every element is at the maximum or _DEAD below it, each term of the sum is 1 or 0.
@@ -99,7 +98,7 @@ def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given
     specified = found.regular & np.isfinite(given).all(-1, keepdims=True)
     t = np.where(specified, given, 0)
     pivot = np.take_along_axis(t, found.near.argmax(-1, keepdims=True), -1)
-    sums = reduce_rows(tier, plus, np.stack([weights, *tier.map(_moments, weights, t, pivot)]))
+    sums = tier.total(np.stack([weights, *tier.map(_moments, weights, t, pivot)]))
     value, scale = tier.map(_slope, weights, t, pivot, *tier.map(_means, *sums[..., None]))
     scale = unspecified(tier, scale, ~specified)
 
@@ -123,71 +122,8 @@ def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given
     return excusing_overflow(tier, expected, standard, fmt, lambda: Reach(reach, reach))
 
 
-def _levels(draw: Draw, shape: Shape, odds: int) -> Array:
-    """Probes: one element in `odds` is at the maximum, as are both ends, and the rest are far below."""
-    live = draw.integers(1, odds, shape) == 1
-    live[:, :1] = live[:, -1:] = True
-    return from_double(
-        np.where(live, draw.pick([0.0, 3.0, -5.0], (shape[0], 1)), -min(draw.fmt.largest, 4096)), draw.fmt
-    )
-
-
-def _flat(draw: Draw, shape: Shape) -> Array:
-    return _levels(draw, shape, 1)
-
-
-def _sparse(draw: Draw, shape: Shape) -> Array:
-    return _levels(draw, shape, max(shape[-1] // 4, 2))
-
-
-def _masked(draw: Draw, shape: Shape) -> Array:
-    """As in attention: the end of each row is -inf, or the lowest number."""
-    low = from_double([-inf if draw.fmt.infinities else -draw.fmt.largest, -draw.fmt.largest], draw.fmt)
-    kept = np.arange(shape[-1]) <= draw.integers(0, max(shape[-1] - 1, 0), (shape[0], 1))
-    return np.where(kept, draw.typical(shape), draw.pick(low, (shape[0], 1)))
-
-
-def _shifted(draw: Draw, shape: Shape) -> Array:
-    """Close together, and so far from zero that e^x itself overflows or underflows."""
-    top = min(draw.fmt.emax - 1, draw.fmt.precision + 8)
-    middle = draw.scaled(draw.integers(min(6, top), top, (shape[0], 1)))
-    return from_double(middle + as_double(draw.typical(shape)), draw.fmt)
-
-
-def _steep(draw: Draw, shape: Shape) -> Array:
-    """Results of every size, down to the subnormals and below."""
-    reach = -log(draw.fmt.tiny) * 0.6
-    return from_double(draw.integers(-(2**40), 2**40, shape) * (reach / 2**40), draw.fmt)
-
-
-def _directions(draw: Draw, shape: Shape) -> Array:
-    """By rows: typical ones, ones of any size, and constant ones, whose derivative is zero."""
-    typical, kind = draw.typical(shape), draw.integers(0, 3, (shape[0], 1))
-    return np.where(kind == 0, typical[:, :1], np.where(kind == 1, rows.banded(draw, shape), typical))
-
-
-def _small(draw: Draw, shape: Shape) -> Array:
-    """So close together that every term counts."""
-    return from_double(draw.scaled(draw.integers(-4, -1, shape)), draw.fmt)
-
-
-_PLANS: dict[str, Plan] = {
-    "typical": [
-        (rows.plain, 5, 0.3),
-        (_small, 67, 0.02),
-        (_sparse, 300, 0.1),
-        (_flat, LONG, 0),
-        (rows.plain, 1, 0),
-        (rows.plain, 0, 0),
-    ],
-    "wide": [(rows.plain, 3, 0.1), (rows.banded, 4, 0.1)],
-    "edges": [(rows.plain, 2, 0.1), (rows.sprinkled, 5, 0.05)],
-    "hard": [(_shifted, 5, 0.05), (_steep, 3, 0.1), (_masked, 5, 0.05)],
-}
-
-
 class Softmax(Oracle):
-    name = "softmax"
+    name, axis_param = "softmax", "axis"
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         reason = "one rounding, plus what x - max, the exponentials and any order of summation may add"
@@ -212,11 +148,7 @@ class Softmax(Oracle):
         return call.map(lambda x: x[key].copy()), int(place[axis])
 
     def generate(self, draw: Draw) -> Iterator[Call]:
-        for number, batch in enumerate(batches(draw, [draw.params["axis"]], _PLANS[draw.inputs])):
-            t = batch.fill(_directions if draw.inputs == "hard" else rows.plain)
-            call = draw.call([batch.fill()], [t], [rows.as_gradient(draw, t)])
-            varied = number == 1 and draw.inputs == "typical" and not draw.shapes
-            yield call.map(lambda x: next(layouts(x))) if varied else call
+        return Logits(draw).calls()
 
 
 ORACLE = Softmax()

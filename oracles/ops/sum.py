@@ -2,43 +2,73 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Check, Params, Target
+from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ...core.formats import BF16, F16, F32, Format
 from ...core.shapes import resolve_axes
-from ..inputs import rows
-from ..inputs.draw import Draw, layouts
-from ..inputs.rows import LONG, Plan, batches, row_at
+from ..inputs import families
+from ..inputs.draw import Draw
+from ..inputs.rows import Axes, RowGenerator
+from ..inputs.sizes import LONG
+from ..numbers.axes import as_rows, row_at
 from ..numbers.tiers import Tier
 from ..oracle import Expected, Oracle, Standard
 from ..reductions.dots import dots
-from ..sums import as_rows
 
-_PLANS: dict[str, Plan] = {
-    "typical": [
-        (rows.plain, 7, 0.2),
-        (rows.plain, 67, 0.2),
-        (rows.positive, 703, 0.1),
-        (rows.probe, 300, 0.05),
-        (rows.probe, LONG, 0.1),
-        (rows.plain, 1, 0),
-        (rows.plain, 0, 0),
-    ],
-    "wide": [(rows.plain, 3, 0.05), (rows.banded, 37, 0.2)],
-    "edges": [(rows.plain, 2, 0.1), (rows.sprinkled, 37, 0.1)],
-    "hard": [
-        (rows.cancelling, 9, 0.05),
-        (rows.swamped, 37, 0.05),
-        (rows.huge, 4, 0.02),
-        (rows.whole, 5, 0.05),
-    ],
-}
+
+class _Terms(RowGenerator):
+    plans = MappingProxyType(
+        {
+            "typical": [
+                (families.plain, 7, 0.2),
+                (families.plain, 67, 0.2),
+                (families.positive, 703, 0.1),
+                (families.probe, 300, 0.05),
+            ],
+            "wide": [(families.plain, 3, 0.05), (families.banded, 37, 0.2)],
+            "edges": [(families.plain, 2, 0.1), (families.sprinkled, 37, 0.1)],
+            "hard": [
+                (families.cancelling, 9, 0.05),
+                (families.swamped, 37, 0.05),
+                (families.huge, 4, 0.02),
+                (families.whole, 5, 0.05),
+            ],
+        }
+    )
+    patterns = (
+        families.probe,
+        families.sparse,
+        families.plain,
+        families.rising,
+        families.falling,
+        families.outlying,
+    )
+    most_axes = 2
+
+    def axes_of(self, params: Params) -> Axes:
+        return params["axes"]  # type: ignore[no-any-return]
+
+    def params_for(self, axes: Sequence[int]) -> Params:
+        return {"axes": list(axes)}
+
+    def operands(self, rows: Array) -> tuple[Array, Array | None]:
+        return (self.draw.typical(rows.shape), rows) if self.draw.mode == "jvp" else (rows, None)
+
+    def call(self, family: families.Family, shape: Shape, params: Params | None = None) -> Call:
+        # A gradient does not depend on the terms.
+        return super().call(families.plain if self.draw.mode == "vjp" else family, shape, params)
+
+    def special(self) -> Iterator[Call]:
+        yield from super().special()
+        if self.draw.inputs == "typical" and self.draw.mode != "vjp":
+            yield from (self.call(families.sparse, self.shape_for(2, length)) for length in LONG)
 
 
 class Sum(Oracle):
-    name = "sum"
+    name, axis_param = "sum", "axes"
 
     def variants(self, fmt: Format) -> Sequence[Params]:
         return [{"axes": axes} for axes in (([-1], [0], None) if fmt in (BF16, F16, F32) else ([-1],))]
@@ -67,13 +97,7 @@ class Sum(Oracle):
         return call.map(lambda y: row_at(y, along, index).reshape(shape)), 0
 
     def generate(self, draw: Draw) -> Iterator[Call]:
-        plan = [(rows.plain, 7, 0.1), (rows.plain, 703, 0)] if draw.mode == "vjp" else _PLANS[draw.inputs]
-        for number, batch in enumerate(batches(draw, draw.params["axes"], plan)):
-            x = batch.fill()
-            inputs = [draw.typical(x.shape) if draw.mode == "jvp" else x]
-            yield (call := draw.call(inputs, tangents=[x]))
-            if number == 1 and draw.inputs == "typical" and not draw.shapes:
-                yield call.map(lambda y: list(layouts(y))[-1] if y.ndim else y)
+        return _Terms(draw).calls()
 
 
 def _gradient(call: Call, grad: Array) -> Array:

@@ -20,7 +20,7 @@ from ..bounds import (
 from ..numbers.real import Complex, Real
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Standard
-from ..sums import plus, reduce_rows, times
+from ..sums import times
 from .totals import totals
 
 
@@ -91,7 +91,7 @@ def dots(tier: Tier, call: Call, standard: Standard, a: Array, b: Array | None =
     if not pieces * length * prod(shape):
         return Expected(tier.load(np.zeros(shape, fmt.dtype)), slack=np.zeros(()))
     if a.dtype == object or (b is not None and b.dtype == object):  # for finite differences
-        return Expected(reduce_rows(tier, plus, _flat(a if b is None else tier.map(times, a, b))))
+        return Expected(tier.total(_flat(a if b is None else tier.map(times, a, b))))
     with np.errstate(all="ignore"):
         found = _Dots(a, b)
         value, scale = found.exact(tier)

@@ -8,8 +8,8 @@ import numpy as np
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
 from ..inputs.draw import Draw, edge_values, from_double
+from ..inputs.families import Family, banded, plain, sprinkled
 from ..inputs.hard import nudged
-from ..inputs.rows import Family, banded, plain, sprinkled
 from ..numbers.tiers import as_double
 from .definition import Declaration
 

@@ -1,7 +1,7 @@
 """The input classes of scatter and gather."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -9,22 +9,32 @@ import numpy as np
 
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
-from ..inputs.draw import Draw, cross, edge_values, from_double, join, layouts
-from .places import Places, along_shape
+from ..numbers.axes import flat_places
+from . import families
+from .draw import cross, edge_values, from_double, join
+from .generator import Generator
+from .sizes import LONG
 
 _MAX_RANK = 30
 _LONG_SUM = 10_007
 _FACTORS = 12  # in a cell, on average, that are not 1 or -1: longer products would leave every format
 
 
+def along_shape(shape: Shape, dim: int, length: int) -> Shape:
+    return tuple(length if axis == dim % len(shape) else n for axis, n in enumerate(shape))
+
+
 @dataclass(frozen=True)
-class Generator:
-    draw: Draw
-    arity: int
+class IndexGenerator(Generator):
+    @property
+    def arity(self) -> int:
+        return len(self.draw.signature.inputs)
 
     @property
     def dim(self) -> int:
-        return int(self.draw.params["dim"])
+        if not -_MAX_RANK <= (dim := int(self.draw.params["dim"])) < _MAX_RANK:
+            raise InputError(f"dim must be from {-_MAX_RANK} to {_MAX_RANK - 1}, not {dim}")
+        return dim
 
     @property
     def update(self) -> str:
@@ -37,22 +47,75 @@ class Generator:
     def sums(self) -> bool:
         return self.update == "add" and self.draw.fmt.floating and (self.arity, self.draw.mode) != (3, "vjp")
 
-    def calls(self) -> Iterator[Call]:
+    def sampled(self) -> Iterator[Call]:
         draw = self.draw
-        if not -_MAX_RANK <= self.dim < _MAX_RANK:
-            raise InputError(f"dim must be from {-_MAX_RANK} to {_MAX_RANK - 1}, not {self.dim}")
-        if draw.shapes:
-            yield from self._shaped()
-        elif draw.inputs == "edges":
+        if draw.inputs == "edges":
             yield self._crossed()
-        else:
-            lines = {"typical": (), "wide": (5,), "hard": (2, 3)}[draw.inputs]
-            length = max(
-                draw.samples // prod(self._shape(1, lines)) // (4 if draw.inputs == "hard" else 1), 1
+            return
+        lines = {"typical": (), "wide": (5,), "hard": (2, 3)}[draw.inputs]
+        length = max(draw.samples // prod(self._shape(1, lines)) // (4 if draw.inputs == "hard" else 1), 1)
+        yield self._random(length, length // 4 + 1, lines, "skewed")
+
+    def ranked(self, shape: Shape) -> Iterator[Call]:
+        draw, rank = self.draw, len(shape)
+        # Odd ranks count their axes from the end.
+        dims = [i - rank * (rank % 2) for i in range(rank)] if draw.every_axis else [self.dim]
+        for dim in (dim for dim in dims if -rank <= dim < rank):
+            other = IndexGenerator(draw.along({"dim": dim}))
+            yield other._filled(
+                shape, other._indices(along_shape(shape, dim, shape[dim] + 1), shape[dim], "skewed")
             )
-            yield self._random(length, length // 4 + 1, lines, "skewed")
-            if draw.number == 0 and draw.inputs == "typical":
-                yield from self._varied()
+
+    def on_matrices(self) -> Call:
+        return self._random(19, 11, (37,), "skewed", np.int32)
+
+    def of_length(self, length: int) -> Iterator[Call]:
+        yield self._random(length, length // 3 + 1, (), "skewed")
+
+    def long(self, length: int) -> Iterator[Call]:
+        """So many slots, with updates among the last. At the greatest length, so many updates too."""
+        shape = self._shape(length if length == LONG[-1] else 300)
+        far = length - 1 - self._indices(shape, min(length, 8 * prod(shape)), "skewed")
+        yield self._filled(self._shape(length), far)
+
+    def special(self) -> Iterator[Call]:
+        if self.draw.inputs == "hard":
+            yield from self._out_of_range()
+        if self.draw.inputs != "typical":
+            return
+        yield self._random(67, 256, (), "duplicate", np.uint8)
+        yield self._random(131, 67, (), "skewed", np.int16)
+        # The indices are narrower than the tensor on the other axes too.
+        indices = self._indices(self._shape(7, (3, 2)), 128, "unique")
+        yield self._filled(self._shape(128, (4, 5)), indices.astype(np.int8))
+        if self.sums:
+            yield self._probes()
+            sparse = self._laid(families.sparse(self.draw, (4099,)))
+            zeros = self._laid(np.zeros(1, sparse.dtype))
+            yield self._call(zeros, np.zeros(sparse.shape, np.int64), sparse, (zeros, sparse))
+
+    def _out_of_range(self) -> Iterator[Call]:
+        """The indices that the conventions define; then, one at a time, some that must be refused."""
+        draw, slots = self.draw, 5
+
+        def holding(*odd: int) -> Call:
+            call = self._random(len(odd) + 3, slots, (), "skewed")
+            np.moveaxis(call.inputs[1], self.dim, -1)[..., 1 : 1 + len(odd)] = odd
+            return call
+
+        if "wrap-indices" in draw.allow:
+            yield holding(-1, -2, -slots, -1)
+        if {"drop-indices", "clip-indices"} & draw.allow:
+            yield holding(slots, slots + 1, 2**16, -slots - 1, -1)
+        elif draw.mode == "forward" and "unchecked-indices" not in draw.allow:
+            # A kernel with no test at all fails at the first, and so never writes before its array.
+            yield holding(slots)
+            yield holding(-slots - 1 if "wrap-indices" in draw.allow else -1)
+
+    def _laid(self, x: Array) -> Array:
+        """The same line along `dim`, for each place on the other axes."""
+        axis = along_shape((1,) * len(self._shape(1)), self.dim, -1)
+        return np.broadcast_to(x.reshape(axis), self._shape(len(x))).copy()
 
     def _shape(self, length: int, lines: Shape = ()) -> Shape:
         """`lines` go on the side of `dim` that may have any number of axes."""
@@ -117,8 +180,8 @@ class Generator:
         draw = self.draw
         tensor, value = self._values(tensor_shape), self._values(indices.shape)
         if self.update == "mul" and draw.fmt.floating:
-            places = Places(Call(draw.op, draw.fmt, "forward", (tensor, indices), draw.params), ())
-            crowded = draw.bits(indices.size) % places.counts[places.targets].astype(np.uint64) >= _FACTORS
+            cells = flat_places(tensor.shape, indices.astype(np.int64), self.dim).ravel()
+            crowded = draw.bits(indices.size) % (np.bincount(cells)[cells] + 1).astype(np.uint64) >= _FACTORS
             signs = from_double(draw.pick([1, -1, -1], indices.shape), draw.fmt)
             value = np.where(crowded.reshape(indices.shape), signs, value)
         return self._call(tensor, indices, value, (tensor, value) if self.sums else None)
@@ -127,20 +190,6 @@ class Generator:
         return self._filled(
             self._shape(slots, lines), self._indices(self._shape(length, lines), slots, pattern).astype(dtype)
         )
-
-    def _varied(self) -> Iterator[Call]:
-        """Patterns, index types, extents and layouts."""
-        yield self._random(67, 256, (), "duplicate", np.uint8)
-        yield self._random(0, 3, (2,), "unique")
-        yield self._filled(
-            self._shape(128, (4, 5)), self._indices(self._shape(7, (3, 2)), 128, "unique").astype(np.int8)
-        )
-        square = self._random(19, 11, (37,), "skewed", np.int32)
-        spread, backwards, transposed = zip(*map(layouts, square.inputs), strict=True)
-        yield replace(square, inputs=(transposed[0], backwards[1], *spread[2:]))
-        yield replace(square, inputs=(spread[0], transposed[1], *backwards[2:]))
-        if self.sums:
-            yield self._probes()
 
     def _probes(self) -> Call:
         """Long sums that are exact in any order, and so are held to half an ulp."""
@@ -154,12 +203,8 @@ class Generator:
         )
         order = draw.shuffled(len(terms))
 
-        def laid(x: Array) -> Array:
-            axis = along_shape((1,) * len(self._shape(1)), self.dim, -1)
-            return np.broadcast_to(x.reshape(axis), self._shape(len(x))).copy()
-
-        tensor, value = laid(np.zeros(2, draw.fmt.dtype)), laid(terms[order])
-        return self._call(tensor, laid((order >= growing).astype(np.int64)), value, (tensor, value))
+        tensor, value = self._laid(np.zeros(2, draw.fmt.dtype)), self._laid(terms[order])
+        return self._call(tensor, self._laid((order >= growing).astype(np.int64)), value, (tensor, value))
 
     def _crossed(self) -> Call:
         """Every pair of edge values meets alone in a cell, and then threes and fours meet at random."""
@@ -170,7 +215,7 @@ class Generator:
         if self.update == "none" or len(first) > 1024:
             some = draw.shuffled(len(first))[:1024]
             first, second = first[some], second[some]
-        pairs = len(first)
+        first, second, pairs = draw.with_payloads(first), draw.with_payloads(second), len(first)
         tensor, indices = (
             draw.edges(self._shape(pairs + 200)),
             pairs + draw.integers(0, 199, self._shape(pairs + 500)),
@@ -198,7 +243,7 @@ class Generator:
             )
         return tensor, shape
 
-    def _shaped(self) -> Iterator[Call]:
+    def shaped(self) -> Iterator[Call]:
         draw, (tensor, shape) = self.draw, self._user_shapes()
         slots, patterns = tensor[self.dim], ["skewed", "unique", "duplicate"]
         for k in range(min(max(-(-draw.samples // max(prod(shape), 1)), len(patterns)), 48)):
@@ -208,5 +253,6 @@ class Generator:
             zeros, most = np.zeros(tensor, draw.fmt.dtype), min(draw.fmt.largest / 2, 2**23)
             ones = from_double(draw.integers(0, max(shape[self.dim] - 1, 0), shape) < most, draw.fmt)
             signs = from_double(np.indices(shape, sparse=True)[self.dim] % 2 * 2 - np.ones(shape), draw.fmt)
-            for value in (ones, signs):
+            sparse = np.moveaxis(families.sparse(draw, np.moveaxis(ones, self.dim, -1).shape), -1, self.dim)
+            for value in (ones, signs, sparse.copy()):
                 yield self._call(zeros, self._indices(shape, slots, "duplicate"), value, (zeros, value))

@@ -1,0 +1,88 @@
+"""The one generator. It decides which calls an input class has; a kind of op says how to make each.
+
+The kinds are `elementwise`, `rows` for reductions, `matrices` and `indices`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ...core.call import Array, Call, Shape
+from .draw import Draw
+from .sizes import AROUND_TILES, CUBES, LONG, RANKS
+
+
+@dataclass(frozen=True)
+class Generator(ABC):
+    draw: Draw
+
+    def calls(self) -> Iterator[Call]:
+        """The first is a plain one, whose size follows the number of samples."""
+        draw = self.draw
+        if draw.shapes:  # a kernel for one shape is given no other
+            yield from self.shaped()
+            return
+        yield from self.sampled()
+        if draw.number == 0 and draw.inputs == "typical":
+            for shape in (*RANKS, *CUBES):
+                yield from self.ranked(shape)
+            yield from _in_each_layout(self.on_matrices())
+            for length in (0, 1, *AROUND_TILES):
+                yield from self.of_length(length)
+            for length in LONG:
+                yield from self.long(length)
+        if draw.number == 0:
+            yield from self.special()
+
+    @abstractmethod
+    def sampled(self) -> Iterator[Call]:
+        """The class's random values, about `draw.samples` of them."""
+
+    @abstractmethod
+    def shaped(self) -> Iterator[Call]:
+        """The same, and the probes, in the user's shapes."""
+
+    @abstractmethod
+    def ranked(self, shape: Shape) -> Iterator[Call]:
+        """Calls of about this shape, along each axis if the draw allows. None where the op does not fit."""
+
+    @abstractmethod
+    def on_matrices(self) -> Call:
+        """A call whose arrays have at least two axes, so that they can be transposed."""
+
+    @abstractmethod
+    def of_length(self, length: int) -> Iterator[Call]:
+        """Calls in which each axis that a kernel would tile has this length in turn."""
+
+    @abstractmethod
+    def long(self, length: int) -> Iterator[Call]:
+        """The same for a length at which the other axes must be short."""
+
+    @abstractmethod
+    def special(self) -> Iterator[Call]:
+        """What else the class holds for this kind of op, whatever the number of samples."""
+
+
+def _strided(x: Array) -> Array:
+    spread = np.zeros((*x.shape[:-1], 3 * x.shape[-1] + 1), x.dtype)[..., 1::3]
+    spread[...] = x
+    return spread
+
+
+def _reversed(x: Array) -> Array:
+    return np.ascontiguousarray(x[..., ::-1])[..., ::-1]
+
+
+def _transposed_if(odd: Array, x: Array) -> Array:
+    return x.copy(order="F") if x is odd else x
+
+
+def _in_each_layout(call: Call) -> Iterator[Call]:
+    """All arrays strided, reversed and transposed; and then each alone transposed."""
+    for layout in (_strided, _reversed, np.asfortranarray):
+        yield call.map(lambda x, layout=layout: layout(x) if x.ndim else x)  # type: ignore[misc]
+    for odd in call.arrays if len(call.arrays) > 1 else ():
+        yield call.map(partial(_transposed_if, odd))

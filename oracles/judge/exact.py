@@ -35,6 +35,12 @@ def _landmarks(fmt: Format) -> dict[Landmark, Fraction]:
     return landmarks(fmt.precision, fmt.emin, fmt.emax, Fraction(fmt.largest), power)
 
 
+@cache
+def _rational(budget: float) -> Fraction | float:
+    """A Fraction would otherwise convert the float again for each comparison."""
+    return Fraction(budget) if math.isfinite(budget) else budget
+
+
 def _ulp(x: Exact, fmt: Format) -> Fraction:
     return power(ulp_exponent(x.binade(fmt.emin), fmt.precision))
 
@@ -153,7 +159,7 @@ class _Element:
             flat = whole = _in_ulps(first.distance, self.unit, self.fmt)
         self.error: Bounds = flat if is_flat else whole
         self.other: Bounds = whole if is_flat else flat
-        self.limit = self._bound_limit() if bounded else self.rules.budget
+        self.limit = self._bound_limit() if bounded else _rational(self.rules.budget)
 
     def _bound_limit(self) -> Fraction:
         fmt, cap, per = self.fmt, self.rules.cap, _ulp(self.unit, self.fmt)

@@ -1,9 +1,10 @@
-"""The sieve's number: a float64 and a radius. For float32 and narrower inputs its range is enough."""
+"""The fast tier's number: a float64 midpoint with a radius. Its range suffices for inputs up to float32."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import cast
 
 from ...core.compile.lanes import Lanes, constant, maximum, where
 from .real import Condition, Constant, Real
@@ -16,7 +17,8 @@ _ROUNDING = 2.0**-52
 class FloatBall(Real):
     mid: Lanes
     radius: Lanes | None = None  # None where the number is exact
-    # One +, -, *, / or square root of inputs. Rounding `mid` to 25 bits or fewer is then correct (Figueroa).
+    # Whether it is a single +, -, *, / or square root of inputs. Rounding `mid` again, to 25 bits or fewer,
+    # then gives what rounding the exact value would (Figueroa's theorem on double rounding).
     once: bool = False
 
     def constant(self, value: Constant) -> FloatBall:
@@ -67,24 +69,25 @@ class FloatBall(Real):
         return FloatBall(abs(self.mid), self.radius, self.once)
 
     def choose(self, condition: Condition, other: FloatBall) -> FloatBall:
+        mask = cast("Lanes", condition)
         if self.radius is None and other.radius is None:
-            return FloatBall(where(condition, self.mid, other.mid))
-        return FloatBall(where(condition, self.mid, other.mid), where(condition, self.doubt, other.doubt))
+            return FloatBall(where(mask, self.mid, other.mid))
+        return FloatBall(where(mask, self.mid, other.mid), where(mask, self.doubt, other.doubt))
 
-    def isnan(self) -> Condition:
+    def isnan(self) -> Lanes:
         return self.mid.isnan()
 
-    def isinf(self) -> Condition:
+    def isinf(self) -> Lanes:
         return self.mid.isinf()
 
-    def isfinite(self) -> Condition:
+    def isfinite(self) -> Lanes:
         return self.mid.isfinite()
 
-    def iszero(self) -> Condition:
+    def iszero(self) -> Lanes:
         return self.mid.equals(0)
 
-    def signbit(self) -> Condition:
+    def signbit(self) -> Lanes:
         return self.mid.signbit()
 
-    def __lt__(self, other: FloatBall | Constant) -> Condition:
+    def __lt__(self, other: FloatBall | Constant) -> Lanes:
         return self.mid < self.like(other).mid

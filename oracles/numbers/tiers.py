@@ -1,4 +1,4 @@
-"""Arrays of numbers, in the filter or in the exact tier.
+"""Arrays of numbers, in the precise or in the exact tier.
 
 They are NumPy arrays, of packed balls or of `Exact` objects, so indexing, reshaping, broadcasting and
 `np.where` work on both. An oracle that does its arithmetic through `Tier.map` is written once.
@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.formats import F64, of
 from ...core.targets.select import machine
 from .exact import Exact, best_estimate
-from .real import Number, Pair, joined, parts
+from .real import Complex, Number, Real, joined, parts
 from .rounding import round_bits
 from .word_ball import FIELDS, WordBall
 
 _DOUBLES = np.dtype(float), np.dtype(complex)
-Formula = Callable[..., Number | Sequence[Number]]
+Formula = Callable[..., Real | Complex | tuple[Real | Complex, ...]]
 
 
 def as_double(x: Array) -> Array:
@@ -34,7 +34,7 @@ def as_double(x: Array) -> Array:
 
 
 def double_words(numbers: Array) -> tuple[Array, Array]:
-    """Either tier's numbers, flat, as the nearest float64 or complex128 and what that leaves."""
+    """Either tier's numbers, flat, each as the nearest float64 or complex128, and the remainder."""
     flat = np.ascontiguousarray(numbers).reshape(-1)
     if flat.dtype == object and flat.size:
         words = np.array([[_split(best_estimate(x)) for x in parts(z)] for z in flat])
@@ -64,7 +64,7 @@ class Tier(ABC):
         """`formula(*elements, **params)` over arrays that broadcast; floats are taken exactly.
 
         It gives one array of numbers, or a tuple of them if the formula gives a tuple. The formula is
-        compiled once, so it must be one lasting function, and the params hashable.
+        compiled once, so pass the same function each time (no lambda), and hashable params.
         """
 
     def load(self, x: Array) -> Array:
@@ -81,7 +81,7 @@ def slot_of(x: Array) -> Slot:
     return Slot("f64", x.itemsize // 8)
 
 
-def ball_of(record: Record) -> Number:
+def ball_of(record: Record) -> WordBall | Complex:
     """A record is one or two plain float64, or one or two packed balls."""
     if len(record) < FIELDS:
         found = [WordBall.of(x) for x in record]
@@ -98,9 +98,10 @@ def _kernel(formula: Formula, slots: tuple[Slot, ...], *params: tuple[str, Any])
         nonlocal several
         result = formula(*map(ball_of, records), **dict(params))
         several = isinstance(result, tuple)
-        return [[x for part in parts(z) for x in part.fields] for z in (result if several else [result])]
+        numbers = cast("Sequence[WordBall | Complex]", result if several else [result])
+        return [[x for part in parts(z) for x in part.fields] for z in numbers]
 
-    kernel = Kernel("an oracle's filter", slots, body)
+    kernel = Kernel("an oracle's formula", slots, body)
     return kernel, several
 
 
@@ -118,16 +119,16 @@ class ExactTier(Tier):
     def __init__(self, precision: int) -> None:
         self.precision = precision
 
-    def number(self, x: Any) -> Number:
+    def number(self, x: complex | Exact | Complex) -> Exact | Complex:
         if isinstance(x, complex):
-            return Pair(self.number(x.real), self.number(x.imag))
+            return Complex(Exact.of(x.real, self.precision), Exact.of(x.imag, self.precision))
         return Exact.of(x, self.precision) if isinstance(x, float) else x
 
     def map(self, formula: Formula, *arrays: Array, **params: Any) -> Any:
         inputs = [as_double(np.asarray(x)) for x in arrays]
         if any(x.shape != inputs[0].shape for x in inputs):
             inputs = list(np.broadcast_arrays(*inputs))
-        # Long probes repeat a few values. `repr` tells the two zeros apart.
+        # Long inputs often repeat a few values. `repr` tells the two zeros apart.
         known: dict[tuple[object, ...], Any] = {}
         results = []
         for row in zip(*(x.ravel().tolist() for x in inputs), strict=True):

@@ -13,7 +13,7 @@ from ..functions.primitives import exp
 from ..inputs import rows
 from ..inputs.draw import Draw, from_double, layouts
 from ..inputs.rows import LONG, Plan, batches, from_rows
-from ..numbers.real import Number
+from ..numbers.real import Real
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Oracle, Standard
 from ..sums import as_rows, plus, reduce_rows
@@ -24,28 +24,28 @@ _DEAD = 2048
 _STEPS = 17
 
 
-def _weight(x: Number, top: Number, live: Number) -> Number:
+def _weight(x: Real, top: Real, live: Real) -> Real:
     return exp(x - top) * live
 
 
-def _share(weight: Number, total: Number) -> Number:
+def _share(weight: Real, total: Real) -> Real:
     return weight / total
 
 
-def _moments(weight: Number, t: Number, pivot: Number) -> tuple[Number, Number]:
+def _moments(weight: Real, t: Real, pivot: Real) -> tuple[Real, Real]:
     return weight * (t - pivot), weight * abs(t)
 
 
-def _means(total: Number, moment: Number, size: Number) -> tuple[Number, ...]:
+def _means(total: Real, moment: Real, size: Real) -> tuple[Real, ...]:
     """The mean of t is taken about the largest element's, so that a constant t gives an exact zero."""
     inverse = 1 / total
     return inverse, moment * inverse, size * inverse
 
 
-def _slope(weight: Number, t: Number, pivot: Number, *means: Number) -> tuple[Number, Number]:
+def _slope(weight: Real, t: Real, pivot: Real, *means: Real) -> tuple[Real, Real]:
     inverse, mean, size = means
     y = weight * inverse
-    # The odd factor moves the magnitude off a power of two, where no precision might settle its ulp.
+    # 1 + 2^-40 moves the scale off a power of two, where an interval could never tell which ulp it has.
     return y * (t - pivot - mean), y * (abs(t) * (1 + 2.0**-40) + size)
 
 
@@ -68,10 +68,10 @@ class _Rows:
         return weights
 
     def roundings(self) -> Array:
-        """How many of them y may be off by, besides those of the sum.
+        """How many roundings y may be off by, besides those of the sum.
 
         x - max, log2(e) and their product are each rounded, which the exponential magnifies by the depth.
-        The mean depth under y is below log(n).
+        The depth is max - x, and its mean, weighted by y, is below log(n).
         """
         return np.asarray(_STEPS + 3 * (self.depth + np.log(np.maximum(self.count, 1))))
 
@@ -83,9 +83,9 @@ def _step_format(fmt: Format, standard: Standard) -> Format:
 def _forward(tier: Tier, fmt: Format, standard: Standard, found: _Rows) -> Expected:
     weights = found.weights(tier)
     value = scale = tier.map(_share, weights, reduce_rows(tier, plus, weights)[..., None])
-    if not found.regular.all():  # only a NaN says what its row must give
+    if not found.regular.all():  # a row with a NaN must give NaN; other such rows are unspecified
         scale = np.where(found.regular, value, tier.load(np.where(found.lost, 0, nan)))
-    # Where every element is at the maximum or dead, each term of the sum is 1 or 0.
+    # Where every element is at the maximum or _DEAD below it, each term of the sum is 1 or 0.
     probe = is_probe(fmt, standard.allow, ~found.depth.any(-1, keepdims=True), found.count)
     steps = _step_format(fmt, standard)
     bound = roundings(found.roundings(), steps).then(

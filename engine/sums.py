@@ -10,8 +10,8 @@ from ..core.call import Shape
 from ..core.compile.kernel import Kernel, Record, Slot, slot
 from ..core.compile.lanes import Lanes, constant, maximum, where
 from ..core.formats import F64, Format
+from ..core.targets.fold_plans import MIN_ELEMENTS, fold_in_registers
 from ..core.targets.machine import Machine, Tensor, dense_strides, merge_axes, restride, strides_in
-from . import folds
 from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, Number, parts, rounded, widened
 from .rounding import encode
 from .words import Scaled, Word
@@ -37,10 +37,10 @@ def fold_axes(
     folded, steps = merge_axes(tuple(shape[i] for i in axes), [tuple(s[i] for i in axes) for s in strides])
     if not folded:
         folded, steps = (1,), [(0,) for _ in inputs]
-    if on.target == "cpu" and prod(shape) >= folds.LEAST and prod(folded) > 1:
+    if on.target == "cpu" and prod(shape) >= MIN_ELEMENTS and prod(folded) > 1:
         outer, paces = merge_axes(kept_shape, [tuple(s[i] for i in kept) for s in strides])
         both = [(*s, *t) for s, t in zip(paces, steps, strict=True)]
-        few = folds.fold_in_registers(step, merge, inputs, (*outer, *folded), both, len(outer))
+        few = fold_in_registers(step, merge, inputs, (*outer, *folded), both, len(outer))
         if few is not None:
             return _merged(on, merge, few, range(1, 1 + len(outer)), kept_shape)
     # The longest axis is folded now, into `lanes` interleaved totals. The rest are folded after it.

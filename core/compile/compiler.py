@@ -14,8 +14,8 @@ from .lanes import DTYPES, Lanes, fingerprint
 # Each is told the name of a kernel that is about to be compiled.
 on_compile: list[Callable[[str], None]] = []
 
-# All that stands between a traced formula and its machine code.
-COMPILER = ("core/compile/compiler.py", "core/compile/lowering.py")
+# The files that turn a formula into machine code. They are part of every cache key.
+COMPILER = "core/compile/*.py"
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _loaded: list[Any] = []  # code lives as long as its library
 
@@ -27,7 +27,7 @@ def announce(name: str) -> None:
 
 def folder_sources(function: Callable[..., Any]) -> str:
     """A hash of every file that hand-written Numba code can call into."""
-    return sources("core/*/*.py", f"{function.__module__.split('.')[1]}/**/*.py")
+    return sources("core/**/*.py", f"{function.__module__.split('.')[1]}/**/*.py")
 
 
 def renamed(function: Callable[..., Any], key: object) -> FunctionType:
@@ -55,7 +55,8 @@ def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
 
     with global_compiler_lock:
         context = cpu_target.target_context
-        data = cached((name, key, numba.__version__, context.codegen().magic_tuple()), serialized)
+        tools = sources(COMPILER), numba.__version__, context.codegen().magic_tuple()
+        data = cached((name, key, tools), serialized)
         # This skips Numba's loading of its typing rules, which takes longer than all the rest of a start.
         result = fresh[0] if fresh else CompileResult._rebuild(context, *pickle.loads(data))
     _loaded.append(result)
@@ -63,7 +64,10 @@ def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
 
 
 def native(name: str, key: object, make: Callable[[], Callable[..., Any]], arguments: int) -> int:
-    """The address of `make()` as a C function of int64 to int64. `key` covers all that it depends on."""
+    """The address of `make()` as a C function of int64 to int64.
+
+    `key` must cover all that the code depends on, apart from the files of `COMPILER`.
+    """
 
     def build() -> Any:
         from numba import int64
@@ -103,7 +107,9 @@ class Scalar:
 
     def __init__(self, formula: Callable[..., Lanes | Sequence[Lanes]], *types: str | Slot) -> None:
         self.types = types
-        self.arguments = [(t if isinstance(t, Slot) else Slot(t)).blank(i) for i, t in enumerate(types)]
+        self.arguments = [
+            (t if isinstance(t, Slot) else Slot(t)).placeholders(i) for i, t in enumerate(types)
+        ]
         result = formula(
             *(x if isinstance(t, Slot) else x[0] for t, x in zip(types, self.arguments, strict=True))
         )

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..formats import BF16, Format
-from .lanes import DTYPES, Lanes, where
+from .lanes import DTYPES, Lanes, load, where
 
 # One element of an operand: a real has one field, a complex two.
 Record: TypeAlias = Sequence[Lanes]
@@ -30,7 +30,11 @@ class Slot:
         """A dtype for arrays that only kernels read."""
         return DTYPES[self.type] if self.fields == 1 else np.dtype(f"V{self.size}")
 
-    def blank(self, name: object) -> tuple[Lanes, ...]:
+    def load(self, address: Lanes) -> Record:
+        return load(address, self.type, self.fields)
+
+    def placeholders(self, name: object) -> tuple[Lanes, ...]:
+        """The fields of an argument, for tracing a formula."""
         return tuple(Lanes("argument", self.type, (), (name, i)) for i in range(self.fields))
 
 
@@ -73,8 +77,8 @@ class Kernel:
     ) -> None:
         self.width = width
         self.name, self.inputs, self.body, self.uniforms = name, tuple(inputs), body, uniforms
-        self.arguments = [slot.blank(i) for i, slot in enumerate(inputs)]
-        self.constants = uniforms.blank("uniform") if uniforms else ()
+        self.arguments = [slot.placeholders(i) for i, slot in enumerate(inputs)]
+        self.constants = uniforms.placeholders("uniform") if uniforms else ()
         self.results = self.trace(self.arguments, self.constants)
         self.outputs = tuple(Slot(record[0].type, len(record)) for record in self.results)
         self.compiled: dict[object, Any] = {}  # each machine keeps its code here

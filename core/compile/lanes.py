@@ -140,6 +140,12 @@ def copysign(size: Operand, sign: Lanes) -> Lanes:
     return (abs(sign.like(size)).bits | (sign.bits & sign.like(-0.0).bits)).view(sign.type)
 
 
+def divide(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """`divmod` for int64 lanes that are not negative."""
+    quotient = (x.bits // y.bits).view("i64")
+    return quotient, x - quotient * y
+
+
 def power_of_two(exponent: Lanes) -> Lanes:
     """2^exponent, for float64 lanes that hold a whole number in [-1022, 1023]."""
     # Adding 2^52 leaves the biased exponent in the low bits, with no conversion to an integer.

@@ -12,7 +12,8 @@ from .lowering import I32, I64, Lowering, scalar_type
 from .memory import intrinsic
 
 
-def _interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
+def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
+    """One vector for each field, merged into one that holds whole elements, as they lie in memory."""
     width, count = emitter.width, len(fields)
     vectors = [*fields, *[fields[0]] * (2 ** (count - 1).bit_length() - count)]
     while len(vectors) > 1:
@@ -52,7 +53,7 @@ def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
                     places = range(field, width * len(record), len(record))
                     emitter.values[id(node)] = emitter.shuffle(mixed, mixed, places)
             writes = [
-                (_interleave(emitter, emitter.emit(record)), place(k, slots[k], index))
+                (interleave(emitter, emitter.emit(record)), place(k, slots[k], index))
                 for k, record in enumerate(kernel.results, len(kernel.inputs))
             ]
             with builder.if_else(streaming) as (past_cache, through_cache):

@@ -12,25 +12,19 @@ import numpy as np
 
 from ..call import Array, Shape
 from ..compile.cache import sources
-from ..compile.compiler import COMPILER, callable_from_python, native, vector_bytes
+from ..compile.compiler import callable_from_python, native, vector_bytes
 from ..compile.kernel import Kernel
 from ..compile.lanes import DTYPES, fingerprint, ordered
 from ..threads import threads
-from . import pool
-from .machine import Machine, Tensor
+from . import layouts, pool
+from .machine import Machine
 
 # `task(arrays, part, parts)`: see `memory`. It returns 0, and reports through its arrays.
 Task = Callable[[int, int, int], int]
-# A task, the arrays that come before the operands, and its work.
-Launch = tuple[int, tuple[Array, ...], int]
+# A task, the arrays that come before the operands, its work, and the bytes of heap that each thread needs.
+Launch = tuple[int, tuple[Array, ...], int, int]
 
-_LOOPS = (
-    *COMPILER,
-    "core/targets/cpu.py",
-    "core/compile/memory.py",
-    "core/targets/walk.py",
-    "core/compile/vector.py",
-)
+_LOOPS = ("core/targets/cpu.py", "core/targets/walk.py", "core/targets/layouts.py")
 _NOTHING = np.empty(0)
 _WORK_PER_THREAD = 200_000  # in lane operations: about what it costs to wake a thread
 _forked = False
@@ -64,7 +58,7 @@ def _leave_pool() -> None:
 
 
 def compile_task(name: str, key: object, make: Callable[[], Task]) -> int:
-    """A task's address. `key` covers all that its code depends on: see `compiler.folder_sources`."""
+    """A task's address. `key` must cover all that its code depends on outside core/compile."""
     return native(name, key, make, 3)
 
 
@@ -82,8 +76,8 @@ def _walk() -> int:
     return compile_task("array loop", sources(*_LOOPS), lambda: import_module(".walk", __package__).walk)
 
 
-def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int]:
-    """The kernel's description for `walk`, and its work per element."""
+def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int, int]:
+    """The kernel's description for `walk`, its work per element, and each thread's bytes of heap."""
     slots = (*kernel.inputs, *kernel.outputs)
     nodes = [x for x in ordered(kernel.roots) if x.type in DTYPES and x.op != "constant"]
     widest = max([4, *(DTYPES[x.type].itemsize for x in nodes)])
@@ -97,21 +91,27 @@ def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int]:
         3,
     )
     sizes = [slot.size for slot in slots]
+    buffer = layouts.buffer_bytes(len(slots), width * max(sizes))
+    workspace = layouts.workspace_bytes(len(slots), buffer)
+    heap = workspace if workspace > layouts.STACK_BYTES else 0
     description = np.array(
-        [address, width, len(kernel.inputs), len(slots), folds, not folds, *sizes], np.int64
+        [address, width, len(kernel.inputs), len(slots), folds, buffer, heap, *sizes], np.int64
     )
-    kernel.compiled[folds] = prepared = description, len(nodes) * widest // 4 + sum(sizes)
+    kernel.compiled[folds] = prepared = description, len(nodes) * widest // 4 + sum(sizes), heap
     return prepared
 
 
 def launch_of(kernel: Kernel, size: int, uniforms: Array | None) -> Launch:
-    description, work = kernel.compiled.get(False) or _prepare(kernel, False)
-    return _walk(), (description, _NOTHING if uniforms is None else uniforms), size * work
+    description, work, heap = kernel.compiled.get(False) or _prepare(kernel, False)
+    return _walk(), (description, _NOTHING if uniforms is None else uniforms), size * work, heap
 
 
 def relaunch(launch: Launch, operands: tuple[Array, ...]) -> None:
-    task, head, work = launch
-    run_task(task, head + operands, parts_for(work))
+    task, head, work, heap = launch
+    parts = parts_for(work)
+    if heap:  # a new one for each call, since two threads may run one kernel at once
+        operands += (np.empty(parts * heap + layouts.CACHE_LINE, np.uint8),)
+    run_task(task, head + operands, parts)
 
 
 class Cpu(Machine):
@@ -144,7 +144,7 @@ class Cpu(Machine):
         if size := outputs[0].size:
             relaunch(launch_of(kernel, size, uniforms), (*inputs, *outputs))
 
-    def fold(self, kernel: Kernel, total: Tensor, inputs: Sequence[Any]) -> None:
+    def fold(self, kernel: Kernel, total: Any, inputs: Sequence[Any]) -> None:
         if size := inputs[0].size:
-            description, work = kernel.compiled.get(True) or _prepare(kernel, True)
-            run_task(_walk(), (description, _NOTHING, total, *inputs, total), parts_for(size * work))  # type: ignore[arg-type]
+            description, work, heap = kernel.compiled.get(True) or _prepare(kernel, True)
+            relaunch((_walk(), (description, _NOTHING), size * work, heap), (total, *inputs, total))

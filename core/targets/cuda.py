@@ -44,6 +44,16 @@ class Cuda(Machine):
     def launch(self, program: Program, count: int, words: Sequence[int]) -> None:
         """Run the program for each i below `count`."""
 
+    def parameters(self, program: Program, words: Sequence[int]) -> tuple[Sequence[int], DeviceArray | None]:
+        """The kernel's parameters, and the table in device memory that holds the words if they are too many.
+
+        Keep the table until the launch is queued. Memory is freed in stream order, so that is long enough.
+        """
+        if program.parameters == program.words:
+            return words, None
+        table = self.put(np.array(words, np.int64))
+        return (table.address, words[-1]), table
+
     def wait_for(self, stream: int) -> None:
         """Finish another stream's work."""
 
@@ -171,4 +181,5 @@ class Simulator(Cuda):
         from .ptx import cuda, grid_stride
 
         assert len(words) == program.words
+        words, _table = self.parameters(program, words)
         cuda.jit(grid_stride(program.make(*program.functions)))[2, 2](count, tuple(words))

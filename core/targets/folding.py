@@ -13,30 +13,39 @@ from numba.extending import intrinsic
 
 from ..compile.kernel import Kernel, Slot
 from ..compile.lowering import I32, I64, Lowering, scalar_type
-from ..compile.memory import data, scratch, words
-from ..compile.vector import _interleave
-
-WIDTH = 16  # on every CPU, so that the order of the terms is the same everywhere
-_TABLE = 8 * 8
-# A plan is these words; then for each operand its address, its stride across and its stride along the folded
-# axis; then for each outer axis its length and each operand's stride. The totals are the first operand.
-_AXES, _COUNT, _TILE, _LENGTH, _CHUNK, _BLOCK, _OPERANDS = range(7)
+from ..compile.memory import data, strides, words
+from ..compile.vector import interleave
+from .layouts import (
+    FOLD_AXES,
+    FOLD_BLOCK,
+    FOLD_CHUNK,
+    FOLD_COUNT,
+    FOLD_LENGTH,
+    FOLD_OPERANDS,
+    FOLD_TILE,
+    FOLD_WIDTH,
+)
 
 
 class _Emitter:
     def __init__(self, builder: Any, step: Kernel, moving: Sequence[bool]) -> None:
-        self.builder, self.step, self.moving, self.tools = builder, step, moving, Lowering(builder, WIDTH)
+        self.builder, self.step, self.moving, self.tools = (
+            builder,
+            step,
+            moving,
+            Lowering(builder, FOLD_WIDTH),
+        )
         total = step.inputs[0]
         self.cells = [cgutils.alloca_once(builder, self.tools.type(total.type)) for _ in range(total.fields)]
 
     def load(self, address: Any, slot: Slot, moving: bool = True) -> list[Any]:
         """Neighbouring elements, or one element in every lane."""
-        size, tools = slot.fields * (WIDTH if moving else 1), self.tools
+        size, tools = slot.fields * (FOLD_WIDTH if moving else 1), self.tools
         mixed = self.builder.load(
             tools.pointer(address, ir.VectorType(scalar_type(slot.type), size)), align=1
         )
         return [
-            tools.shuffle(mixed, mixed, [lane * slot.fields * moving + field for lane in range(WIDTH)])
+            tools.shuffle(mixed, mixed, [lane * slot.fields * moving + field for lane in range(FOLD_WIDTH)])
             for field in range(slot.fields)
         ]
 
@@ -44,7 +53,7 @@ class _Emitter:
         self.builder.store(vector, self.tools.pointer(address, vector.type), align=1)
 
     def run(self, kernel: Kernel, *records: Sequence[Any]) -> list[Any]:
-        lowering = Lowering(self.builder, WIDTH)
+        lowering = Lowering(self.builder, FOLD_WIDTH)
         for nodes, values in zip(kernel.arguments, records, strict=True):
             lowering.values.update(zip(map(id, nodes), values, strict=True))
         return lowering.emit(kernel.results[0])
@@ -61,7 +70,7 @@ class _Emitter:
 
     def past(self, seen: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
         """The last vector overlaps the one before it, so its first `seen` lanes stay as they were."""
-        b, lanes = self.builder, ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH)))
+        b, lanes = self.builder, ir.Constant(ir.VectorType(I32, FOLD_WIDTH), list(range(FOLD_WIDTH)))
         fresh = b.icmp_signed(">=", lanes, self.tools.splat(b.trunc(seen, I32)))
         return [b.select(fresh, x, y) for x, y in zip(new, old, strict=True)]
 
@@ -82,27 +91,27 @@ def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> A
 
         if along:
             with cgutils.for_range(b, count) as row:
-                places, left = moved(starts, across, row.index), b.and_(length, I64(WIDTH - 1))
+                places, left = moved(starts, across, row.index), b.and_(length, I64(FOLD_WIDTH - 1))
                 e.put([ir.Constant(e.tools.type(total.type), None)] * total.fields)
-                with cgutils.for_range_slice(b, I64(0), b.sub(length, left), I64(WIDTH)) as (i, _):
+                with cgutils.for_range_slice(b, I64(0), b.sub(length, left), I64(FOLD_WIDTH)) as (i, _):
                     e.put(e.stepped(moved(places, down, i)[1:]))
                 with b.if_then(b.icmp_signed("!=", left, I64(0))):
-                    last = e.stepped(moved(places, down, b.sub(length, I64(WIDTH)))[1:])
-                    e.put(e.past(b.sub(I64(WIDTH), left), last, e.get()))
+                    last = e.stepped(moved(places, down, b.sub(length, I64(FOLD_WIDTH)))[1:])
+                    e.put(e.past(b.sub(I64(FOLD_WIDTH), left), last, e.get()))
                 found = e.get()
-                for level in reversed(range(WIDTH.bit_length() - 1)):
-                    partners = [lane ^ (1 << level) for lane in range(WIDTH)]
+                for level in reversed(range(FOLD_WIDTH.bit_length() - 1)):
+                    partners = [lane ^ (1 << level) for lane in range(FOLD_WIDTH)]
                     found = e.run(merge, found, [e.tools.shuffle(x, x, partners) for x in found])
                 e.store(places[0], e.tools.pack([b.extract_element(x, I32(0)) for x in found]))
         else:
-            with cgutils.for_range_slice(b, I64(0), count, I64(WIDTH)) as (column, _):
-                last = b.sub(count, I64(WIDTH))
+            with cgutils.for_range_slice(b, I64(0), count, I64(FOLD_WIDTH)) as (column, _):
+                last = b.sub(count, I64(FOLD_WIDTH))
                 first = b.select(b.icmp_signed("<", column, last), column, last)
                 places = moved(starts, across, first)
                 e.put(before := e.load(places[0], total))
                 with cgutils.for_range(b, length) as row:
                     e.put(e.stepped(moved(places, down, row.index)[1:]))
-                e.store(places[0], _interleave(e.tools, e.past(b.sub(column, first), e.get(), before)))
+                e.store(places[0], interleave(e.tools, e.past(b.sub(column, first), e.get(), before)))
         return context.get_dummy_value()
 
     def body(context: Any, places: Any, strides: Any, count: Any, length: Any) -> Any:
@@ -115,35 +124,39 @@ def task(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> Ca
     """`moving` tells, for each input but the total, whether it varies from lane to lane.
 
     The folded axis is cut into chunks, each with totals of its own, and the axis across it into tiles.
+    The task's arrays are the plan, and a row for each thread in which it keeps the operands' addresses.
     """
     body, operands = _body(step, merge, moving, along), len(step.inputs)
 
     def fold(arrays: int, part: int, parts: int) -> int:
-        plan, table = words(data(arrays, 0)), scratch(_TABLE)
-        places, strides = words(table), data(arrays, 0) + 8 * (_OPERANDS + operands)
-        across, down = words(strides), words(strides + 8 * operands)
-        axes = words(strides + 16 * operands)
-        tiles, chunks = max(plan[_COUNT] // plan[_TILE], 1), (plan[_LENGTH] - 1) // plan[_CHUNK] + 1
+        plan, table = words(data(arrays, 0)), data(arrays, 1) + part * strides(arrays, 1)[0]
+        places, steps = words(table), data(arrays, 0) + 8 * (FOLD_OPERANDS + operands)
+        across, down = words(steps), words(steps + 8 * operands)
+        axes = words(steps + 16 * operands)
+        tiles, chunks = (
+            max(plan[FOLD_COUNT] // plan[FOLD_TILE], 1),
+            (plan[FOLD_LENGTH] - 1) // plan[FOLD_CHUNK] + 1,
+        )
         units = tiles * chunks
-        for axis in range(plan[_AXES]):
+        for axis in range(plan[FOLD_AXES]):
             units *= axes[axis * (operands + 1)]
         for unit in range(units * part // parts, units * (part + 1) // parts):
             tile, chunk, rest = unit % tiles, unit // tiles % chunks, unit // tiles // chunks
-            column, start = tile * plan[_TILE], chunk * plan[_CHUNK]
-            count = plan[_COUNT] - column if tile == tiles - 1 else plan[_TILE]
+            column, start = tile * plan[FOLD_TILE], chunk * plan[FOLD_CHUNK]
+            count = plan[FOLD_COUNT] - column if tile == tiles - 1 else plan[FOLD_TILE]
             for k in range(operands):
-                places[k] = plan[_OPERANDS + k] + column * across[k] + (start if k else chunk) * down[k]
-            for axis in range(plan[_AXES]):
+                places[k] = plan[FOLD_OPERANDS + k] + column * across[k] + (start if k else chunk) * down[k]
+            for axis in range(plan[FOLD_AXES]):
                 at = axis * (operands + 1)
                 for k in range(operands):
                     places[k] += rest % axes[at] * axes[at + 1 + k]
                 rest //= axes[at]
-            left = min(plan[_CHUNK], plan[_LENGTH] - start)
+            left = min(plan[FOLD_CHUNK], plan[FOLD_LENGTH] - start)
             while left > 0:
-                body(table, strides, count, min(left, plan[_BLOCK]))
-                left -= plan[_BLOCK]
+                body(table, steps, count, min(left, plan[FOLD_BLOCK]))
+                left -= plan[FOLD_BLOCK]
                 for k in range(1, operands):
-                    places[k] += plan[_BLOCK] * down[k]
+                    places[k] += plan[FOLD_BLOCK] * down[k]
         return 0
 
     return fold

@@ -99,6 +99,7 @@ class Gpu(Cuda):
     def launch(self, program: Program, count: int, words: Sequence[int]) -> None:
         self.enter()
         function = self._functions.get(program) or self._load(program)
+        words, _table = self.parameters(program, words)
         values = np.array([count, *words], np.int64)
         start = values.ctypes.data
         pointers = np.arange(start, start + values.nbytes, 8)

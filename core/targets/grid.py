@@ -8,12 +8,18 @@ from ..compile.compiler import Scalar
 from ..compile.kernel import Kernel, Record, Slot
 from ..compile.lanes import Lanes, load, store
 
+# A CUDA kernel's parameters may fill 4096 bytes, and the count of work items takes one word of them.
+_MOST_PARAMETERS = 4096 // 8 - 1
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
     """`make(*functions)` gives `work(words, i)`, which a grid-stride loop runs once for each i.
 
     `words` is the tuple of int64 given at the launch. `work` is Numba code that may call `functions`.
+
+    Words that are too many for a kernel's parameters travel in device memory. `work` then gets just two:
+    their address, and the last of them. A function made by `reading_words` sees them all either way.
     """
 
     name: str
@@ -21,12 +27,33 @@ class Program:
     make: Callable[..., Callable[[Any, int], None]]
     functions: tuple[Scalar, ...]
 
+    @property
+    def parameters(self) -> int:
+        """How many words `work` gets."""
+        return self.words if self.words <= _MOST_PARAMETERS else 2
 
-def once(step: Any) -> Callable[[Any, int], None]:
+
+def reading_words(formula: Callable[..., Sequence[Lanes]], words: int, *types: str | Slot) -> Scalar:
+    """A program's function whose first argument is the launch's words, however they travel."""
+    if words <= _MOST_PARAMETERS:
+        return Scalar(formula, Slot("i64", words), *types)
+
+    def from_memory(given: Record, *rest: Lanes | Record) -> Sequence[Lanes]:
+        return formula([load(given[0] + 8 * k, "i64")[0] for k in range(words)], *rest)
+
+    return Scalar(from_memory, Slot("i64", 2), *types)
+
+
+def _once(step: Any) -> Callable[[Any, int], None]:
     def work(words: Any, i: int) -> None:
         step(words, i)
 
     return work
+
+
+def program(name: str, words: int, step: Callable[[Record, Lanes], Sequence[Lanes]]) -> Program:
+    """A program that carries out the stores of `step(words, i)`."""
+    return Program(name, words, _once, (reading_words(step, words, "i64"),))
 
 
 def pack_of(kernel: Kernel) -> int:
@@ -62,7 +89,7 @@ def packed(kernel: Kernel) -> Program:
         ]
 
     words = len(slots) + len(kernel.constants)
-    return Program(kernel.name, words, once, (Scalar(step, Slot("i64", words), "i64"),))
+    return program(kernel.name, words, step)
 
 
 def _places(words: Record, i: Lanes, operands: int, rank: int) -> list[Lanes]:
@@ -77,7 +104,7 @@ def _places(words: Record, i: Lanes, operands: int, rank: int) -> list[Lanes]:
 
 
 def _read(places: Sequence[Lanes], slots: Sequence[Slot]) -> list[Record]:
-    return [load(place, slot.type, slot.fields) for place, slot in zip(places, slots, strict=False)]
+    return [slot.load(place) for place, slot in zip(places, slots, strict=False)]
 
 
 def strided(kernel: Kernel, rank: int) -> Program:
@@ -90,10 +117,12 @@ def strided(kernel: Kernel, rank: int) -> Program:
         return [store(place, x) for place, x in zip(places[len(kernel.inputs) :], results, strict=True)]
 
     words = operands + rank * (operands + 1) + len(kernel.constants)
-    return Program(f"{kernel.name}, strided", words, once, (Scalar(step, Slot("i64", words), "i64"),))
+    return program(f"{kernel.name}, strided", words, step)
 
 
-def _in_turn(locate: Any, start: Any, step: Any, finish: Any) -> Callable[[Any, int], None]:
+def fold_loop(locate: Any, start: Any, step: Any, finish: Any) -> Callable[[Any, int], None]:
+    """A `make` for programs that keep a running total. The last word is the number of steps."""
+
     def work(words: Any, i: int) -> None:
         places = locate(words, i)
         total = start(places)
@@ -113,11 +142,11 @@ def folding(kernel: Kernel, rank: int) -> Program:
         moved = [place + turn * stride for place, stride in zip(places, words[-operands - 1 :], strict=False)]
         return kernel.trace([total, *_read(moved, kernel.inputs)[1:]], ())[0]
 
-    given, places = Slot("i64", words), Slot("i64", operands)
+    places = Slot("i64", operands)
     functions = (
-        Scalar(lambda words, i: _places(words, i, operands, rank), given, "i64"),
+        reading_words(lambda words, i: _places(words, i, operands, rank), words, "i64"),
         Scalar(lambda places: _read(places, [total])[0], places),
-        Scalar(step, given, places, "i64", total),
+        reading_words(step, words, places, "i64", total),
         Scalar(lambda places, total: store(places[0], total), places, total),
     )
-    return Program(kernel.name, words, _in_turn, functions)
+    return Program(kernel.name, words, fold_loop, functions)

@@ -35,7 +35,7 @@ def grid_stride(work: Callable[[Any, int], None]) -> Callable[[int, Any], None]:
 
 
 def _key(program: Program, capability: Capability) -> object:
-    code = sources(*COMPILER, "core/targets/grid.py", "core/targets/ptx.py")
+    code = sources(COMPILER, "core/targets/grid.py", "core/targets/ptx.py")
     if program.make.__module__ != Program.__module__:
         code += folder_sources(program.make)
     functions = [function.key for function in program.functions]
@@ -44,7 +44,7 @@ def _key(program: Program, capability: Capability) -> object:
         program.name,
         program.make.__qualname__,
         functions,
-        program.words,
+        program.parameters,
         capability,
         numba_cuda.__version__,
     )
@@ -63,7 +63,7 @@ def ptx(program: Program, capability: Capability) -> str:
         announce(f"{program.name} for CUDA")
         functions = [function.intrinsic(extending, types, CudaLowering) for function in program.functions]
         work = cuda.jit(program.make(*functions), device=True, inline="always")
-        signature = (types.int64, types.UniTuple(types.int64, program.words))
+        signature = (types.int64, types.UniTuple(types.int64, program.parameters))
         code, _ = cuda.compile_ptx(renamed(grid_stride(work), key), signature, cc=capability)
         # Numba's own name for the kernel depends on what else the process has compiled.
         code = code.replace(re.findall(r"\.entry (\w+)", code)[0], ENTRY)

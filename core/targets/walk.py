@@ -1,66 +1,69 @@
 """The one CPU loop over arrays: broadcasting, strides and tails, for every kernel.
 
-The elements are cut into boxes of rows and columns that fit the cache. An operand that is contiguous
-over a box goes to the kernel as it lies; any other passes through a buffer.
+The elements are cut into boxes of rows and columns that fit the cache. The kernel reads or writes an
+operand in place if it is contiguous over the box, and otherwise through a buffer.
+
+`axes` is a table with a row for each axis: its length, then each operand's stride. `pitch` is a row's length.
 """
 
 from typing import Any
 
 from ..compile.memory import call, copy_bytes, data, helper, inlined, rank, scratch, shape, strides, words
+from .layouts import (
+    BUFFER,
+    CACHE_LINE,
+    FIRST_OPERAND,
+    FOLDS,
+    HEAP,
+    INPUTS,
+    KERNEL,
+    OPERANDS,
+    SIZES,
+    STACK_BYTES,
+    WIDTH,
+)
 
-# The arrays are: the kernel's description, its uniforms, the inputs and the outputs.
-FIRST = 2
-# A description is: the kernel's address, its width, the number of inputs, the number of operands, whether
-# it folds, whether it may stream, and each operand's element size.
-SIZES = 6
-MAX_OPERANDS = 8
-_BUFFER = 16384
-_BUFFERS = _BUFFER * MAX_OPERANDS
-# An axis is a row of: its length, and each operand's stride.
-_ROW = 1 + MAX_OPERANDS
-_AXES = 8 * _ROW * 66
-_TABLE = 8 * _ROW
-_STREAM_FROM = 1 << 24  # bytes; a larger output would only push its inputs out of the cache
+_STREAM_FROM = 1 << 24  # bytes; a larger output bypasses the cache, where it would only evict the inputs
 
 
 @inlined
-def _swap(axes: Any, i: int, j: int) -> None:
-    for k in range(_ROW):
-        axes[i * _ROW + k], axes[j * _ROW + k] = axes[j * _ROW + k], axes[i * _ROW + k]
+def _swap(axes: Any, pitch: int, i: int, j: int) -> None:
+    for k in range(pitch):
+        axes[i * pitch + k], axes[j * pitch + k] = axes[j * pitch + k], axes[i * pitch + k]
 
 
 @helper
 def _find_axes(arrays: int, operands: int, axes: Any) -> int:
     """The output's axes, innermost first, merged where every operand allows. There are at least two."""
-    last = FIRST + operands - 1
+    last, pitch = FIRST_OPERAND + operands - 1, 1 + operands
     count = 0
     for back in range(1, rank(arrays, last) + 1):
         length = shape(arrays, last)[rank(arrays, last) - back]
         if length == 1:
             continue
-        axes[count * _ROW] = length
+        axes[count * pitch] = length
         for k in range(operands):
-            axis = rank(arrays, FIRST + k) - back
-            present = axis >= 0 and shape(arrays, FIRST + k)[axis] != 1
-            axes[count * _ROW + 1 + k] = strides(arrays, FIRST + k)[axis] if present else 0
+            axis = rank(arrays, FIRST_OPERAND + k) - back
+            present = axis >= 0 and shape(arrays, FIRST_OPERAND + k)[axis] != 1
+            axes[count * pitch + 1 + k] = strides(arrays, FIRST_OPERAND + k)[axis] if present else 0
         i = count
-        while i and abs(axes[i * _ROW + operands]) < abs(axes[(i - 1) * _ROW + operands]):
-            _swap(axes, i, i - 1)
+        while i and abs(axes[i * pitch + operands]) < abs(axes[(i - 1) * pitch + operands]):
+            _swap(axes, pitch, i, i - 1)
             i -= 1
         count += 1
     merged = min(count, 1)
     for i in range(1, count):
-        inner = (merged - 1) * _ROW
+        inner = (merged - 1) * pitch
         joins = True
         for k in range(1, operands + 1):
-            joins &= axes[i * _ROW + k] == axes[inner + k] * axes[inner]
+            joins &= axes[i * pitch + k] == axes[inner + k] * axes[inner]
         if joins:
-            axes[inner] *= axes[i * _ROW]
+            axes[inner] *= axes[i * pitch]
         else:
-            _swap(axes, i, merged)
+            _swap(axes, pitch, i, merged)
             merged += 1
-    for i in range(merged * _ROW, 2 * _ROW):
-        axes[i] = i % _ROW == 0
+    for i in range(merged * pitch, 2 * pitch):
+        axes[i] = i % pitch == 0
     return max(merged, 2)
 
 
@@ -113,19 +116,23 @@ def _move(
 @inlined
 def _box(axes: Any, count: int, operands: int, room: int, width: int) -> tuple[int, int]:
     """The rows and columns of a box. The axis that best serves as its rows is moved to second place."""
-    second, transposed = 1, False
+    second, transposed, pitch = 1, False, 1 + operands
     for i in range(1, count):
         for k in range(1, operands + 1):
-            if abs(axes[k]) >= 64 and 0 < abs(axes[i * _ROW + k]) < 64 and not transposed:
+            if abs(axes[k]) >= 64 and 0 < abs(axes[i * pitch + k]) < 64 and not transposed:
                 second, transposed = i, True
-        if not transposed and axes[0] * axes[second * _ROW] < room and axes[i * _ROW] > axes[second * _ROW]:
+        if (
+            not transposed
+            and axes[0] * axes[second * pitch] < room
+            and axes[i * pitch] > axes[second * pitch]
+        ):
             second = i
-    _swap(axes, 1, second)
-    columns = min(axes[0], max(room // min(axes[_ROW], 32), width) if transposed else room)
+    _swap(axes, pitch, 1, second)
+    columns = min(axes[0], max(room // min(axes[pitch], 32), width) if transposed else room)
     if columns < axes[0]:
         columns -= columns % width
     rows = 1 if columns >= 256 and columns % width == 0 and not transposed else room // columns
-    return min(rows - rows % width if rows > width else rows, axes[_ROW]), columns
+    return min(rows - rows % width if rows > width else rows, axes[pitch]), columns
 
 
 def walk(arrays: int, part: int, parts: int) -> int:
@@ -135,59 +142,60 @@ def walk(arrays: int, part: int, parts: int) -> int:
     runs once for each step along that axis, in order.
     """
     description = words(data(arrays, 0))
-    kernel, width, inputs, operands, folds = (
-        description[0],
-        description[1],
-        description[2],
-        description[3],
-        description[4],
-    )
-    axes = words(scratch(_AXES))
+    kernel, width, folds = description[KERNEL], description[WIDTH], description[FOLDS]
+    inputs, operands, buffer_size = description[INPUTS], description[OPERANDS], description[BUFFER]
+    pitch = 1 + operands
+    buffers = scratch(STACK_BYTES)
+    if description[HEAP]:
+        start = data(arrays, FIRST_OPERAND + operands)
+        buffers = start + -start % CACHE_LINE + part * description[HEAP]
+    # For each operand: the address that the kernel gets, that of the box, and that of what its buffer holds.
+    table = buffers + operands * buffer_size
+    places, held = words(table + 8 * pitch), words(table + 16 * pitch)
+    axes = words(table + 24 * pitch)
     count = _find_axes(arrays, operands, axes)
     widest, total = 1, 1
     for k in range(operands):
         widest = max(widest, description[SIZES + k])
     for i in range(count):
-        total *= axes[i * _ROW]
+        total *= axes[i * pitch]
     share = (total + parts - 1) // parts
-    room = min(_BUFFER // widest, share + width - 1) // width * width
+    room = min(buffer_size // widest, share + width - 1) // width * width
     box_rows, box_columns = _box(axes, count, operands, room, width)
-    across, down = (axes[0] + box_columns - 1) // box_columns, (axes[_ROW] + box_rows - 1) // box_rows
-    boxes = total // (axes[0] * axes[_ROW]) * across * down
-    depth = shape(arrays, FIRST + 1)[0] if folds else 1
-    streams = description[5] and total * description[SIZES + operands - 1] >= _STREAM_FROM
+    across, down = (axes[0] + box_columns - 1) // box_columns, (axes[pitch] + box_rows - 1) // box_rows
+    boxes = total // (axes[0] * axes[pitch]) * across * down
+    depth = shape(arrays, FIRST_OPERAND + 1)[0] if folds else 1
+    streams = not folds and total * description[SIZES + operands - 1] >= _STREAM_FROM
 
-    buffers, table = scratch(_BUFFERS), scratch(_TABLE)
-    places, held = words(scratch(_TABLE)), words(scratch(_TABLE))
     words(table)[operands] = data(arrays, 1)
     held_size = 0
     for box in range(boxes * part // parts, boxes * (part + 1) // parts):
         rest, column = box // across, box % across * box_columns
         rest, row = rest // down, rest % down * box_rows
         for k in range(operands):
-            places[k] = data(arrays, FIRST + k) + column * axes[1 + k] + row * axes[_ROW + 1 + k]
+            places[k] = data(arrays, FIRST_OPERAND + k) + column * axes[1 + k] + row * axes[pitch + 1 + k]
         for i in range(2, count):
             for k in range(operands):
-                places[k] += rest % axes[i * _ROW] * axes[i * _ROW + 1 + k]
-            rest //= axes[i * _ROW]
-        rows, columns = min(box_rows, axes[_ROW] - row), min(box_columns, axes[0] - column)
+                places[k] += rest % axes[i * pitch] * axes[i * pitch + 1 + k]
+            rest //= axes[i * pitch]
+        rows, columns = min(box_rows, axes[pitch] - row), min(box_columns, axes[0] - column)
         whole = rows * columns % width == 0
-        if held_size != rows * _BUFFER + columns:
-            held_size = rows * _BUFFER + columns
+        if held_size != rows * room + columns:
+            held_size = rows * room + columns
             for k in range(operands):
                 held[k] = 0
         for step in range(depth):
             stream = streams
             for k in range(operands):
-                size, row_step, column_step = description[SIZES + k], axes[_ROW + 1 + k], axes[1 + k]
+                size, row_step, column_step = description[SIZES + k], axes[pitch + 1 + k], axes[1 + k]
                 at = places[k]
                 if folds and 0 < k < inputs:
-                    at += step * strides(arrays, FIRST + k)[0]
+                    at += step * strides(arrays, FIRST_OPERAND + k)[0]
                 if whole and column_step == size and (rows == 1 or row_step == columns * size):
                     words(table)[k] = at
                     stream &= k < inputs or at % 16 == 0
                     continue
-                words(table)[k] = buffer = buffers + (0 if folds and k >= inputs else k) * _BUFFER
+                words(table)[k] = buffer = buffers + (0 if folds and k >= inputs else k) * buffer_size
                 stream &= k < inputs
                 if k < inputs and held[k] != at:  # a broadcast operand stays in its buffer
                     _move(buffer, columns * size, size, at, row_step, column_step, rows, columns, size)
@@ -198,7 +206,7 @@ def walk(arrays: int, part: int, parts: int) -> int:
                 size = description[SIZES + k]
                 _move(
                     places[k],
-                    axes[_ROW + 1 + k],
+                    axes[pitch + 1 + k],
                     axes[1 + k],
                     words(table)[k],
                     columns * size,

@@ -28,10 +28,10 @@ class CpuSites(Sites):
 
     def _run(self, plans: Plans, arrays: Sequence[Any]) -> bool:
         """False after an alarm."""
-        status = np.zeros(1, np.int64)
-        for words, parts in plans:
-            run_task(tile_task(), (words, status, *arrays), parts)
-            if status[0]:
+        for words, parts, size in plans:
+            workspace = np.zeros(size, np.int64)
+            run_task(tile_task(), (words, workspace, *arrays), parts)
+            if workspace[0]:  # the status
                 if not self.checked and (bad := (self.indices < 0) | (self.indices >= self.slots)).any():
                     raise self.refusal(int(bad.argmax()))
                 self.checked = True

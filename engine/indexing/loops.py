@@ -11,8 +11,8 @@ from numba.extending import intrinsic
 
 from ...core.compile.kernel import Kernel, Slot
 from ...core.compile.lowering import I8, I32, I64, Lowering, scalar_type
-from ...core.compile.vector import _interleave
-from .plans import HEADER, ROW, SPARE_CELLS, Style
+from ...core.compile.vector import interleave
+from .layouts import HEADER, ROW, SPARE_CELLS, LoopOptions
 
 
 @dataclass
@@ -21,7 +21,7 @@ class _Row:
 
     builder: Any
     kernel: Kernel
-    style: Style
+    options: LoopOptions
     header: Sequence[Any]
     starts: Sequence[Any]
     steps: Sequence[Any]
@@ -39,15 +39,17 @@ class _Row:
 
     def index(self, place: Any) -> Any:
         b = self.builder
-        return b.sext(b.load(b.inttoptr(place, scalar_type(self.style.indices).as_pointer()), align=1), I64)
+        return b.sext(b.load(b.inttoptr(place, scalar_type(self.options.indices).as_pointer()), align=1), I64)
 
     def follow(self, i: Any, index: Any, places: list[Any]) -> list[Any]:
         """The places of the inputs and outputs, with those of the tables moved by the index."""
         b, (low, span, spare) = self.builder, self.header[4:7]
-        index = b.sub(index, low) if self.style.windowed else index
-        for k in range(1, 1 + self.style.tables):
+        index = b.sub(index, low) if self.options.windowed else index
+        for k in range(1, 1 + self.options.tables):
             places[k] = b.add(places[k], b.mul(index, self.jumps[k]))
-        if self.style.windowed:  # another thread's update goes to spare cells: a branch would be mispredicted
+        if (
+            self.options.windowed
+        ):  # another thread's update goes to spare cells: a branch would be mispredicted
             unused = b.add(spare, b.mul(b.and_(i, I64(SPARE_CELLS - 1)), I64(self.kernel.inputs[0].size)))
             places[1] = b.select(b.icmp_unsigned("<", index, span), places[1], unused)
         return places[1:]
@@ -63,13 +65,13 @@ class _Row:
 
     def fetch_operands(self, i: Any) -> None:
         for k, place in enumerate(self.places(i)):
-            if not 0 < k <= self.style.tables:
+            if not 0 < k <= self.options.tables:
                 self.fetch(place)
 
     def element(self, i: Any, width: int = 1) -> None:
         b, kernel, places = self.builder, self.kernel, self.places(i)
         emitter = Lowering(b, width)
-        if self.style.indices:
+        if self.options.indices:
             index = self.index(places[0])
             self.leave_if(b.icmp_unsigned(">=", index, self.header[3]))
             places = self.follow(i, index, places)
@@ -83,10 +85,10 @@ class _Row:
                 lanes = range(field, width * slot.fields, slot.fields)
                 one = b.extract_element(mixed, I32(field))
                 emitter.values[id(node)] = one if width == 1 else emitter.shuffle(mixed, mixed, lanes)
-        targets = [*places[: self.style.updates], *places[len(kernel.inputs) :]]
+        targets = [*places[: self.options.updates], *places[len(kernel.inputs) :]]
         results = [emitter.emit(record) for record in kernel.results]
         for place, slot, fields in zip(targets, kernel.outputs, results, strict=False):
-            packed = emitter.pack(fields) if width == 1 else _interleave(emitter, fields)
+            packed = emitter.pack(fields) if width == 1 else interleave(emitter, fields)
             b.store(packed, pointer(place, slot), align=1)
         if len(results) > len(targets):
             alarms = b.bitcast(results[-1][0], ir.IntType(width))
@@ -94,47 +96,47 @@ class _Row:
 
     def run(self, sizes: Sequence[int], later: Callable[[int], "_Row"]) -> None:
         """`later(n)` is the row that holds the element n times `ahead` further on."""
-        b, style, length = self.builder, self.style, self.header[2]
-        done, ahead = I64(0), 0 if style.by_rows else style.ahead
-        if style.width > 1:
+        b, options, length = self.builder, self.options, self.header[2]
+        done, ahead = I64(0), 0 if options.by_rows else options.ahead
+        if options.width > 1:
             room = b.sub(length, I64(ahead))
             usable = b.icmp_signed(">", room, I64(0))
-            if not style.indices:  # vectors need contiguous operands
+            if not options.indices:  # vectors need contiguous operands
                 for step, size in zip(self.steps, sizes, strict=True):
                     usable = b.and_(usable, b.icmp_signed("==", step, I64(size)))
-            done = b.select(usable, b.and_(room, I64(-style.width)), done)
-            near, far = (later(1), later(2)) if style.by_rows else (self, self)
-            with cgutils.for_range_slice(b, I64(0), done, I64(style.width)) as (i, _):
-                if style.by_rows:  # the hardware does not foresee short pieces of rows
+            done = b.select(usable, b.and_(room, I64(-options.width)), done)
+            near, far = (later(1), later(2)) if options.by_rows else (self, self)
+            with cgutils.for_range_slice(b, I64(0), done, I64(options.width)) as (i, _):
+                if options.by_rows:  # the hardware does not foresee short pieces of rows
                     far.fetch_operands(i)
-                for k in range(style.width if style.indices else 0):
-                    if style.ahead:
+                for k in range(options.width if options.indices else 0):
+                    if options.ahead:
                         near.fetch_cell(b.add(i, I64(k + ahead)))
                     self.element(b.add(i, I64(k)))
-                if not style.indices:
-                    self.element(i, style.width)
+                if not options.indices:
+                    self.element(i, options.width)
         with cgutils.for_range_slice(b, done, length, I64(1)) as (i, _):
             self.element(i)
             # This keeps the optimiser from vectorising the loop, which would double the time to compile.
             b.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
 
 
-def box_loop(kernel: Kernel, style: Style) -> Callable[[int, int, int], int]:
-    """`loop(box, 0, 0)`, for a box as in `plans`. It stops and gives 1 at a bad index or an alarm."""
-    stored = [slot for slot in kernel.outputs[style.updates :] if slot.type != "bool"]
+def box_loop(kernel: Kernel, options: LoopOptions) -> Callable[[int, int, int], int]:
+    """`loop(box, 0, 0)`, for a box as in `layouts`. It stops and gives 1 at a bad index or an alarm."""
+    stored = [slot for slot in kernel.outputs[options.updates :] if slot.type != "bool"]
     sizes = [
-        slot.size for slot in ([Slot(style.indices)] if style.indices else []) + [*kernel.inputs, *stored]
+        slot.size for slot in ([Slot(options.indices)] if options.indices else []) + [*kernel.inputs, *stored]
     ]
 
     def codegen(context: Any, b: Any, signature: Any, args: Any) -> Any:
         box = b.inttoptr(args[0], I64.as_pointer())
         words = [b.load(b.gep(box, [I64(i)])) for i in range(HEADER + ROW * len(sizes))]
         starts, first, second, steps, jumps = (words[HEADER + i :: ROW] for i in range(ROW))
-        for i, stride in enumerate(style.known):
+        for i, stride in enumerate(options.known):
             if stride is not None:
                 (steps, jumps)[i % 2][i // 2] = I64(stride)
         leave, end = b.append_basic_block(), b.append_basic_block()
-        rows_ahead = b.add(b.udiv(I64(style.ahead), words[2]), I64(1))
+        rows_ahead = b.add(b.udiv(I64(options.ahead), words[2]), I64(1))
         with cgutils.for_range(b, words[0]) as outer, cgutils.for_range(b, words[1]) as middle:
 
             def row(later: int) -> _Row:
@@ -144,7 +146,7 @@ def box_loop(kernel: Kernel, style: Style) -> Callable[[int, int, int], int]:
                     b.add(start, b.add(b.mul(outer.index, x), b.mul(at, y)))
                     for start, x, y in zip(starts, first, second, strict=True)
                 ]
-                return _Row(b, kernel, style, words, places, steps, jumps, leave)
+                return _Row(b, kernel, options, words, places, steps, jumps, leave)
 
             row(0).run(sizes, row)
         done = b.block

@@ -11,42 +11,19 @@ import numpy as np
 
 from ...core.call import Array, Shape
 from ...core.compile.cache import sources
-from ...core.compile.compiler import COMPILER, native
+from ...core.compile.compiler import native
 from ...core.compile.kernel import Kernel
 from ...core.compile.lanes import fingerprint
 from ...core.targets.cpu import compile_task
+from .layouts import FIRST_OPERAND, HEADER, ROW, SPARE_CELLS, STATUS_WORDS, LoopOptions
 
-# A box is what one call of a loop covers. Its header holds three lengths from the outermost, the number of
-# slots, and a window: its first slot, its length and the address of spare cells. Each operand has a row:
-# its address, three strides, and the stride that an index is multiplied by.
-HEADER, ROW = 7, 5
-SPARE_CELLS = 16
-# A plan is the grid's three lengths, the number of stages, then the stages. A stage is its loop's address,
-# its operand count, the number of slots, a window's length; for each axis of the box its axis of the grid,
-# a tile's length and the whole length (0: every tile has all of it); and for each operand its array, an
-# offset, its step from thread to thread, its step along each axis of the grid, and the rest of its row.
-PLAN, STAGE, OPERAND = 4, 13, 10
-FIRST = 2  # the arrays are the plan, a status word, then the operands
-
-_CODE = (
-    *COMPILER,
-    "core/compile/memory.py",
-    "core/compile/vector.py",
-    *(f"engine/indexing/{x}.py" for x in ("loops", "plans", "tiles")),
-)
+_CODE = tuple(f"engine/indexing/{name}.py" for name in ("layouts", "loops", "tiles"))
 
 
-class Style(NamedTuple):
-    """All that a loop is compiled for, beside its kernel."""
-
-    indices: str = ""  # the type of the indices, if there are any
-    tables: int = 0  # how many of the first inputs the indices reach
-    updates: bool = False  # whether the first output goes where the first input was
-    width: int = 1  # elements in a vector; with indices, in an unrolled turn
-    windowed: bool = False
-    ahead: int = 0  # how many elements early a table is fetched
-    by_rows: bool = False  # whether rows are short, so that it is fetched for a later row
-    known: tuple[int | None, ...] = ()  # each operand's last stride and index stride, where compiled in
+class Plan(NamedTuple):
+    words: Array
+    parts: int  # the threads that it can keep busy
+    workspace: int  # the words of zeroed memory that a run needs
 
 
 class View(NamedTuple):
@@ -63,7 +40,7 @@ class View(NamedTuple):
 @dataclass(frozen=True)
 class Stage:
     kernel: Kernel
-    style: Style
+    options: LoopOptions
     lengths: Shape
     tile: Shape
     views: Sequence[View]
@@ -72,27 +49,27 @@ class Stage:
     window: int = 0
 
     def words(self) -> list[int]:
-        words = [_address(self.kernel, self.style), len(self.views), self.slots, self.window]
+        words = [_address(self.kernel, self.options), len(self.views), self.slots, self.window]
         words += [x for axis in self.order for x in (axis, self.tile[axis], self.lengths[axis])]
         for view in self.views:
             steps = view.steps or [s * n for s, n in zip(view.strides, self.tile, strict=True)]
             strides = [view.strides[axis] for axis in self.order]
-            words += [FIRST + view.array, view.offset, view.per_thread, *steps, *strides, view.jump]
+            words += [FIRST_OPERAND + view.array, view.offset, view.per_thread, *steps, *strides, view.jump]
         return words
 
 
 _loops: dict[object, int] = {}  # equal formulas share a loop, whatever their names
 
 
-def _address(kernel: Kernel, style: Style) -> int:
-    if style not in kernel.compiled:
-        key = (sources(*_CODE), fingerprint(kernel.roots), kernel.inputs, kernel.outputs, style)
+def _address(kernel: Kernel, options: LoopOptions) -> int:
+    if options not in kernel.compiled:
+        key = (sources(*_CODE), fingerprint(kernel.roots), kernel.inputs, kernel.outputs, options)
         if key not in _loops:
             _loops[key] = native(
-                kernel.name, key, lambda: import_module(".loops", __package__).box_loop(kernel, style), 3
+                kernel.name, key, lambda: import_module(".loops", __package__).box_loop(kernel, options), 3
             )
-        kernel.compiled[style] = _loops[key]
-    return int(kernel.compiled[style])
+        kernel.compiled[options] = _loops[key]
+    return int(kernel.compiled[options])
 
 
 @cache
@@ -100,7 +77,12 @@ def tile_task() -> int:
     return compile_task("tile loop", sources(*_CODE), lambda: import_module(".tiles", __package__).run_tiles)
 
 
-def plan(grid: Shape, stages: Sequence[Stage], parts: int) -> tuple[Array, int]:
-    """The plan, and the number of threads that it can keep busy."""
-    words = [*grid, len(stages), *(word for stage in stages for word in stage.words())]
-    return np.array(words, np.int64), min(parts, prod(grid))
+def plan(grid: Shape, stages: Sequence[Stage], parts: int) -> Plan:
+    box = HEADER + ROW * max(len(stage.views) for stage in stages)
+    cell = max((stage.kernel.inputs[0].size for stage in stages if stage.window), default=0)
+    own = (
+        box + -(-cell * SPARE_CELLS // 8) + STATUS_WORDS
+    )  # padded, so that no two threads share a cache line
+    words = [*grid, len(stages), own, box, *(word for stage in stages for word in stage.words())]
+    parts = min(parts, prod(grid))
+    return Plan(np.array(words, np.int64), parts, STATUS_WORDS + parts * own)

@@ -5,29 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ...core.compile.compiler import Scalar
 from ...core.compile.kernel import Kernel, Record, Slot
-from ...core.compile.lanes import Lanes, atomic, load, maximum, minimum, ready, store, where
-from ...core.targets.grid import Program, once
+from ...core.compile.lanes import Lanes, atomic, divide, load, maximum, minimum, ready, store, where
+from ...core.targets.grid import Program, program
 
 RUN = 4  # indices for each thread
 # The words are: a line's length, its threads, the lines after `dim`, the slots, the flag's address or 0,
 # and three for the program's own use. Then each array's address and three strides, from the indices on.
 HEADER = 8
-
-
-def program(name: str, words: int, step: Callable[[Record, Lanes], Sequence[Lanes]]) -> Program:
-    return Program(name, words, once, (Scalar(step, Slot("i64", words), "i64"),))
-
-
-def split(i: Lanes, length: Lanes) -> tuple[Lanes, Lanes]:
-    """`divmod`, of numbers that are not negative."""
-    quotient = (i.bits // length.bits).view("i64")
-    return quotient, i - quotient * length
-
-
-def read(place: Lanes, slot: Slot) -> Record:
-    return load(place, slot.type, slot.fields)
 
 
 class Visit(NamedTuple):
@@ -47,7 +32,7 @@ class Visit(NamedTuple):
         return address + self.outer * strides[0] + self.inner * strides[2] + along * strides[1]
 
     def results(self, kernel: Kernel, tables: int) -> Sequence[Record]:
-        return kernel.trace([read(self.place(1 + k, k < tables), x) for k, x in enumerate(kernel.inputs)], ())
+        return kernel.trace([x.load(self.place(1 + k, k < tables)) for k, x in enumerate(kernel.inputs)], ())
 
     @property
     def cell(self) -> Lanes:
@@ -56,8 +41,8 @@ class Visit(NamedTuple):
 
 def visits(words: Record, i: Lanes, index_type: str) -> Iterator[Visit]:
     length, threads, lines, slots, flag = words[:5]
-    rest, inner = split(i, lines)
-    outer, first = split(rest, threads)
+    rest, inner = divide(i, lines)
+    outer, first = divide(rest, threads)
     for turn in range(RUN):
         wanted = first + threads * turn
         visit = Visit(words, outer, minimum(wanted, length - 1), inner, i, i, i)
@@ -109,7 +94,7 @@ def depositing(kernel: Kernel, tables: int, op: str, index_type: str) -> Program
 
     def step(words: Record, i: Lanes, seen: Sequence[Visit]) -> list[Lanes]:
         totals, copies, cells = words[5:8]
-        planes = (split(i, words[2])[0] & copies) * fields
+        planes = (divide(i, words[2])[0] & copies) * fields
         effects, carried = [], None
         for visit, following in zip(seen, [*seen[1:], None], strict=True):
             terms = [where(visit.counts, x.to(type), 0) for x in visit.results(kernel, tables)[0]]
@@ -134,7 +119,7 @@ def merging(op: str, type: str) -> Program:
 
     def step(words: Record, i: Lanes) -> list[Lanes]:
         x = load(words[0] + (words[1] + i) * size, type)[0]
-        return [atomic(op, x.differs(0), words[0] + split(i, words[1])[1] * size, x)]
+        return [atomic(op, x.differs(0), words[0] + divide(i, words[1])[1] * size, x)]
 
     return program(f"merge totals by {op}", 2, step)
 

@@ -26,7 +26,6 @@ LARGE = 2**16  # indices; from here on, code compiled for their type and layout 
 
 
 @lru_cache(256)
-@lru_cache(256)
 def three_strides(shape: Shape, strides: Shape, dim: int) -> Shape | None:
     """None where the axes on one side of `dim` cannot be walked as one."""
     before, after = (merge_axes(shape[s], [strides[s]])[1][0] for s in (slice(dim), slice(dim + 1, None)))

@@ -9,11 +9,10 @@ from typing import Any
 
 from ...core.compile.compiler import Scalar
 from ...core.compile.kernel import Kernel, Record, Slot
-from ...core.compile.lanes import Lanes, atomic, load, maximum, minimum, store, where
+from ...core.compile.lanes import Lanes, atomic, divide, load, maximum, minimum, store, where
 from ...core.targets.cuda import Cuda
-from ...core.targets.grid import Program
+from ...core.targets.grid import Program, program
 from ...core.targets.machine import DeviceArray
-from .programs import program, read, split
 from .reductions import Reduction, choose, wrapping
 from .sites import INT64
 
@@ -29,7 +28,7 @@ def _counter(words: Record, i: Lanes) -> tuple[Lanes, Lanes]:
     """Item i, and the address of its digit's counter for its share of the items."""
     share, _, items, counters, shares, shift, mask = words[:7]
     item = _word(items + i * 8)
-    return item, counters + ((item >> shift & mask) * shares + split(i, share)[0]) * 8
+    return item, counters + ((item >> shift & mask) * shares + divide(i, share)[0]) * 8
 
 
 def _backwards(step: Any) -> Callable[[Any, int], None]:
@@ -77,7 +76,7 @@ def _joining(reduction: Reduction, keyed: bool) -> Program:
     def step(words: Record, i: Lanes) -> list[Lanes]:
         totals, keys, first, distance = words
         ends = [first + i * (distance + distance) - distance, first + i * (distance + distance)]
-        earlier, later = (read(totals + k * reduction.slot.size, reduction.slot) for k in ends)
+        earlier, later = (reduction.slot.load(totals + k * reduction.slot.size) for k in ends)
         total = reduction.join(earlier, later)
         if keyed:
             total = choose(_word(keys + ends[0] * 8).equals(_word(keys + ends[1] * 8)), total, later)
@@ -103,8 +102,8 @@ SHARED = 8
 def _coordinates(words: Record, i: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     item = _word(words[0] + i * 8)
     index = item >> words[3]
-    line, position = split(item - (index << words[3]), words[5])
-    outer, inner = split(line, words[6])
+    line, position = divide(item - (index << words[3]), words[5])
+    outer, inner = divide(line, words[6])
     return outer, position, inner, index
 
 
@@ -116,7 +115,7 @@ def fetching(term: Kernel) -> Program:
         outer, position, inner, index = _coordinates(words, i)
         rows: Sequence[Record] = [words[k : k + 4] for k in range(SHARED, len(words), 4)]
         places = [at + outer * a + position * b + inner * c for at, a, b, c in rows]
-        total = term.trace(list(map(read, places, term.inputs)), ())[0]
+        total = term.trace(list(map(Slot.load, term.inputs, places)), ())[0]
         cell = (outer * words[7] + index) * words[6] + inner
         return [store(words[2] + i * term.outputs[0].size, total), store(words[1] + i * 8, [cell])]
 
@@ -130,7 +129,7 @@ def collecting(slot: Slot) -> Program:
     def step(words: Record, i: Lanes) -> list[Lanes]:
         cell, following = (_word(words[1] + k * 8) for k in (i, minimum(i + 1, words[4] - 1)))
         last, place = cell.differs(following) | i.equals(words[4] - 1), words[2] + i * slot.size
-        return [store(where(last, words[SHARED] + cell * slot.size, place), read(place, slot))]
+        return [store(where(last, words[SHARED] + cell * slot.size, place), slot.load(place))]
 
     return program(f"collect totals of {slot.size} bytes", SHARED + 1, step)
 
@@ -144,7 +143,7 @@ def preceding(reduction: Reduction) -> Program:
         outer, position, inner, _ = _coordinates(words, i)
         previous = maximum(i - 1, 0)
         same = _word(words[1] + i * 8).equals(_word(words[1] + previous * 8)) & (i > 0)
-        total = choose(same, read(words[2] + previous * slot.size, slot), reduction.identity)
+        total = choose(same, slot.load(words[2] + previous * slot.size), reduction.identity)
         return [store(words[SHARED] + ((outer * words[5] + position) * words[6] + inner) * slot.size, total)]
 
     return program(f"{reduction.name}: running totals", SHARED + 1, step)

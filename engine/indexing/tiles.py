@@ -1,19 +1,15 @@
-"""The CPU task that follows a plan."""
+"""The CPU task that follows a plan. `layouts` says what each word of a plan and of a box holds."""
 
 from ...core.compile.memory import call, data, scratch, words
-from .plans import HEADER, OPERAND, PLAN, ROW, SPARE_CELLS, STAGE
-
-_BOX = 8 * (HEADER + 8 * ROW)
-_SPARE = 128 * SPARE_CELLS
+from .layouts import HEADER, OPERAND, PLAN, ROW, STAGE, STATUS_WORDS
 
 
 def run_tiles(arrays: int, part: int, parts: int) -> int:
-    """Run every stage on this thread's share of the tiles. One that stops sets the status."""
-    plan, box, at = words(data(arrays, 0)), scratch(_BOX), words(scratch(24))
+    """Run every stage on this thread's share of the tiles. A stage that stops early sets the status."""
+    plan, at = words(data(arrays, 0)), words(scratch(24))
+    box = data(arrays, 1) + 8 * (STATUS_WORDS + part * plan[4])
     out = words(box)
-    out[6] = scratch(_SPARE)
-    for i in range(_SPARE // 8):  # stray subnormals would be slow
-        words(out[6])[i] = 0
+    out[6] = box + 8 * plan[5]  # the spare cells; they start as zeros, since stray subnormals would be slow
     tiles = plan[0] * plan[1] * plan[2]
     for tile in range(tiles * part // parts, tiles * (part + 1) // parts):
         at[0], at[1], at[2] = tile // (plan[1] * plan[2]), tile // plan[2] % plan[1], tile % plan[2]

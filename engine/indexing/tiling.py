@@ -11,16 +11,17 @@ from functools import cache, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-from ...core.call import Array, Shape
+from ...core.call import Shape
 from ...core.compile.kernel import Kernel
 from ...core.compile.lanes import ordered
 from ...core.targets.cpu import parts_for
 from ...core.targets.machine import dense_strides
-from .plans import Stage, Style, View, plan
+from .layouts import LoopOptions
+from .plans import Plan, Stage, View, plan
 from .reductions import Reduction
 from .sites import LARGE, three_lengths, three_strides
 
-Plans = Sequence[tuple[Array, int]]
+Plans = Sequence[Plan]
 
 _TILE = 2**15  # bytes of totals that stay in the first cache
 _CACHED = 2**19  # and in the second
@@ -67,31 +68,39 @@ class _Layout:
         return View(k, strides)
 
     def indexed(
-        self, kernel: Kernel, style: Style, tile: Shape, views: Sequence[View], reach: int, window: int = 0
+        self,
+        kernel: Kernel,
+        options: LoopOptions,
+        tile: Shape,
+        views: Sequence[View],
+        reach: int,
+        window: int = 0,
     ) -> Stage:
         """A loop over indices, in the order in which they lie. It reaches `reach` bytes of the tables."""
         order = _order(tile, views[0])
-        style = style._replace(indices=self.index, windowed=window > 0)
+        options = options._replace(indices=self.index, windowed=window > 0)
         if self.size >= LARGE and _length(kernel) < 60:
             strides = [x for view in views for x in (view.strides[order[2]], view.jump)]
             known = tuple(x if 0 <= x <= 16 else None for x in strides)  # so that few loops are ever compiled
             ahead = _AHEAD if reach > 2 * _CACHED else 0
             by_rows = tile[order[2]] < 8 * ahead
-            style = style._replace(width=4, ahead=ahead, by_rows=by_rows, known=known)
+            options = options._replace(width=4, ahead=ahead, by_rows=by_rows, known=known)
         lengths = (self.lengths[0], 0, self.lengths[2]) if window else self.lengths
-        return Stage(kernel, style, lengths, tile, views, order, self.slots, window)
+        return Stage(kernel, options, lengths, tile, views, order, self.slots, window)
 
     def dense(self, kernel: Kernel, lengths: Shape, tile: Shape, views: Sequence[View]) -> Stage:
         """A loop without indices."""
         vectors = max(self.size, prod(self.cells)) >= LARGE and _length(kernel) < 200
-        return Stage(kernel, Style(width=16 if vectors else 1), lengths, tile, views, _order(tile, views[0]))
+        return Stage(
+            kernel, LoopOptions(width=16 if vectors else 1), lengths, tile, views, _order(tile, views[0])
+        )
 
-    def sweep(self, kernel: Kernel, tables: int, views: Sequence[View], reach: int = 0) -> tuple[Array, int]:
+    def sweep(self, kernel: Kernel, tables: int, views: Sequence[View], reach: int = 0) -> Plan:
         """A plan for a loop whose elements do not depend on each other."""
         tile = list(self.lengths)
         axis = next((k for k in _order(self.lengths, views[0]) if tile[k] >= 4 * self.parts), 1)
         tile[axis] = _up(tile[axis], self.parts)
-        stage = self.indexed(kernel, Style(tables=tables), tuple(tile), views, reach)
+        stage = self.indexed(kernel, LoopOptions(tables=tables), tuple(tile), views, reach)
         return plan(tuple(map(_up, self.lengths, tile)), [stage], self.parts)
 
     def check(self, wanted: bool) -> Plans:
@@ -164,7 +173,7 @@ def reduce_plans(
         layout.dense(reduction.fill, (outer, 0, inner), cells, [totals]),
         layout.indexed(
             reduction.step if tables else reduction.recording_step,
-            Style(tables=1, updates=True),
+            LoopOptions(tables=1, updates=True),
             (down, chunk, across),
             [updates[0], _reached(totals), *updates[1:]],
             window * across * size,
@@ -176,10 +185,10 @@ def reduce_plans(
         if chunks > 1:
             box, first = (1, chunks - 1, prod(layout.cells)), View(last, (0, 0, size))
             merge = layout.dense(reduction.merge, box, box, [first, View(last, (0, room, size), offset=room)])
-            closing.insert(0, replace(merge, style=merge.style._replace(updates=True), order=(0, 1, 2)))
+            closing.insert(0, replace(merge, options=merge.options._replace(updates=True), order=(0, 1, 2)))
         return room * chunks, [plan(grid, stages, layout.parts), plan((1, 1, 1), closing, 1)]
     if tables:
         stages.append(layout.dense(reduction.finish, layout.cells, cells, [totals, *tables]))
-    words, parts = plan(grid, stages, layout.parts)
+    main = plan(grid, stages, layout.parts)
     # A tile is written once its own indices have been seen, and those are all only if there is one.
-    return room * parts, [*layout.check(check and grid[0] * grid[2] > 1), (words, parts)]
+    return room * main.parts, [*layout.check(check and grid[0] * grid[2] > 1), main]

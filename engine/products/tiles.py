@@ -1,15 +1,13 @@
 """float64 matrix products on CUDA. Each thread keeps a small tile of sums in registers."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from ...core.compile.compiler import Scalar
 from ...core.compile.kernel import Record, Slot
-from ...core.compile.lanes import Lanes, constant, fma, load, minimum, store
-from ...core.targets.grid import Program
+from ...core.compile.lanes import Lanes, constant, divide, fma, load, minimum, store
+from ...core.targets.grid import Program, fold_loop
 from ...core.targets.machine import Machine, Tensor, address_of, strides_in
 from ..words import two_product, two_sum
 
@@ -22,22 +20,6 @@ def _rows(double: bool) -> int:
     return 4 if double else 8
 
 
-def _along(locate: Any, start: Any, step: Any, finish: Any) -> Callable[[Any, int], None]:
-    def work(words: Any, i: int) -> None:
-        places = locate(words, i)
-        totals = start(i)
-        for turn in range(words[-1]):
-            totals = step(words, places, turn, totals)
-        finish(places, totals)
-
-    return work
-
-
-def _divided(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
-    quotient = (x.view("u64") // y.view("u64")).view("i64")
-    return quotient, x - quotient * y
-
-
 @cache
 def program(double: bool) -> Program:
     """With `double` a sum is a double word, whose low half collects the exact error of every step."""
@@ -48,10 +30,10 @@ def program(double: bool) -> Program:
         """Where the tile's rows of a, columns of b and results begin."""
         table, a, b, out, m, n, k = words
         across, down = (
-            _divided(size + (part - 1), size.like(part))[0] for size, part in ((n, _COLUMNS), (m, height))
+            divide(size + (part - 1), size.like(part))[0] for size, part in ((n, _COLUMNS), (m, height))
         )
-        rest, column = _divided(i, across)
-        batch, row = _divided(rest, down)
+        rest, column = divide(i, across)
+        batch, row = divide(rest, down)
         a_offset, b_offset = load(table + batch * 16, "i64", 2)
         # Neighbouring threads read neighbouring columns. Past the edge, the last row or column repeats.
         rows = [minimum(row * height + r, m - 1) for r in range(height)]
@@ -83,11 +65,11 @@ def program(double: bool) -> Program:
     places, totals = Slot("i64", height + _COLUMNS + cells), Slot("f64", cells * (1 + double))
     functions = (
         Scalar(locate, _WORDS, "i64"),
-        Scalar(lambda _: [constant(0, "f64")] * totals.fields, "i64"),
+        Scalar(lambda _: [constant(0, "f64")] * totals.fields, places),
         Scalar(step, _WORDS, places, "i64", totals),
         Scalar(finish, places, totals),
     )
-    return Program("matrix tiles" + ", double-word" * double, _WORDS.fields, _along, functions)
+    return Program("matrix tiles" + ", double-word" * double, _WORDS.fields, fold_loop, functions)
 
 
 def multiply(on: Machine, a: Tensor, b: Tensor, out: Tensor, double: bool) -> None:

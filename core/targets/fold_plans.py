@@ -7,16 +7,15 @@ from math import prod
 
 import numpy as np
 
-from ..core.call import Array, Shape
-from ..core.compile.cache import sources
-from ..core.compile.compiler import COMPILER
-from ..core.compile.kernel import Kernel
-from ..core.compile.lanes import fingerprint, ordered
-from ..core.targets.cpu import compile_task, parts_for, run_task
-from ..core.targets.machine import Tensor, address_of
+from ..call import Array, Shape
+from ..compile.cache import sources
+from ..compile.kernel import Kernel
+from ..compile.lanes import fingerprint, ordered
+from .cpu import compile_task, parts_for, run_task
+from .layouts import CACHE_LINE, FOLD_WIDTH
+from .machine import Tensor, address_of
 
-LEAST = 2**15  # smaller folds do not repay the compilation
-_WIDTH = 16  # `core.folding.WIDTH`, which would bring in Numba
+MIN_ELEMENTS = 2**15  # smaller folds do not repay the compilation
 _UNIT = 2**16  # about the elements that a thread takes at a time
 _ROWS = 8  # that are read side by side; a prefetcher follows only so many
 _TILE = 1024
@@ -25,11 +24,11 @@ _TILE = 1024
 @cache
 def _task(step: Kernel, merge: Kernel, moving: tuple[bool, ...], along: bool) -> tuple[int, int]:
     """Its address, and its work for each element."""
-    code = sources(*COMPILER, "core/targets/folding.py", "core/compile/memory.py", "core/compile/vector.py")
+    code = sources("core/targets/folding.py", "core/targets/layouts.py")
     address = compile_task(
         f"{step.name}, in registers",
         (code, step.inputs, fingerprint(step.roots), fingerprint(merge.roots), moving, along),
-        lambda: import_module("..core.targets.folding", __package__).task(step, merge, moving, along),
+        lambda: import_module(".folding", __package__).task(step, merge, moving, along),
     )
     return address, len(ordered(step.roots)) + sum(slot.size for slot in step.inputs[1:])
 
@@ -38,7 +37,7 @@ def _moving(inputs: Sequence[Tensor], length: int, strides: Shape) -> tuple[bool
     """Which inputs are contiguous along an axis, if vectors can lie along it: all the others repeat."""
     moving = tuple(stride == x.itemsize for x, stride in zip(inputs, strides, strict=True))
     fits = all(moves or not stride for moves, stride in zip(moving, strides, strict=True))
-    return moving if fits and any(moving) and length >= _WIDTH else None
+    return moving if fits and any(moving) and length >= FOLD_WIDTH else None
 
 
 def fold_in_registers(
@@ -74,5 +73,7 @@ def fold_in_registers(
     plan += [*map(address_of, (total, *inputs)), *steps(across), *steps(folded)]
     plan += [word for i in outer for word in (shape[i], *steps(i))]
     address, work = _task(step, merge, moving, along)
-    run_task(address, (np.array(plan, np.int64),), parts_for(prod(shape) * work))
+    parts = parts_for(prod(shape) * work)
+    places = np.empty((parts, 1 + len(inputs) + CACHE_LINE // 8), np.int64)  # no two rows share a cache line
+    run_task(address, (np.array(plan, np.int64), places), parts)
     return total.transpose([0, *map(order.index, others)])

@@ -6,28 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import cast
 
 from ..core.compile.kernel import Record, widen
 from ..core.compile.lanes import Lanes, maximum, minimum, usually
 from ..core.formats import BF16, F32, F64, Format
 from .complexes import Complex
-from .words import Scaled, Word
-
-# Lanes, Word or Scaled, or Complex over one of them. A formula takes any.
-Number = Any
+from .number import Number, Real
+from .words import Scaled, Word, rounded
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    lift: Callable[[Lanes], Number]
+    lift: Callable[[Lanes], Real]
     # It serves while every operand is zero or within 2^±reach and no result is NaN; `beyond` does the rest.
     reach: int = 0
     beyond: Arithmetic | None = None
 
     def number(self, record: Record) -> Number:
-        parts = [self.lift(x) for x in record]
-        return Complex(*parts) if len(parts) == 2 else parts[0]
+        return from_parts([self.lift(x) for x in record])
 
     def serves(self, operands: Sequence[Record]) -> Lanes:
         sizes = [abs(x) for record in operands for x in record]
@@ -48,12 +45,13 @@ class Arithmetic:
         return [[next(merged) for _ in record] for record in results]
 
 
-def parts(z: Number) -> tuple[Number, ...]:
-    return (z.re, z.im) if isinstance(z, Complex) else (z,)
+def parts(z: Number) -> tuple[Real, ...]:
+    """The one or two real components."""
+    return (z.re, z.im) if isinstance(z, Complex) else (cast(Real, z),)
 
 
-def rounded(x: Number) -> Lanes:
-    return x if isinstance(x, Lanes) else x.rounded()
+def from_parts(components: Sequence[Real]) -> Number:
+    return Complex(components[0], components[1]) if len(components) == 2 else components[0]
 
 
 def widened(records: Sequence[Record], fmts: Sequence[Format]) -> list[Record]:

@@ -4,40 +4,47 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import inf, nan
-from typing import Any
+from typing import TypeVar
 
 from ..core.compile.kernel import Record
 from ..core.compile.lanes import Lanes, copysign, usually, where
+from .number import Real
 from .words import Field
+
+R = TypeVar("R", bound=Real)
 
 
 @dataclass(frozen=True, eq=False)
-class Complex(Field):
+class Complex(Field[R]):
     """The textbook formulas. They are accurate because the components are wider than the format."""
 
-    re: Any
-    im: Any
+    re: R
+    im: R
 
-    def __neg__(self) -> Complex:
+    def __neg__(self) -> Complex[R]:
         return Complex(-self.re, -self.im)
 
-    def __add__(self, other: Complex) -> Complex:
+    def __add__(self, other: Complex[R] | R | float) -> Complex[R]:
+        if not isinstance(other, Complex):
+            return Complex(self.re + other, self.im)
         return Complex(self.re + other.re, self.im + other.im)
 
-    def __mul__(self, other: Any) -> Complex:
+    def __mul__(self, other: Complex[R] | R | float) -> Complex[R]:
         if not isinstance(other, Complex):
             return Complex(self.re * other, self.im * other)
         return Complex(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
 
-    def _inverse_square(self) -> Any:
+    def _inverse_square(self) -> R:
         return 1 / (self.re * self.re + self.im * self.im)
 
-    def reciprocal(self) -> Complex:
-        return Complex(self.re, -self.im).__mul__(self._inverse_square())
+    def reciprocal(self) -> Complex[R]:
+        return Complex(self.re, -self.im) * self._inverse_square()
 
-    def __truediv__(self, other: Complex) -> Complex:
+    def __truediv__(self, other: Complex[R] | R | float) -> Complex[R]:
+        if not isinstance(other, Complex):
+            return Complex(self.re / other, self.im / other)
         # Scaling comes last, so that each component is first a sum of exact products.
-        return (self * Complex(other.re, -other.im)).__mul__(other._inverse_square())
+        return self * Complex(other.re, -other.im) * other._inverse_square()
 
 
 def _infinite(z: Record) -> Lanes:
@@ -48,7 +55,7 @@ def _finite(z: Record) -> Lanes:
     return z[0].isfinite() & z[1].isfinite()
 
 
-def _direction(z: Record) -> Complex:
+def _direction(z: Record) -> Complex[Lanes]:
     """An infinity as ones and zeros, with its signs; any other number as it is."""
     return Complex(*(where(_infinite(z), copysign(where(x.isinf(), x.like(1), 0), x), x) for x in z))
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from ..core.call import Budget, Mode, Params, Shape, Target
 from ..core.compile.kernel import Kernel, Record, slot
 from ..core.formats import Format
 from ..core.targets.machine import DeviceArray, Machine, Tensor, dense_strides, restride
-from .arithmetic import NATIVE, Arithmetic, Number, wide, widened
+from .arithmetic import NATIVE, Arithmetic, wide, widened
+from .number import Number, Partials
 from .op import Op
 from .rounding import encode
 from .sums import Summation
 
 
-def _times(partial: Number, x: Number) -> Number:
+def _times(partial: Number | int, x: Number) -> Number:
     if isinstance(partial, int) and abs(partial) == 1:
         return x if partial == 1 else -x
     return partial * x
@@ -27,10 +27,9 @@ class Elementwise(Op):
     in_place = elementwise = True
     # Both take one number for each input, then the params as keywords.
     value: Callable[..., Number]
-    partials: Callable[..., Sequence[Number]]  # one for each input; the plain ints 1 and -1 cost nothing
-    factor: Callable[..., Number] = staticmethod(
-        lambda *_, **__: 1
-    )  # common to the partials, and left out of them
+    partials: Callable[..., Partials]
+    # A factor that all the partials share. They are stated without it, so that it is applied only once.
+    factor: Callable[..., Number | int] = staticmethod(lambda *_, **__: 1)
     passes: tuple[int, ...] = ()  # inputs whose gradient is the incoming one, unchanged
 
     def __init__(self) -> None:
@@ -40,7 +39,7 @@ class Elementwise(Op):
     def arithmetic(self, fmt: Format, mode: Mode) -> Arithmetic:
         return NATIVE if mode == "forward" and fmt.kind == "real" else wide(fmt)
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         """The forward value before its last rounding, from exact float32 or float64 inputs."""
         return self.arithmetic(fmt, "forward").evaluate(lambda *x: [self.value(*x, **params)], inputs)[0]
 
@@ -56,7 +55,7 @@ class Elementwise(Op):
         """The shapes as they broadcast, for an op that adds axes of length one at the end."""
         return shapes
 
-    def _views(self, arrays: Sequence[Any], params: Params) -> Sequence[Tensor]:
+    def _views(self, arrays: Sequence[Tensor], params: Params) -> Sequence[Tensor]:
         if type(self).aligned is Elementwise.aligned:
             return arrays
         shapes = self.aligned([x.shape for x in arrays], params)
@@ -70,7 +69,7 @@ class Elementwise(Op):
             self.partials(*x[:-1], **params)[k], _times(self.factor(*x[:-1], **params), x[-1])
         )
 
-    def _kernel(self, fmt: Format, mode: Mode, wanted: tuple[int, ...], *items: tuple[str, Any]) -> Kernel:
+    def _kernel(self, fmt: Format, mode: Mode, wanted: tuple[int, ...], *items: tuple[str, object]) -> Kernel:
         params, n = dict(items), len(self.signature.inputs)
         result = self.out_format(fmt, params)
         fmts = [fmt] * n + {"forward": [], "jvp": [fmt] * n, "vjp": [result]}[mode]
@@ -95,7 +94,7 @@ class Elementwise(Op):
 
         return Kernel(f"{self.name} {mode} {fmt}", [slot(x) for x in fmts], body)
 
-    def _summation(self, fmt: Format, k: int, *items: tuple[str, Any]) -> Summation:
+    def _summation(self, fmt: Format, k: int, *items: tuple[str, object]) -> Summation:
         fmts = [*[fmt] * len(self.signature.inputs), self.out_format(fmt, dict(items))]
         return Summation(f"{self.name} summed vjp {fmt}", fmt, fmts, self._gradient(k, dict(items)))
 
@@ -113,7 +112,10 @@ class Elementwise(Op):
         tangents: Sequence[Tensor | None],
     ) -> Tensor:
         out = on.empty(self.out_shape([x.shape for x in inputs], params), self.out_format(fmt, params).dtype)
-        operands = (*self._views(inputs, params), *self._views(tangents, params))
+        operands = (
+            *self._views(inputs, params),
+            *self._views([t for t in tangents if t is not None], params),
+        )
         on.map(self.kernel(fmt, "jvp", (), *params.items()), operands, (out,))
         return out
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from ..core.call import Shape
 from ..core.compile.kernel import Kernel, Record, Slot, slot
-from ..core.compile.lanes import Lanes, constant, maximum, where
+from ..core.compile.lanes import constant, maximum, where
 from ..core.formats import F64, Format
 from ..core.targets.fold_plans import MIN_ELEMENTS, fold_in_registers
 from ..core.targets.machine import Machine, Tensor, dense_strides, merge_axes, restride, strides_in
-from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, Number, parts, rounded, widened
+from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, parts, widened
+from .number import Number, Real
 from .rounding import encode
-from .words import Scaled, Word
+from .words import Scaled, Word, fields, rounded
 
 # By target: the running totals that keep the machine busy, and how many lie side by side in a contiguous run.
 _TOTALS = {"cpu": (2**13, 256), "cuda": (2**18, 32)}
@@ -82,16 +83,12 @@ def _merged(on: Machine, merge: Kernel, total: Tensor, kept: range, shape: Shape
     return restride(total, shape, dense_strides(shape, total.itemsize))
 
 
-def _fields(x: Number) -> Sequence[Lanes]:
-    return [x] if isinstance(x, Lanes) else x.fields
-
-
 class Accumulator:
     """`count` running sums side by side, each in float64, a double word or a scaled double word."""
 
     def __init__(self, arithmetic: Arithmetic, count: int) -> None:
         self.arithmetic = arithmetic
-        self.width = len(_fields(arithmetic.lift(constant(0, "f64"))))
+        self.width = len(fields(arithmetic.lift(constant(0, "f64"))))
         self.slot = Slot("f64", self.width * count)
         self.merge = Kernel("merge sums", [self.slot] * 2, lambda a, b: [self.add(a, self.parts(b))])
         self.finish = cache(self._finish)
@@ -103,17 +100,17 @@ class Accumulator:
             lambda total: [[encode(rounded(x), fmt) for x in self.parts(total)]],
         )
 
-    def record(self, numbers: Sequence[Number]) -> Record:
-        return [field for x in numbers for field in _fields(x)]
+    def record(self, numbers: Sequence[Real]) -> Record:
+        return [field for x in numbers for field in fields(x)]
 
-    def parts(self, total: Record) -> list[Number]:
+    def parts(self, total: Record) -> list[Real]:
         """The total's one or two components."""
         groups = [total[i : i + self.width] for i in range(0, len(total), self.width)]
         if self.width == 3:
             return [Scaled.normal(Word(hi, lo), exponent) for hi, lo, exponent in groups]
         return [Word(*group) if self.width == 2 else group[0] for group in groups]
 
-    def add(self, total: Record, term: Sequence[Number]) -> Record:
+    def add(self, total: Record, term: Sequence[Real]) -> Record:
         return self.record([x + y for x, y in zip(self.parts(total), term, strict=True)])
 
 

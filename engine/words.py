@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import frexp
-from typing import Any, Self
+from typing import Generic, Self, TypeVar
 
 from ..core.compile.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
+from .number import Real
 
 
 def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
@@ -27,42 +29,45 @@ def two_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     return product, fma(a, b, -product)
 
 
-class Field:
-    """The operators that follow from +, *, negation and `reciprocal`."""
+Part = TypeVar("Part", bound=Real)
 
-    def __add__(self, other: Any) -> Self:
-        raise NotImplementedError
 
-    def __mul__(self, other: Any) -> Self:
-        raise NotImplementedError
+class Field(ABC, Generic[Part]):
+    """Derives subtraction and the reflected operators from +, *, negation and `reciprocal`.
 
-    def __neg__(self) -> Self:
-        raise NotImplementedError
+    `Part` is the simpler type that the number is built from, and that it accepts as an operand.
+    """
 
-    def reciprocal(self) -> Self:
-        raise NotImplementedError
+    @abstractmethod
+    def __add__(self, other: Self | Part | float) -> Self: ...
 
-    def __radd__(self, other: Any) -> Self:
-        return self.__add__(other)
+    @abstractmethod
+    def __mul__(self, other: Self | Part | float) -> Self: ...
 
-    def __rmul__(self, other: Any) -> Self:
-        return self.__mul__(other)
+    @abstractmethod
+    def __neg__(self) -> Self: ...
 
-    def __sub__(self, other: Any) -> Self:
-        return self.__add__(-other)
+    @abstractmethod
+    def reciprocal(self) -> Self: ...
 
-    def __rsub__(self, other: Any) -> Self:
-        return (-self).__add__(other)
+    def __radd__(self, other: Part | float) -> Self:
+        return self + other
 
-    def __truediv__(self, other: Self) -> Self:
-        return self * other.reciprocal()
+    def __rmul__(self, other: Part | float) -> Self:
+        return self * other
 
-    def __rtruediv__(self, other: Any) -> Self:
-        return self.reciprocal() if other == 1 else self.reciprocal().__mul__(other)
+    def __sub__(self, other: Self | Part | float) -> Self:
+        return self + -other
+
+    def __rsub__(self, other: Part | float) -> Self:
+        return -self + other
+
+    def __rtruediv__(self, other: Part | float) -> Self:
+        return self.reciprocal() if other == 1 else self.reciprocal() * other
 
 
 @dataclass(frozen=True, eq=False)
-class Word(Field):
+class Word(Field[Lanes]):
     """hi + lo, with about twice the precision of either, while nothing overflows or underflows.
 
     A sum is accurate relative to its terms, and a sum of two exact products relative to itself.
@@ -88,6 +93,9 @@ class Word(Field):
         hi, lo = two_product(self.hi, y.hi)
         lo = lo if y.lo is None else fma(self.hi, y.lo, lo)
         return Word(hi, lo if self.lo is None else fma(self.lo, y.hi, lo))
+
+    def __truediv__(self, other: Word | Lanes | float) -> Word:
+        return self * self.like(other).reciprocal()
 
     def reciprocal(self) -> Word:
         hi = 1 / self.hi
@@ -115,7 +123,7 @@ _ZERO_EXPONENT = -(2.0**40)  # below any other, so that a zero never decides the
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Field):
+class Scaled(Field[Lanes]):
     """word * 2^exponent in float64, with the word near 1: nothing overflows or underflows.
 
     Zeros, infinities and NaN behave as in IEEE 754.
@@ -156,6 +164,9 @@ class Scaled(Field):
         y = self.like(other)
         return Scaled(_or_plain(self.word * y.word, self.word.hi * y.word.hi), self.exponent + y.exponent)
 
+    def __truediv__(self, other: Scaled | Lanes | float) -> Scaled:
+        return self * self.like(other).reciprocal()
+
     def reciprocal(self) -> Scaled:
         word = _or_plain(self.word.reciprocal(), 1 / self.word.hi)
         return Scaled(word, where(word.hi.equals(0), _ZERO_EXPONENT, -self.exponent))
@@ -176,6 +187,22 @@ class Scaled(Field):
         exponent = minimum(maximum(self.exponent, -1400), 1400)
         half = (exponent * 0.5).rint()
         return x * power_of_two(half) * power_of_two(exponent - half)
+
+
+def fields(x: Real) -> tuple[Lanes, ...]:
+    """The lanes in which `x` is stored."""
+    if isinstance(x, Lanes):
+        return (x,)
+    assert isinstance(x, Word | Scaled)
+    return x.fields
+
+
+def rounded(x: Real) -> Lanes:
+    """`x` as one float."""
+    if isinstance(x, Lanes):
+        return x
+    assert isinstance(x, Word | Scaled)
+    return x.rounded()
 
 
 def _or_plain(word: Word, plain: Lanes) -> Word:

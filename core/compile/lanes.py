@@ -24,10 +24,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
 Operand: TypeAlias = "Lanes | float"
 
 
-def _binary(op: str, result: str | None = None, swap: bool = False) -> Callable[[Lanes, Any], Lanes]:
-    def method(self: Lanes, other: Any) -> Lanes:
+def _binary(op: str, result: str | None = None, swap: bool = False) -> Callable[[Lanes, Operand], Lanes]:
+    def method(self: Lanes, other: Operand) -> Lanes:
         if not isinstance(other, Lanes | int | float):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         pair = (self, self.like(other))
         return Lanes(op, result or self.type, pair[::-1] if swap else pair)
 

@@ -4,10 +4,9 @@ from math import log
 from typing import TypeVar
 
 from ...core.compile.lanes import Lanes, fma, maximum, minimum, power_of_two, usually, where
-from ..arithmetic import Number
 from ..words import Scaled, Word, fast_two_sum
 from .coefficients import EXP, EXP2_SHORT, EXP_32, LN2
-from .numbers import ROUNDER, Tail, clamp, plus, polynomial
+from .numbers import ROUNDER, Tail, Wide, clamp, plus, polynomial
 
 N = TypeVar("N", Lanes, Scaled)
 _LOG2_E = 1 / LN2[0]
@@ -24,7 +23,7 @@ def _long(x: Word) -> tuple[Lanes, Word]:
     return k, Word(hi, fma(square, p, r - hi) + fma(rest, hi, rest))
 
 
-def exp_tail(x: Number, rate: float = 1) -> Tail:
+def exp_tail(x: Wide, rate: float = 1) -> Tail:
     """e^(rate x), where rate is a power of two or its negative.
 
     |rate x| must be below 700 for lanes and 2^21 for a word. The tail's number can stand in for the whole
@@ -39,7 +38,7 @@ def exp_tail(x: Number, rate: float = 1) -> Tail:
     return Tail(plus(1, excess).times(power_of_two(near)), k - near)
 
 
-def expm1(x: Lanes) -> Number:
+def expm1(x: Lanes) -> Word:
     """e^x - 1 as a word, for x in [-700, 0]."""
     k, excess = _long(Word(x))
     power = power_of_two(k)
@@ -63,7 +62,7 @@ def exp(x: N) -> N:
 
 def _double(x: Lanes) -> Lanes:
     k, excess = _long(Word(clamp(x, 750)))
-    mantissa: Lanes = plus(1, excess).rounded()
+    mantissa = plus(1, excess).rounded()
     half = (k * 0.5).rint()
     far = mantissa * power_of_two(half) * power_of_two(k - half)
     return usually(abs(x) < 700, [mantissa * power_of_two(k)], [far])[0]
@@ -75,4 +74,4 @@ def _single(x: Lanes) -> Lanes:
     k = biased - rounder
     r = fma(k, ln2 - LN2[0], fma(k, -ln2, x))
     near = (polynomial(r, (1, 1, *EXP_32)).bits + (biased.bits << 23)).view("f32")
-    return usually(abs(x) < 87, [near], [exp_tail(clamp(x, 110).to("f64")).number.to("f32")])[0]
+    return usually(abs(x) < 87, [near], [exp_tail(clamp(x, 110).to("f64")).times().to("f32")])[0]

@@ -6,11 +6,10 @@ Narrower formats look both up in tables, which the float64 kernels fill when the
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from ...core.call import Array, Budget, Mode, Params, Target
+from ...core.call import Array, Budget, Measure, Mode, Params, Target
 from ...core.compile.kernel import Kernel, Record, Slot, slot
 from ...core.compile.lanes import Lanes, copysign, maximum, usually, where
 from ...core.formats import F32, F64, Format
@@ -30,11 +29,11 @@ class Function(Elementwise):
         self.table = cache(self._table)
 
     @abstractmethod
-    def at(self, x: Lanes, **params: Any) -> Lanes:
+    def at(self, x: Lanes, **params: object) -> Lanes:
         """The value, in the type of x or in float64. A function with `pieces` is given only float64."""
 
     @abstractmethod
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         """The derivative times the tangent, for float32 and float64."""
 
     def untied(self, x: Array, values: Array) -> Array:
@@ -42,7 +41,7 @@ class Function(Elementwise):
         return values
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
-        measure: Any = "flat" if mode == "forward" else "terms"
+        measure: Measure = "flat" if mode == "forward" else "terms"
         if fmt is F64:
             return Budget(2, measure, "worked out in double words and rounded")
         if fmt is F32:
@@ -51,7 +50,7 @@ class Function(Elementwise):
             return Budget(0.5, measure, "correctly rounded")
         return Budget(0.501, measure, "worked out in float32 and rounded")
 
-    def pieces(self, mode: Mode, **params: Any) -> Pieces | None:
+    def pieces(self, mode: Mode, **params: object) -> Pieces | None:
         """The grid on which float32 takes the value's `curve`, or the derivative, from cubic pieces."""
         return None
 
@@ -62,13 +61,14 @@ class Function(Elementwise):
     def from_curve(self, x: Lanes, pieces: Pieces, table: Lanes) -> Lanes:
         return pieces.times(table, x)
 
-    def _kernel(self, fmt: Format, mode: Mode, wanted: tuple[int, ...], *items: tuple[str, Any]) -> Kernel:
+    def _kernel(self, fmt: Format, mode: Mode, wanted: tuple[int, ...], *items: tuple[str, object]) -> Kernel:
         params, forward = dict(items), mode == "forward"
         pieces = self.pieces(mode, **params) if fmt is F32 else None
 
         def plain(*records: Record) -> list[Record]:
-            formula = self.at if forward else self.slope
-            return [[formula(*(x for (x,) in records), **params).to(slot(fmt).type)]]
+            x = records[0][0]
+            y = self.at(x, **params) if forward else self.slope(x, records[1][0], **params)
+            return [[y.to(slot(fmt).type)]]
 
         def pieced(*records: Record) -> list[Record]:
             assert pieces
@@ -86,7 +86,7 @@ class Function(Elementwise):
             return Kernel(name, slots, pieced, Slot("i64"), width=64 if forward else 32)
         return Kernel(name, slots, plain, width=self.width if fmt is F32 and forward else 0)
 
-    def _table(self, on: Machine, fmt: Format, mode: Mode, *items: tuple[str, Any]) -> tables.Table:
+    def _table(self, on: Machine, fmt: Format, mode: Mode, *items: tuple[str, object]) -> tables.Table:
         def double(x: Array, tangent: float = 1) -> Array:
             operands, out = (x,) if mode == "forward" else (x, np.full_like(x, tangent)), np.empty_like(x)
             machine("cpu").map(self.kernel(F64, mode, (), *items), operands, (out,))
@@ -109,8 +109,14 @@ class Function(Elementwise):
         self.table(on, fmt, "forward", *params.items()).map(inputs, out)
 
     def jvp(
-        self, on: Machine, fmt: Format, params: Params, inputs: Sequence[Tensor], tangents: Sequence[Any]
+        self,
+        on: Machine,
+        fmt: Format,
+        params: Params,
+        inputs: Sequence[Tensor],
+        tangents: Sequence[Tensor | None],
     ) -> Tensor:
+        assert tangents[0] is not None
         out = on.empty(inputs[0].shape, fmt.dtype)
         self.table(on, fmt, "jvp", *params.items()).map((inputs[0], tangents[0]), out)
         return out
@@ -131,9 +137,9 @@ class Activation(Function):
     """x gate(x), where the gate rises from 0 through 1/2 to 1."""
 
     @abstractmethod
-    def gate(self, x: Lanes, **params: Any) -> Tail: ...
+    def gate(self, x: Lanes, **params: object) -> Tail: ...
 
-    def at(self, x: Lanes, **params: Any) -> Lanes:
+    def at(self, x: Lanes, **params: object) -> Lanes:
         # The gate stops falling where x times it underflows, so x stops there too.
         return copysign(self.gate(x, **params).times(maximum(-2000, x)), x)
 

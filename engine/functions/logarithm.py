@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from math import sqrt
 
 from ...core.compile.lanes import Lanes, exponent_field, fma, minimum, power_of_two, usually, where
-from ..arithmetic import Number
 from ..words import Word, two_product, two_sum
 from .coefficients import ATANH, LN2, LOG1P_32, LOG_32
 from .numbers import plus, polynomial
 
 
-def _assemble(k: Lanes, f: Word) -> Number:
+def _assemble(k: Lanes, f: Word) -> Word:
     """For 1 + f in [sqrt(1/2), sqrt(2)]: log(1 + f) = 2 atanh(s / 2), with s = f / (1 + f / 2)."""
     s = f / plus(1, f.times(0.5))
     square = s.hi * s.hi
-    near = Word(s.hi, fma(s.hi * square, polynomial(square, ATANH), s.lo))
+    near = Word(s.hi, fma(s.hi * square, polynomial(square, ATANH), s.fields[1]))
     whole, rest = two_product(k, k.like(LN2[0]))
     return plus(Word(whole, fma(k, LN2[1], rest)), near)
 
 
-def log1p(x: Word) -> Number:
+def log1p(x: Word) -> Word:
     """For finite x > -1. The result's low half may hold 1% of it."""
     k = exponent_field(fma(x.hi, sqrt(0.5), sqrt(0.5))) + 1
     power = power_of_two(2 - k) * 0.25  # it may be subnormal
@@ -54,8 +53,7 @@ def _log_normal(x: Lanes, shift: Lanes | None = None) -> Lanes:
     moved = x.bits + offset
     k = exponent_field(moved.view("f64"))
     f = ((moved & (2**52 - 1)) + x.like(sqrt(0.5)).bits).view("f64") - 1
-    result: Lanes = _assemble(k if shift is None else k + shift, Word(f)).rounded()
-    return result
+    return _assemble(k if shift is None else k + shift, Word(f)).rounded()
 
 
 def any_log(x: Lanes) -> Lanes:

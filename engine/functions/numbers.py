@@ -8,16 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias, overload
 
 from ...core.compile.lanes import Lanes, fma, maximum, minimum, usually, where
-from ..arithmetic import Number, rounded
-from ..words import Scaled, Word, fast_two_sum
+from ..words import Scaled, Word, fast_two_sum, rounded
+
+# A number with more precision than the input: float64 lanes for float32, and a double word for float64.
+Wide: TypeAlias = Lanes | Word
 
 # Added to a float64, this leaves the nearest integer in the low bits.
 ROUNDER = 1.5 * 2.0**52
 
 
-def lift(x: Lanes) -> Number:
+def lift(x: Lanes) -> Wide:
     return Word(x) if x.type == "f64" else x.to("f64")
 
 
@@ -26,31 +29,42 @@ def clamp(x: Lanes, limit: float) -> Lanes:
     return maximum(-limit, minimum(limit, x))
 
 
-def leading(x: Number) -> Lanes:
+def leading(x: Wide) -> Lanes:
     return x.hi if isinstance(x, Word) else x
 
 
-def known(value: Sequence[float], model: Number) -> Number:
+def known(value: Sequence[float], model: Wide) -> Wide:
     """A constant, given as two words, in the precision of `model`."""
     hi, lo = (leading(model).like(x) for x in value[:2])
     return Word(hi, lo) if isinstance(model, Word) else hi
 
 
-def scale(x: Number, power: Lanes | float) -> Number:
+def scale(x: Wide, power: Lanes | float) -> Wide:
     """The exact product with a power of two."""
     return x.times(power) if isinstance(x, Word) else x * power
 
 
-def choose(mask: Lanes, yes: Number, no: Number) -> Number:
+@overload
+def choose(mask: Lanes, yes: Word, no: Word) -> Word: ...
+@overload
+def choose(mask: Lanes, yes: Wide | float, no: Wide | float) -> Wide: ...
+def choose(mask: Lanes, yes: Wide | float, no: Wide | float) -> Wide:
     """`where`. One of the two may be a plain number."""
-    model = yes if isinstance(yes, Word) else no
-    if not isinstance(model, Word):
+    if isinstance(yes, Word):
+        model = yes
+    elif isinstance(no, Word):
+        model = no
+    else:
         return where(mask, yes, no)
     pairs = zip(model.like(yes).fields, model.like(no).fields, strict=True)
     return Word(*(where(mask, x, y) for x, y in pairs))
 
 
-def plus(large: Number, small: Number) -> Number:
+@overload
+def plus(large: Wide | float, small: Word) -> Word: ...
+@overload
+def plus(large: Wide | float, small: Wide) -> Wide: ...
+def plus(large: Wide | float, small: Wide) -> Wide:
     """A cheaper sum, where |large| >= |small| or large is zero, and little cancels."""
     if not isinstance(small, Word):
         return large + small
@@ -59,8 +73,10 @@ def plus(large: Number, small: Number) -> Number:
     return Word(hi, sum((x for x in (first.lo, small.lo) if x is not None), lo))
 
 
-def multiply_add(a: Number, b: Number, c: Number) -> Number:
-    return a * b + c if isinstance(a, Word) else fma(a, b, c)
+def multiply_add(a: Wide, b: Wide | float, c: Wide | float) -> Wide:
+    if isinstance(a, Word) or isinstance(b, Word) or isinstance(c, Word):
+        return a * b + c
+    return fma(a, b, c)
 
 
 def polynomial(x: Lanes, terms: Sequence[float]) -> Lanes:
@@ -82,10 +98,10 @@ def polynomial(x: Lanes, terms: Sequence[float]) -> Lanes:
 class Tail:
     """number * 2^shift. The shift is zero but far out, where a double word would underflow or overflow."""
 
-    number: Number
+    number: Wide
     shift: Lanes | None = None
 
-    def of(self, number: Number, mask: Lanes | None = None) -> Tail:
+    def of(self, number: Wide, mask: Lanes | None = None) -> Tail:
         """A number that has this one as a factor: everywhere, or just where `mask` holds."""
         return Tail(number, self.shift if mask is None or self.shift is None else where(mask, self.shift, 0))
 
@@ -93,7 +109,7 @@ class Tail:
         """The product with any float, or with 1, as float64 lanes."""
         x = self.number
         if not isinstance(x, Word):
-            return x if factor is None else x * factor.to("f64")  # type: ignore[no-any-return]
+            return x if factor is None else x * factor.to("f64")
         if factor is None and self.shift is None:
             return x.rounded()
         hi, lo = x.fields

@@ -22,7 +22,7 @@ from .tiling import Plans, look_up_plans, reduce_plans
 class CpuSites(Sites):
     indices: Array
 
-    def _shapes(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+    def _shapes(self, arrays: Sequence[Tensor]) -> tuple[Any, ...]:
         strides = tuple([x.strides for x in arrays])
         return threads(), self.dim, self.shape, self.slots, self.indices.itemsize, strides
 

@@ -8,10 +8,11 @@ from operator import and_, or_
 from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
 from ...core.compile.lanes import Lanes, constant, maximum, where
 from ...core.formats import BOOL, F64, Format, find
-from ..arithmetic import DOUBLE, SCALED, Number, parts, rounded
+from ..arithmetic import DOUBLE, SCALED, from_parts, parts
 from ..complexes import Complex
+from ..number import Number
 from ..rounding import encode
-from ..words import Scaled, Word, fast_two_sum, two_sum
+from ..words import Scaled, Word, fast_two_sum, fields, rounded, two_sum
 
 
 class Reduction:
@@ -207,10 +208,6 @@ def quick_sum(fmt: Format) -> Reduction:
     )
 
 
-def _number(components: Sequence[Number]) -> Number:
-    return Complex(*components) if len(components) == 2 else components[0]
-
-
 def is_one(total: Record, identity: Record) -> Lanes:
     return reduce(and_, [x.equals(y) for x, y in zip(total, identity, strict=True)])
 
@@ -222,22 +219,22 @@ def quick_product(fmt: Format) -> Reduction:
     identity = doubles(1, *[0] * (width * stored.fields - 1))
 
     def read(total: Record) -> Number:
-        return _number([Word(*total[i : i + 2]) for i in range(0, len(total), 2)] if width == 2 else total)
+        return from_parts([Word(*total[i : i + 2]) for i in range(0, len(total), 2)] if width == 2 else total)
 
     def lift(x: Record) -> Number:
-        return _number([Word(part) for part in x]) if width == 2 else DOUBLE.number(_doubled(x, fmt))
+        return from_parts([Word(part) for part in x]) if width == 2 else DOUBLE.number(_doubled(x, fmt))
 
     def leading(z: Number) -> list[Lanes]:
-        return [part.hi if width == 2 else part for part in parts(z)]
+        return [fields(part)[0] for part in parts(z)]
 
     def times(a: Number, b: Number) -> Record:
         product = a * b
-        fields = [f for x in parts(product) for f in (fast_two_sum(*x.fields) if width == 2 else [x])]
+        total = [f for x in parts(product) for f in (fast_two_sum(*fields(x)) if width == 2 else fields(x))]
         small = reduce(and_, [abs(x) < 2.0**-900 for x in leading(product)])
         zero = reduce(or_, [reduce(and_, [x.equals(0) for x in leading(z)]) for z in (a, b)])
         if width == 2 and stored.fields == 1:  # adding the low word would lose a zero's sign
-            fields[0] = where(zero, product.hi, fields[0])
-        return [where(small & ~zero, nan, fields[0]), *fields[1:]]
+            total[0] = where(zero, leading(product)[0], total[0])
+        return [where(small & ~zero, nan, total[0]), *total[1:]]
 
     def finish(total: Record, x: Record) -> list[Record]:
         results, untouched = times(read(total), lift(x))[::width], is_one(total, identity)
@@ -250,7 +247,7 @@ def quick_product(fmt: Format) -> Reduction:
         f"mul {fmt}",
         identity,
         [stored],
-        lambda x: [f for part in parts(lift(x)) for f in (part.fields if width == 2 else [part])],
+        lambda x: pack(lift(x)),
         lambda a, b: times(read(a), read(b)),
         [stored],
         finish,
@@ -259,12 +256,12 @@ def quick_product(fmt: Format) -> Reduction:
 
 
 def pack(*numbers: Number) -> list[Lanes]:
-    """The fields of real or complex scaled double words."""
-    return [f for z in numbers for x in parts(z) for f in x.fields]
+    """The lanes in which these numbers are stored, end to end."""
+    return [f for z in numbers for x in parts(z) for f in fields(x)]
 
 
 def unpack(total: Record) -> Number:
-    return _number([Scaled(Word(*total[i : i + 2]), total[i + 2]) for i in range(0, len(total), 3)])
+    return from_parts([Scaled(Word(*total[i : i + 2]), total[i + 2]) for i in range(0, len(total), 3)])
 
 
 def narrowed(z: Number) -> list[Lanes]:
@@ -276,6 +273,7 @@ def product(a: Number, b: Number) -> Number:
     z = a * b
     if isinstance(z, Complex):  # a sum comes out normal
         return z
+    assert isinstance(z, Scaled)
     z = Scaled.normal(z.word, z.exponent)
     hi, lo = z.word.fields
     sound = hi.isfinite() & hi.differs(0)

@@ -2,8 +2,9 @@
 
 from ...core.call import Budget, Mode, Params, Target
 from ...core.formats import Format
-from ..arithmetic import NATIVE, Arithmetic, Number
+from ..arithmetic import NATIVE, Arithmetic
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 
 
 class Add(Elementwise):
@@ -13,7 +14,7 @@ class Add(Elementwise):
     def value(self, a: Number, b: Number) -> Number:
         return a + b
 
-    def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number) -> Partials:
         return 1, 1
 
     def arithmetic(self, fmt: Format, mode: Mode) -> Arithmetic:

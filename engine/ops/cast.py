@@ -2,8 +2,9 @@
 
 from ...core.call import Budget, Mode, Params, Target
 from ...core.formats import Format
-from ..arithmetic import NATIVE, Arithmetic, Number
+from ..arithmetic import NATIVE, Arithmetic
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 
 
 class Cast(Elementwise):
@@ -12,7 +13,7 @@ class Cast(Elementwise):
     def value(self, x: Number, to: str) -> Number:
         return x
 
-    def partials(self, x: Number, to: str) -> tuple[Number, ...]:
+    def partials(self, x: Number, to: str) -> Partials:
         return (1,)
 
     def arithmetic(self, fmt: Format, mode: Mode) -> Arithmetic:

@@ -5,13 +5,12 @@ that its products are exact and nothing overflows, so each component is within 1
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ..arithmetic import Number
 from ..complexes import mend_quotient
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 
 
 class Div(Elementwise):
@@ -20,13 +19,13 @@ class Div(Elementwise):
     def value(self, a: Number, b: Number) -> Number:
         return a / b
 
-    def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number) -> Partials:
         return 1, -(a * (1 / b))
 
     def factor(self, a: Number, b: Number) -> Number:
         return 1 / b
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         quotient = super().compute(fmt, inputs)
         return quotient if fmt.kind == "real" else mend_quotient(quotient, *inputs)
 

@@ -10,20 +10,20 @@ from ...core.call import Budget, Mode, Params, Shape, Target
 from ...core.compile.lanes import Lanes, approximate
 from ...core.formats import Format
 from ...core.shapes import trailing_axes
-from ..arithmetic import Number
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 from .div import OP as DIV
 
 
 class DivApprox(Elementwise):
     name = "div_approx"
 
-    def value(self, a: Lanes, b: Lanes, overload: str) -> Number:
+    def value(self, a: Lanes, b: Lanes, overload: str) -> Lanes:
         if a.type == "f32":
             return approximate("div.approx.f32", a / b, a, b)
         return approximate("mul.rn.f64", a / b, a, approximate("rcp.approx.ftz.f64", 1 / b, b))
 
-    def partials(self, a: Number, b: Number, overload: str) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number, overload: str) -> Partials:
         return DIV.partials(a, b)
 
     def factor(self, a: Number, b: Number, overload: str) -> Number:

@@ -5,13 +5,13 @@ second rounding needs to know.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.compile.kernel import Record
 from ...core.compile.lanes import Lanes, fma, usually
 from ...core.formats import BF16, Format
-from ..arithmetic import GUARDED, Number
+from ..arithmetic import GUARDED
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 from ..rounding import odd_single, to_odd
 from ..words import two_sum
 
@@ -24,13 +24,13 @@ class Fma(Elementwise):
     name = "fma"
     passes = (2,)
 
-    def value(self, a: Lanes, b: Lanes, c: Lanes) -> Number:
+    def value(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
         return fma(a, b, c)
 
-    def partials(self, a: Number, b: Number, c: Number) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number, c: Number) -> Partials:
         return b, a, 1
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         x = [record[0] for record in inputs]
         if fmt is BF16:  # its products can leave float32's range
             return usually(GUARDED.serves(inputs), [_odd(*x)], [odd_single(_odd(*(y.to("f64") for y in x)))])

@@ -3,19 +3,16 @@
 (1 + tanh(u / 2)) / 2 is sigmoid(u), which does not cancel for negative x; nor does Phi, taken from its tail.
 """
 
-from typing import Any
-
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
-from ..arithmetic import Number
 from ..functions.coefficients import GELU_CUBIC, GELU_LINEAR
 from ..functions.function import Activation
 from ..functions.gates import distance, gated_slope, logistic, normal
-from ..functions.numbers import Tail, known, multiply_add
+from ..functions.numbers import Tail, Wide, known, multiply_add
 from ..functions.pieces import Pieces
 
 
-def _argument(x: Lanes) -> tuple[Number, Number]:
+def _argument(x: Lanes) -> tuple[Wide, Wide]:
     """|u| and |x| du/dx, for u = sqrt(8 / pi) (x + 0.044715 x^3)."""
     a = distance(x, 15, 28)
     square, cubic, linear = a * a, known(GELU_CUBIC, a), known(GELU_LINEAR, a)
@@ -25,14 +22,14 @@ def _argument(x: Lanes) -> tuple[Number, Number]:
 class Gelu(Activation):
     name = "gelu"
 
-    def gate(self, x: Lanes, **params: Any) -> Tail:
+    def gate(self, x: Lanes, **params: object) -> Tail:
         return normal(x) if params["approximate"] == "none" else logistic(x < 0, _argument(x)[0])
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         erf = params["approximate"] == "none"
         return (normal(x, slope=True) if erf else gated_slope(x < 0, *_argument(x))).times(tangent)
 
-    def pieces(self, mode: Mode, **params: Any) -> Pieces:
+    def pieces(self, mode: Mode, **params: object) -> Pieces:
         grid = (-16, 7, 256) if params["approximate"] == "none" else (-12, 6, 512)
         return Pieces(*grid, steep=True)
 

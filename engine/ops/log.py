@@ -1,7 +1,6 @@
 """The natural logarithm. Its derivative is one division, and is NaN where the function is."""
 
 from math import nan
-from typing import Any
 
 from ...core.compile.lanes import Lanes, where
 from ..functions.function import Function
@@ -12,10 +11,10 @@ class Log(Function):
     name = "log"
     width = 32
 
-    def at(self, x: Lanes, **params: Any) -> Lanes:
+    def at(self, x: Lanes, **params: object) -> Lanes:
         return any_log(x)
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         return where(x < 0, nan, tangent / abs(x))
 
 

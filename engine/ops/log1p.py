@@ -1,7 +1,6 @@
 """log(1 + x), without rounding 1 + x."""
 
 from math import nan
-from typing import Any
 
 from ...core.compile.lanes import Lanes, copysign, where
 from ..functions.function import Function
@@ -12,10 +11,10 @@ class Log1p(Function):
     name = "log1p"
     width = 32
 
-    def at(self, x: Lanes, **params: Any) -> Lanes:
+    def at(self, x: Lanes, **params: object) -> Lanes:
         return copysign(any_log1p(x), x)
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         # In float64, rounding 1 + x costs under 1 ulp of the quotient.
         return where(x < -1, nan, (tangent.to("f64") / (x.to("f64") + 1)).to(x.type))
 

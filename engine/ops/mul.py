@@ -1,14 +1,14 @@
 """a * b. A complex component is a sum of two exact products, so it is within 1 ulp even where they cancel."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.call import Mode
 from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ..arithmetic import NATIVE, Arithmetic, Number, wide
+from ..arithmetic import NATIVE, Arithmetic, wide
 from ..complexes import mend_product
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 
 
 class Mul(Elementwise):
@@ -17,13 +17,13 @@ class Mul(Elementwise):
     def value(self, a: Number, b: Number) -> Number:
         return a * b
 
-    def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number) -> Partials:
         return b, a
 
     def arithmetic(self, fmt: Format, mode: Mode) -> Arithmetic:
         return NATIVE if fmt.kind == "real" and mode != "jvp" else wide(fmt)
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         product = super().compute(fmt, inputs)
         return product if fmt.kind == "real" else mend_product(product, *inputs)
 

@@ -1,13 +1,12 @@
 """1 / x, as accurate as division."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ..arithmetic import Number
 from ..complexes import mend_quotient
 from ..elementwise import Elementwise
+from ..number import Number, Partials
 
 
 class Reciprocal(Elementwise):
@@ -16,11 +15,11 @@ class Reciprocal(Elementwise):
     def value(self, x: Number) -> Number:
         return 1 / x
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Number) -> Partials:
         inverse = 1 / x
         return (-(inverse * inverse),)
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         inverse, (x,) = super().compute(fmt, inputs), inputs
         return inverse if fmt.kind == "real" else mend_quotient(inverse, (x[0].like(1), x[0].like(0)), x)
 

@@ -6,13 +6,12 @@ is the midpoint between them.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.compile.kernel import Record
 from ...core.compile.lanes import Lanes, usually, where
 from ...core.formats import F32, F64, Format
-from ..arithmetic import Number
 from ..elementwise import Elementwise
+from ..number import Partials, Real
 from ..words import two_product, two_sum
 
 
@@ -47,13 +46,13 @@ def _double(given: Lanes) -> Lanes:
 class Rsqrt(Elementwise):
     name = "rsqrt"
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Lanes) -> Lanes:
         return 1 / x.sqrt()
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> Partials:
         return (-0.5 / (x * x.sqrt()),)
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         ((x,),) = inputs
         return [_double(x) if fmt is F64 else self.value(x.to("f64") if fmt is F32 else x)]
 

@@ -1,7 +1,5 @@
 """1 / (1 + e^-x). The derivative is e / (1 + e)^2 with e = e^-|x|, since s (1 - s) cancels to nothing."""
 
-from typing import Any
-
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.function import Function
@@ -12,13 +10,13 @@ from ..functions.pieces import Pieces
 class Sigmoid(Function):
     name = "sigmoid"
 
-    def at(self, x: Lanes, **params: Any) -> Lanes:
+    def at(self, x: Lanes, **params: object) -> Lanes:
         return logistic(x < 0, distance(x)).times()
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         return logistic_slope(distance(x)).times(tangent)
 
-    def pieces(self, mode: Mode, **params: Any) -> Pieces:
+    def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(-105, 18, 16) if mode == "forward" else Pieces(0, 126, 16)
 
 

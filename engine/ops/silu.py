@@ -1,7 +1,5 @@
 """x sigmoid(x)."""
 
-from typing import Any
-
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.function import Activation
@@ -13,14 +11,14 @@ from ..functions.pieces import Pieces
 class Silu(Activation):
     name = "silu"
 
-    def gate(self, x: Lanes, **params: Any) -> Tail:
+    def gate(self, x: Lanes, **params: object) -> Tail:
         return logistic(x < 0, distance(x))
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         a = distance(x)
         return gated_slope(x < 0, a, a).times(tangent)
 
-    def pieces(self, mode: Mode, **params: Any) -> Pieces:
+    def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(-112 if mode == "forward" else -131, 24, 16)
 
 

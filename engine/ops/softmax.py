@@ -16,14 +16,15 @@ from ...core.compile.lanes import Lanes, maximum, where
 from ...core.formats import F64, Format
 from ...core.shapes import resolve_axes
 from ...core.targets.machine import Machine, Tensor
-from ..arithmetic import DOUBLE, SCALED, WORDS, Number, rounded
+from ..arithmetic import DOUBLE, SCALED, WORDS
 from ..axes import spread
 from ..functions.exponential import exp, exp_tail
 from ..functions.numbers import Tail
+from ..number import Real
 from ..op import Op
 from ..rounding import encode
 from ..sums import Accumulator, accumulator, fold_axes
-from ..words import Scaled, Word, two_sum
+from ..words import Scaled, Word, rounded, two_sum
 
 
 def _flipped(x: Lanes) -> Lanes:
@@ -51,13 +52,13 @@ class _Kernels:
         self.add = Kernel(f"{name}, sums", [self.sums.slot, top, *operands], self._add)
         self.finish = Kernel(name, [self.sums.slot, top, *operands], self._finish)
 
-    def _weight(self, top: Record, x: Record) -> Number:
+    def _weight(self, top: Record, x: Record) -> Real:
         value, largest = widen(x[0], self.fmt), _flipped(top[0])
         if self.fmt is F64 and self.slope:  # a large tangent brings back what a double word would lose
             return exp(Scaled.of(value) - Scaled.of(largest))
         return _power(value, largest).number
 
-    def _direction(self, t: Record) -> Number:
+    def _direction(self, t: Record) -> Real:
         return self.sums.arithmetic.lift(widen(t[0], self.fmt))
 
     def _add(self, total: Record, top: Record, x: Record, *t: Record) -> list[Record]:
@@ -69,6 +70,7 @@ class _Kernels:
         if t:
             result = rounded(self._weight(top, x) * inverse * (self._direction(*t) - mean[0]))
         else:
+            assert isinstance(inverse, Lanes | Word)
             power = _power(widen(x[0], self.fmt), _flipped(top[0]))
             result = power.of(power.number * inverse).times()
         return [[encode(result, self.fmt)]]

@@ -1,6 +1,6 @@
 """a - b, as exact as addition."""
 
-from ..arithmetic import Number
+from ..number import Number, Partials
 from .add import Add
 
 
@@ -11,7 +11,7 @@ class Sub(Add):
     def value(self, a: Number, b: Number) -> Number:
         return a - b
 
-    def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
+    def partials(self, a: Number, b: Number) -> Partials:
         return 1, -1
 
 

@@ -3,8 +3,6 @@
 The derivative is 4 e / (1 + e)^2 with e = e^(-2|x|), since 1 - tanh(x)^2 cancels to nothing.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ...core.call import Array, Mode
@@ -19,15 +17,15 @@ from ..functions.pieces import Pieces
 class Tanh(Function):
     name = "tanh"
 
-    def at(self, x: Lanes, **params: Any) -> Lanes:
+    def at(self, x: Lanes, **params: object) -> Lanes:
         m = expm1(minimum(20, abs(x)) * -2)
         return copysign((m / plus(2, m)).rounded(), x)
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         quarter = logistic_slope(distance(x), 2)
         return quarter.of(scale(quarter.number, 4)).times(tangent)
 
-    def pieces(self, mode: Mode, **params: Any) -> Pieces:
+    def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(0, 10, 32, scale=1) if mode == "forward" else Pieces(0, 64, 32)
 
     def curve(self, x: Array, values: Array) -> Array:

@@ -14,14 +14,14 @@ from ..core.errors import InputError
 from ..core.formats import Format
 from ..core.targets.machine import DeviceArray, Machine, Tensor, address_of
 from ..core.targets.select import machine
-from .arguments import as_array, bare, bind, bind_tangents, on_device, shaped
+from .arguments import as_array, bind, bind_tangents, on_device, shaped, unwrapped
 from .copies import convert
 from .op import Op
 from .ops import OPS
-from .replay import again, call_key, watching
+from .replay import call_key, recorded, replayed
 
 
-def _hand_back(on: Machine, result: Tensor, given: Sequence[Any]) -> Any:
+def _to_caller(on: Machine, result: Tensor, given: Sequence[Any]) -> Any:
     return result if on.target == "cpu" or any(map(on_device, given)) else on.get(result)
 
 
@@ -60,7 +60,7 @@ def _apply(op: Op, on: Machine, inputs: Sequence[Any], out: Any, given: Params) 
     if result is None or (on.target == "cuda" and isinstance(result, np.ndarray)):
         result = op.result(on, fmt, params, arrays, shape)
         if out is None:
-            return [_hand_back(on, result, inputs)]
+            return [_to_caller(on, result, inputs)]
         out[...] = on.get(result)
         return [out]
 
@@ -74,45 +74,44 @@ def _apply(op: Op, on: Machine, inputs: Sequence[Any], out: Any, given: Params) 
 
 def _differentiable(
     op: Op, on: Machine, inputs: Sequence[Any], given: Params
-) -> tuple[Format, Params, Sequence[Tensor], Shape]:
+) -> tuple[Format, Params, Sequence[Tensor], Shape, Format]:
+    """The results of `bind`, then the output's shape and format."""
     fmt, params, arrays = bind(op.signature, on, inputs, given)
     if not fmt.floating:
         raise InputError(f"{op.name} has no derivative in {fmt}")
-    op.out_format(fmt, params)  # it refuses params that the dtype does not have
-    return fmt, params, arrays, op.out_shape([x.shape for x in arrays], params)
+    result_format = op.out_format(fmt, params)  # this also refuses params that the dtype does not have
+    return fmt, params, arrays, op.out_shape([x.shape for x in arrays], params), result_format
 
 
 def _jvp(op: Op, on: Machine, inputs: Sequence[Any], tangents: Sequence[Any], given: Params) -> Sequence[Any]:
-    fmt, params, arrays, _ = _differentiable(op, on, inputs, given)
-    return [
-        _hand_back(
-            on,
-            op.jvp(on, fmt, params, arrays, bind_tangents(op.signature, on, fmt, arrays, tangents)),
-            inputs,
-        )
-    ]
+    fmt, params, arrays, _, _ = _differentiable(op, on, inputs, given)
+    result = op.jvp(on, fmt, params, arrays, bind_tangents(op.signature, on, fmt, arrays, tangents))
+    return [_to_caller(on, result, inputs)]
 
 
 def _vjp(
     op: Op, on: Machine, inputs: Sequence[Any], more: tuple[Any, Sequence[bool] | None], given: Params
 ) -> Sequence[Any]:
-    (grad, needs), (fmt, params, arrays, shape) = more, _differentiable(op, on, inputs, given)
+    grad, needs = more
+    fmt, params, arrays, shape, result_format = _differentiable(op, on, inputs, given)
     if needs is not None and len(needs) != len(arrays):
         raise InputError(
             f"needs must hold one bool for each of {', '.join(op.signature.input_names)}; got {len(needs)}"
         )
-    wanted = [
-        x.differentiable and (needs is None or bool(needs[k])) for k, x in enumerate(op.signature.inputs)
-    ]
-    grad = shaped(on, bare(grad), op.out_format(fmt, params), shape, "the gradient")
+    wanted = (
+        op.differentiable
+        if needs is None
+        else [a and bool(b) for a, b in zip(op.differentiable, needs, strict=True)]
+    )
+    grad = shaped(on, unwrapped(grad), result_format, shape, "the gradient")
     results = []
     for x, bound, gradient in zip(inputs, arrays, op.vjp(on, fmt, params, arrays, grad, wanted), strict=True):
         if gradient is None:
             gradient = on.empty((0,), fmt.dtype)
-        elif x is not bound and hasattr(bare(x), "dtype"):
-            own = formats.of(as_array(on, bare(x), "an input").dtype)
+        elif x is not bound and hasattr(unwrapped(x), "dtype"):
+            own = formats.of(as_array(on, unwrapped(x), "an input").dtype)
             gradient = gradient if own is fmt else convert(on, gradient, own)
-        results.append(_hand_back(on, gradient, inputs))
+        results.append(_to_caller(on, gradient, inputs))
     return results
 
 
@@ -128,7 +127,7 @@ def _run(
 ) -> Sequence[Any]:
     op, run = OPS[name], _MODES[mode]
     if key is not None and op.elementwise:
-        return watching(key, operands, lambda on: run(op, on, inputs, more, params))
+        return recorded(key, operands, lambda on: run(op, on, inputs, more, params))
     return run(op, machine(target), inputs, more, params)
 
 
@@ -149,7 +148,7 @@ def _tuple(given: Any, what: str) -> None:
 def apply(op: str, /, *inputs: Any, out: Any = None, target: str = "cpu", **params: Any) -> Any:
     """The op's value. `out` may overlap an input."""
     key = _key("forward", op, target, params, 0, inputs)
-    return (again(key, inputs, out) or _run("forward", op, target, inputs, out, params, key, inputs))[0]
+    return (replayed(key, inputs, out) or _run("forward", op, target, inputs, out, params, key, inputs))[0]
 
 
 def jvp(
@@ -159,7 +158,7 @@ def jvp(
     _tuple(inputs, "inputs")
     _tuple(tangents, "tangents")
     key = _key("jvp", op, target, params, len(inputs), operands := (*inputs, *tangents))
-    return (again(key, operands) or _run("jvp", op, target, inputs, tangents, params, key, operands))[0]
+    return (replayed(key, operands) or _run("jvp", op, target, inputs, tangents, params, key, operands))[0]
 
 
 def vjp(
@@ -180,5 +179,5 @@ def vjp(
     operands = (*inputs, grad)
     key = _key("vjp", op, target, params, 0, operands) if needs is None else None
     return tuple(
-        again(key, operands) or _run("vjp", op, target, inputs, (grad, needs), params, key, operands)
+        replayed(key, operands) or _run("vjp", op, target, inputs, (grad, needs), params, key, operands)
     )

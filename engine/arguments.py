@@ -1,6 +1,7 @@
 """What a caller passes, as arrays of one format on one machine."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def as_array(on: Machine, x: Any, what: str) -> Tensor:
         if on.target != "cuda":
             raise InputError(f'{what} is on the GPU: pass target="cuda"')
         return x if isinstance(x, DeviceArray) else on.adopt(x)  # type: ignore[attr-defined]
-    if np.ma.isMaskedArray(x) if isinstance(x, np.ndarray) and type(x) is not np.ndarray else False:
+    if isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x):
         raise InputError(f"{what} is a masked array, and the engine would ignore its mask")
     try:
         array: Array = np.asarray(x)
@@ -77,14 +78,20 @@ def _positions(on: Machine, x: Any, what: str) -> Tensor:
     return array if isinstance(array, DeviceArray) else on.put(array)
 
 
+@cache
+def _formats_by_dtype(op: Signature) -> dict[np.dtype[Any], Format]:
+    return {fmt.dtype: fmt for fmt in op.formats}
+
+
 def _ready(op: Signature, inputs: Sequence[Any]) -> Format | None:
     """The format, if the inputs are host arrays that need no conversion."""
     dtype: Any = getattr(inputs[0], "dtype", None)
-    for own, x in zip(op.inputs, inputs, strict=True):
+    for k, own in enumerate(op.inputs):
+        x = inputs[k]
         if type(x) is not np.ndarray or not (x.dtype in _INDICES if own.indices else x.dtype is dtype):
             return None
-    fmt = formats.of(dtype) if dtype.kind not in "OSU" else None
-    return fmt if fmt and fmt in op.formats and fmt.dtype is dtype else None
+    fmt = _formats_by_dtype(op).get(dtype)
+    return fmt if fmt is not None and fmt.dtype is dtype else None
 
 
 def bind(
@@ -96,20 +103,19 @@ def bind(
             f"{op.name} takes {len(op.inputs)} inputs ({', '.join(op.input_names)}), not {len(inputs)}"
         )
     if ready := _ready(op, inputs):
-        return ready, op.read_params(given), [on.put(x) for x in inputs]
+        return ready, op.read_params(given), inputs if on.target == "cpu" else [on.put(x) for x in inputs]
     inputs, given = op.unwrap(op, inputs, given)
     named = [
         (x, f"input {own.name} of {op.name}", own.indices) for own, x in zip(op.inputs, inputs, strict=True)
     ]
-    own = [(formats.of(as_array(on, x, what).dtype), _is_plain(x)) for x, what, index in named if not index]
-    typed = [own for own, plain in own if not plain]
-    fmt = op.common_format(typed, [own for own, plain in own if plain])
+    found = [(formats.of(as_array(on, x, what).dtype), _is_plain(x)) for x, what, index in named if not index]
+    fmt = op.common_format([f for f, plain in found if not plain], [f for f, plain in found if plain])
     arrays = [_positions(on, x, what) if index else in_format(on, x, fmt, what) for x, what, index in named]
     return fmt, op.read_params(given), arrays
 
 
 def shaped(on: Machine, x: Any, fmt: Format, shape: Shape, what: str) -> Tensor:
-    """A tangent or a gradient. A plain number stands for an array full of it."""
+    """A tangent or a gradient of this shape. A plain number stands for an array full of it."""
     array = in_format(on, x, fmt, what)
     if array.shape == shape:
         return array
@@ -129,13 +135,13 @@ def bind_tangents(
         wanted = ", ".join(op.tangent_names)
         raise InputError(f"the jvp of {op.name} takes a tangent for each of {wanted}; got {len(tangents)}")
     return [
-        shaped(on, 0 if t is None else bare(t), fmt, x.shape, f"the tangent of {own.name}")
+        shaped(on, 0 if t is None else unwrapped(t), fmt, x.shape, f"the tangent of {own.name}")
         if own.differentiable
         else None
         for own, x, t in zip(op.inputs, inputs, tangents, strict=True)
     ]
 
 
-def bare(x: Any) -> Any:
-    """A compound's array: a tangent or a gradient may be written as its input is."""
+def unwrapped(x: Any) -> Any:
+    """The array inside `{"vector": array}`. A tangent or a gradient may be wrapped as its input is."""
     return next(iter(x.values())) if isinstance(x, dict) and len(x) == 1 else x

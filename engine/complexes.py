@@ -56,7 +56,7 @@ def _finite(z: Record) -> Lanes:
 
 
 def _direction(z: Record) -> Complex[Lanes]:
-    """An infinity as ones and zeros, with its signs; any other number as it is."""
+    """In an infinite z, infinite parts become ±1 and the others ±0. A finite z is unchanged."""
     return Complex(*(where(_infinite(z), copysign(where(x.isinf(), x.like(1), 0), x), x) for x in z))
 
 
@@ -64,14 +64,14 @@ def _unless_nan(result: Record, special: Record) -> Record:
     return usually(~(result[0].isnan() | result[1].isnan()), result, [x.to(result[0].type) for x in special])
 
 
-def mend_product(result: Record, a: Record, b: Record) -> Record:
-    """An infinity times anything but zero or NaN is an infinity."""
+def product_with_infinities(result: Record, a: Record, b: Record) -> Record:
+    """Correct a NaN `result`: an infinity times anything but zero or NaN is an infinity."""
     way = _direction(a) * _direction(b)
     return _unless_nan(result, [where(_infinite(a) | _infinite(b), x * inf, nan) for x in (way.re, way.im)])
 
 
-def mend_quotient(result: Record, a: Record, b: Record) -> Record:
-    """Infinity / finite and non-zero / zero are infinities; finite / infinity is a zero."""
+def quotient_with_infinities(result: Record, a: Record, b: Record) -> Record:
+    """Correct a NaN `result`: infinity / finite and non-zero / zero are infinite; finite / infinity is 0."""
     way = _direction(a) * _direction((b[0], -b[1]))
     by_zero = b[0].equals(0) & b[1].equals(0)
     special = [

@@ -1,4 +1,4 @@
-"""Element-wise ops. One states its value and its partial derivatives; the three modes follow."""
+"""Element-wise ops. Each states its value and partial derivatives, and the three modes follow from them."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Elementwise(Op):
         return Budget(1, "terms", reason) if fmt.kind == "real" else Budget(2, "norm", reason)
 
     def aligned(self, shapes: Sequence[Shape], params: Params) -> Sequence[Shape]:
-        """The shapes as they broadcast, for an op that adds axes of length one at the end."""
+        """The inputs' shapes for broadcasting. An op may override this to append axes of length one."""
         return shapes
 
     def _views(self, arrays: Sequence[Tensor], params: Params) -> Sequence[Tensor]:
@@ -130,7 +130,7 @@ class Elementwise(Op):
     ) -> Sequence[Tensor | None]:
         shape, operands = grad.shape, (*self._views(inputs, params), grad)
         gradients: list[Tensor | None] = [None] * len(inputs)
-        whole = {}
+        whole = {}  # the gradients that need no sum over broadcast axes; one kernel writes them all
         for k, x in enumerate(inputs):
             if not needs[k]:
                 continue

@@ -21,18 +21,24 @@ class Op(ABC):
 
     name: str
     in_place = False  # whether the output may be the very memory of an input
-    elementwise = False  # then its launches never depend on the values
+    elementwise = False  # whether the kernels launched depend only on dtypes and shapes; see `replay`
 
     @cached_property
     def signature(self) -> Signature:
         return SIGNATURES[self.name]
+
+    @cached_property
+    def differentiable(self) -> tuple[bool, ...]:
+        """For each input, whether it has a gradient."""
+        return tuple(x.differentiable for x in self.signature.inputs)
 
     def out_format(self, fmt: Format, params: Params) -> Format:
         """Each of the engine's ops has one output."""
         return self.signature.outputs[0].format(fmt, params)
 
     def out_shape(self, shapes: Sequence[Shape], params: Params) -> Shape:
-        return self.signature.out_shapes(shapes, params)[0]
+        signature = self.signature
+        return signature.shapes(signature, shapes, params)[0]
 
     @abstractmethod
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
@@ -47,7 +53,7 @@ class Op(ABC):
     def result(
         self, on: Machine, fmt: Format, params: Params, inputs: Sequence[Tensor], shape: Shape
     ) -> Tensor:
-        """`forward` into a new array, which an op may begin to write before it has checked its inputs."""
+        """`forward` into a new array. Nobody else sees it, so an op may write before it checks its inputs."""
         out = on.empty(shape, self.out_format(fmt, params).dtype)
         self.forward(on, fmt, params, inputs, out)
         return out
@@ -73,4 +79,4 @@ class Op(ABC):
         grad: Tensor,
         needs: Sequence[bool],
     ) -> Sequence[Tensor | None]:
-        """One gradient per input; None, at no cost, where it is not needed."""
+        """One gradient per input. One that is not needed is not computed, and is None."""

@@ -1,7 +1,7 @@
-"""The short way for a repeated call on the CPU.
+"""A fast path for repeated calls on the CPU.
 
 An element-wise call is one launch, which depends on the operands' dtypes and shapes and not on their
-values. The first such call goes through every check and is watched; a repeat only launches again.
+values. The first such call goes through every check and is recorded; a repeat only launches again.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,13 +18,13 @@ from ..core.targets import pool
 from ..core.targets.cpu import Cpu, Launch, launch_of, relaunch
 from ..core.targets.machine import Machine
 
-_REMEMBERED = 1024
+_MOST_REPLAYS = 1024
 
 
 @dataclass(frozen=True, slots=True)
 class _Replay:
     launch: Launch
-    numbers: tuple[tuple[int, Array], ...]  # by place, the operands that were single numbers, as arrays
+    numbers: tuple[tuple[int, Array], ...]  # each scalar operand's position, and its value as an array
     shape: Shape
     dtype: np.dtype[Any]
     outputs: int
@@ -37,7 +37,7 @@ _replays: dict[object, _Replay] = {}
 _maps: ContextVar[list[tuple[Kernel, Sequence[Array], Sequence[Array], Array | None]]] = ContextVar("maps")
 
 
-class _Watched(Cpu):
+class _Recording(Cpu):
     def map(
         self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], uniforms: Array | None = None
     ) -> None:
@@ -45,11 +45,11 @@ class _Watched(Cpu):
         super().map(kernel, inputs, outputs, uniforms)
 
 
-_WATCHED = _Watched()
+_RECORDING = _Recording()
 
 
 def call_key(subject: tuple[Any, ...], operands: Sequence[Any]) -> tuple[Any, ...] | None:
-    """All that a launch depends on. A single number is part of it, with the sign of a zero."""
+    """All that a launch depends on, or None if the call cannot be replayed. Scalars count by their bits."""
     for x in operands:
         if type(x) is ndarray:
             subject += (x.dtype, x.shape)
@@ -60,8 +60,8 @@ def call_key(subject: tuple[Any, ...], operands: Sequence[Any]) -> tuple[Any, ..
     return subject
 
 
-def again(key: object, operands: Sequence[Any], out: Any = None) -> Sequence[Array] | None:
-    """The results, if such a call has been watched and `out` needs no care."""
+def replayed(key: object, operands: Sequence[Any], out: Any = None) -> Sequence[Array] | None:
+    """The results, if such a call was recorded and `out` is contiguous and overlaps no other operand."""
     replay = _replays.get(key)
     if replay is None:
         return None
@@ -86,11 +86,11 @@ def again(key: object, operands: Sequence[Any], out: Any = None) -> Sequence[Arr
     return results
 
 
-def watching(key: object, operands: Sequence[Any], run: Callable[[Machine], Sequence[Any]]) -> Sequence[Any]:
-    """`run(machine)`, noted if it was one launch from just these operands into just its results."""
+def recorded(key: object, operands: Sequence[Any], run: Callable[[Machine], Sequence[Any]]) -> Sequence[Any]:
+    """`run(machine)`. It is recorded if it was a single launch, straight from the operands to the results."""
     token = _maps.set([])
     try:
-        results, maps = run(_WATCHED), _maps.get()
+        results, maps = run(_RECORDING), _maps.get()
     finally:
         _maps.reset(token)
     if len(maps) == 1:
@@ -100,7 +100,7 @@ def watching(key: object, operands: Sequence[Any], run: Callable[[Machine], Sequ
             for x, given in zip(inputs, operands, strict=True)
         )
         if direct and list(map(id, outputs)) == list(map(id, results)) and outputs[0].size:
-            if len(_replays) >= _REMEMBERED:
+            if len(_replays) >= _MOST_REPLAYS:
                 _replays.clear()
             numbers = tuple((k, x) for k, x in enumerate(inputs) if x is not operands[k])
             launch = launch_of(kernel, outputs[0].size, uniforms)

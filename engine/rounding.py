@@ -5,15 +5,19 @@ from ..core.formats import BF16, F16, F32, F64, Format
 
 
 def to_odd(hi: Lanes, lo: Lanes) -> Lanes:
-    """hi + lo rounded to odd, for |lo| <= ulp(hi) / 2. Rounding that again, to two bits fewer, is correct."""
+    """hi + lo rounded to odd, for |lo| <= ulp(hi) / 2: truncated, with the last bit set if that lost any.
+
+    An inexact result then never looks like a tie, so rounding it again to two or more bits fewer is correct.
+    """
     bits = hi.bits
+    # If the signs differ, the sum lies between hi and the next float toward zero.
     toward_zero = bits - ((bits ^ lo.bits) >> (int(hi.type[1:]) - 1))
     return where(abs(lo) > 0, toward_zero | 1, bits).view(hi.type)
 
 
 def odd_single(x: Lanes) -> Lanes:
     """float64 rounded to odd at 14 bits. float32 holds that exactly, even below bfloat16's subnormals."""
-    cut = 2**39 - 1
+    cut = 2**39 - 1  # adding this to the dropped bits carries into the last kept bit unless they are all zero
     return ((x.bits | ((x.bits & cut) + cut)) & (2**64 - 1 - cut)).view("f64").to("f32")
 
 
@@ -25,17 +29,18 @@ def encode(x: Lanes, fmt: Format) -> Lanes:
     x = odd_single(x) if x.type == "f64" else x
     if fmt is F16:
         return x.to("f16").view("u16")
-    if fmt is BF16:
+    if fmt is BF16:  # add just under half an ulp, plus the last kept bit so that ties go to even
         return where(x.isnan(), 0x7FC0, (x.bits + ((x.bits >> 16) & 1) + 0x7FFF) >> 16).to("u16")
     return _to_byte(x, fmt)
 
 
 def _to_byte(x: Lanes, fmt: Format) -> Lanes:
-    # Beside `magic`, float32's ulp is the format's, so the addition does the rounding.
+    # `magic` is so large that its float32 ulp equals the format's ulp at x. Adding it rounds x, and
+    # subtracting it again is exact.
     binade = minimum(maximum((x.bits & 0x7F800000).view("f32"), fmt.normal), 2.0 ** (fmt.emax + 1))
     magic = binade * 2.0 ** (24 - fmt.precision)
     size = (abs(x) + magic) - magic
-    # Given float16's bias, the rest is a shift.
+    # Scaled to float16's exponent bias, the value's float16 bits only need a shift.
     half = (size if fmt.emin == -14 else size * 2.0 ** (-14 - fmt.emin)).to("f16").view("u16")
     code = half >> (11 - fmt.precision)
     return ((code if fmt.infinities else minimum(code, 0x7F)) & 0x7F | (x.bits >> 24).to("u16") & 0x80).to(

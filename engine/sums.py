@@ -17,9 +17,9 @@ from .number import Number, Real
 from .rounding import encode
 from .words import Scaled, Word, fields, rounded
 
-# By target: the running totals that keep the machine busy, and how many lie side by side in a contiguous run.
+# For each target: how many running totals keep it busy, and how many to interleave along a contiguous axis.
 _TOTALS = {"cpu": (2**13, 256), "cuda": (2**18, 32)}
-_ONE_ROUND = 64  # so few terms do not repay a second round
+_ONE_ROUND = 64  # up to this many terms go into one total, since merging several would cost more
 
 
 def fold_axes(
@@ -39,8 +39,8 @@ def fold_axes(
     if not folded:
         folded, steps = (1,), [(0,) for _ in inputs]
     if on.target == "cpu" and prod(shape) >= MIN_ELEMENTS and prod(folded) > 1:
-        outer, paces = merge_axes(kept_shape, [tuple(s[i] for i in kept) for s in strides])
-        both = [(*s, *t) for s, t in zip(paces, steps, strict=True)]
+        outer, kept_steps = merge_axes(kept_shape, [tuple(s[i] for i in kept) for s in strides])
+        both = [(*s, *t) for s, t in zip(kept_steps, steps, strict=True)]
         few = fold_in_registers(step, merge, inputs, (*outer, *folded), both, len(outer))
         if few is not None:
             return _merged(on, merge, few, range(1, 1 + len(outer)), kept_shape)
@@ -61,12 +61,12 @@ def fold_axes(
 
     total = on.zeros(with_lanes(other_shape, lanes), dtype)
     depth, left = divmod(length, lanes)
-    for first, turns, width in ((0, depth, lanes), (depth * lanes, 1, left)):
+    for first, steps_taken, width in ((0, depth, lanes), (depth * lanes, 1, left)):
         if not width:
             continue
         box = with_lanes(other_shape, width)
         views = [
-            restride(x, (turns, *box), (lanes * t[now], *with_lanes(s, t[now])), first * t[now])
+            restride(x, (steps_taken, *box), (lanes * t[now], *with_lanes(s, t[now])), first * t[now])
             for x, s, t in zip(inputs, others, steps, strict=True)
         ]
         on.fold(step, restride(total, box, total.strides), views)
@@ -119,7 +119,7 @@ accumulator = cache(Accumulator)
 
 @cache
 def accumulators(fmt: Format) -> tuple[Accumulator, ...]:
-    """The first serves unless it leaves a total that is not finite."""
+    """The accumulators to try, fastest first. The next is needed only if a total is not finite."""
     return tuple(
         accumulator(a, slot(fmt).fields) for a in ((WORDS, SCALED) if fmt.part is F64 else (DOUBLE,))
     )
@@ -137,8 +137,9 @@ class Summation:
                 numbers = [arithmetic.number(x) for x in operands]
                 value = term(*numbers)
                 total = sums.add(total, parts(value))
-                if arithmetic.beyond and not any(value is x for x in numbers):  # a product may underflow
-                    total = [where(arithmetic.serves(operands), total[0], nan), *total[1:]]
+                if arithmetic.fallback and not any(value is x for x in numbers):
+                    # A product may underflow unseen. NaN sends the sum on to the next accumulator.
+                    total = [where(arithmetic.in_range(operands), total[0], nan), *total[1:]]
                 return [total]
 
             return Kernel(name, [sums.slot, *map(slot, fmts)], body)
@@ -149,15 +150,15 @@ class Summation:
         self, on: Machine, operands: Sequence[Tensor], shape: Shape, axes: Collection[int], out: Tensor
     ) -> None:
         """`out` has the shape that is left without `axes`."""
-        *quick, last = accumulators(self.fmt)
-        for sums in (*quick, last):
+        *narrower, last = accumulators(self.fmt)
+        for sums in (*narrower, last):
             total = fold_axes(on, self.step(sums), sums.merge, operands, shape, axes)
             if sums is last or all_finite(on, total):
                 break
         on.map(sums.finish(self.fmt), [total], [out])
 
 
-_SPOILT = Kernel(
+_ANY_NOT_FINITE = Kernel(
     "find non-finite totals",
     [Slot("f64")] * 2,
     lambda seen, x: [[maximum(where(x[0].isfinite(), 0, 1), seen[0])]],
@@ -171,4 +172,4 @@ def all_finite(on: Machine, totals: Tensor) -> bool:
     flat = restride(totals, (totals.size,), (totals.itemsize,)).view(np.dtype(np.float64))
     if isinstance(flat, np.ndarray):
         return bool(np.isfinite(flat).all())
-    return not on.get(fold_axes(on, _SPOILT, _EITHER, [flat], (count,), [0]))
+    return not on.get(fold_axes(on, _ANY_NOT_FINITE, _EITHER, [flat], (count,), [0]))

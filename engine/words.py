@@ -25,8 +25,15 @@ def fast_two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def two_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded product and its error. The error fits a float unless it underflows, so fma is exact."""
     product = a * b
     return product, fma(a, b, -product)
+
+
+def ldexp(x: Lanes, exponent: Lanes) -> Lanes:
+    """x * 2^exponent in float64. It takes two factors, since 2^exponent alone may be out of range."""
+    half = (exponent * 0.5).rint()
+    return x * power_of_two(half) * power_of_two(exponent - half)
 
 
 Part = TypeVar("Part", bound=Real)
@@ -70,7 +77,8 @@ class Field(ABC, Generic[Part]):
 class Word(Field[Lanes]):
     """hi + lo, with about twice the precision of either, while nothing overflows or underflows.
 
-    A sum is accurate relative to its terms, and a sum of two exact products relative to itself.
+    The error of a sum is small beside its terms. For a sum of two exact products it is small even beside
+    the result, however much they cancel.
     """
 
     hi: Lanes
@@ -98,6 +106,7 @@ class Word(Field[Lanes]):
         return self * self.like(other).reciprocal()
 
     def reciprocal(self) -> Word:
+        """One Newton step from the float reciprocal, whose residual fma gives exactly."""
         hi = 1 / self.hi
         residual = fma(-hi, self.hi, 1)
         return Word(hi, hi * (residual if self.lo is None else fma(-hi, self.lo, residual)))
@@ -119,7 +128,7 @@ class Word(Field[Lanes]):
         return self.hi if self.lo is None else self.hi + self.lo
 
 
-_ZERO_EXPONENT = -(2.0**40)  # below any other, so that a zero never decides the scale of a sum
+_ZERO_EXPONENT = -(2.0**40)  # a zero's exponent; so low that a sum always takes the other term's
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +151,8 @@ class Scaled(Field[Lanes]):
 
     @staticmethod
     def normal(word: Word, exponent: Lanes) -> Scaled:
-        # A subnormal comes out as low as 2^-52, and is moved up by a second step.
+        """word * 2^exponent, with the word scaled to near 1."""
+        # One step brings a subnormal only up to 2^-52, so a plain float gets a second.
         for _ in range(1 if word.lo is not None else 2):
             shift = minimum(maximum(exponent_field(word.hi), -1022), 1022)
             word, exponent = word.times(power_of_two(-shift)), exponent + shift
@@ -184,9 +194,7 @@ class Scaled(Field[Lanes]):
         """Within 0.75 ulp: a subnormal result is rounded twice."""
         hi = self.word.hi
         x = where(hi.equals(0), hi, self.word.rounded())
-        exponent = minimum(maximum(self.exponent, -1400), 1400)
-        half = (exponent * 0.5).rint()
-        return x * power_of_two(half) * power_of_two(exponent - half)
+        return ldexp(x, minimum(maximum(self.exponent, -1400), 1400))
 
 
 def fields(x: Real) -> tuple[Lanes, ...]:
@@ -208,5 +216,5 @@ def rounded(x: Real) -> Lanes:
 def _or_plain(word: Word, plain: Lanes) -> Word:
     """`word`, but `plain` where the double-word steps lost a zero's sign or made NaN of an infinity."""
     hi, lo = word.fields
-    sound = (hi + lo).isfinite() & (hi.differs(0) | plain.differs(0))
-    return Word(where(sound, hi, plain), where(sound, lo, 0))
+    valid = (hi + lo).isfinite() & (hi.differs(0) | plain.differs(0))
+    return Word(where(valid, hi, plain), where(valid, lo, 0))

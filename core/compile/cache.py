@@ -1,4 +1,4 @@
-"""Compiled code on disk, in the user's cache folder. An entry's name is a hash of all that made it."""
+"""Compiled code on disk, in the user's cache folder. An entry's name is a hash of all its inputs."""
 
 import hashlib
 import os

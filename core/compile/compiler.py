@@ -11,13 +11,13 @@ from .cache import cached, sources
 from .kernel import Slot
 from .lanes import DTYPES, Lanes, fingerprint
 
-# Each is told the name of a kernel that is about to be compiled.
+# Listeners, each called with the name of a kernel that is about to be compiled.
 on_compile: list[Callable[[str], None]] = []
 
 # The files that turn a formula into machine code. They are part of every cache key.
 COMPILER = "core/compile/*.py"
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_loaded: list[Any] = []  # code lives as long as its library
+_loaded: list[Any] = []  # keeps the libraries alive, since freeing one frees its machine code
 
 
 def announce(name: str) -> None:
@@ -26,7 +26,7 @@ def announce(name: str) -> None:
 
 
 def folder_sources(function: Callable[..., Any]) -> str:
-    """A hash of every file that hand-written Numba code can call into."""
+    """A hash of the files that this Numba function may call into: core/ and its own top folder."""
     return sources("core/**/*.py", f"{function.__module__.split('.')[1]}/**/*.py")
 
 
@@ -102,7 +102,7 @@ class Scalar:
     """A formula over lanes as a function that Numba code calls, on the CPU or on CUDA.
 
     An argument is a number of the given type, or a tuple for a `Slot`. The formula returns one value, a
-    tuple of one type, or stores, which take effect.
+    tuple of one type, or a list of stores to carry out.
     """
 
     def __init__(self, formula: Callable[..., Lanes | Sequence[Lanes]], *types: str | Slot) -> None:
@@ -118,7 +118,7 @@ class Scalar:
         self.key = (types, fingerprint(self.roots))
 
     def __call__(self, *args: Any) -> Any:
-        """The plain Python body."""
+        """Run it in plain Python, for the CUDA simulator."""
         from .evaluate import evaluate
 
         values = {
@@ -130,7 +130,7 @@ class Scalar:
         return results[0] if self.single else tuple(results)
 
     def intrinsic(self, extending: Any, types: Any, lowering: Any) -> Any:
-        """This function for one of Numba's two compilers, each of which has its own modules."""
+        """This function as an intrinsic. Numba's CPU and CUDA compilers each bring their own modules."""
 
         def numba_type(type: str | Slot) -> Any:
             if isinstance(type, Slot):

@@ -18,6 +18,8 @@ Record: TypeAlias = Sequence[Lanes]
 
 @dataclass(frozen=True)
 class Slot:
+    """How one element of an operand lies in memory: `fields` neighbouring values of one type."""
+
     type: str
     fields: int = 1
 
@@ -46,14 +48,14 @@ def slot(fmt: Format) -> Slot:
 
 
 def widen(stored: Lanes, fmt: Format) -> Lanes:
-    """The exact value of one stored component, in float32; in float64 for that format."""
+    """The exact value of one stored component, as float32, or as float64 if it is one."""
     fmt = fmt.part
     if fmt.bits >= 32:
         return stored
     if fmt is BF16:
         return (stored.to("u32") << 16).view("f32")
     half = stored.to("u16")
-    if fmt.bits == 8:  # move the fields to where float16 has them; the bias is mended below
+    if fmt.bits == 8:  # move the fields to where float16 has them; the exponent's bias is corrected below
         size = half & 0x7F
         moved = size << (11 - fmt.precision)
         half = (half & 0x80) << 8 | (moved if fmt.infinities else where(size.equals(0x7F), 0x7E00, moved))
@@ -73,7 +75,7 @@ class Kernel:
         inputs: Sequence[Slot],
         body: Callable[..., Sequence[Record]],
         uniforms: Slot | None = None,
-        width: int = 0,  # elements at a time on the CPU, up to 64, where a long latency calls for more
+        width: int = 0,  # the fewest elements at a time on the CPU, up to 64; more hide a long latency
     ) -> None:
         self.width = width
         self.name, self.inputs, self.body, self.uniforms = name, tuple(inputs), body, uniforms

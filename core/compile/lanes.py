@@ -1,8 +1,8 @@
-"""Machine numbers that record what is done to them.
+"""Traced numbers: each operation on them adds a node to a graph.
 
-A formula is plain Python over `Lanes`. Running it leaves a graph, which one Numba intrinsic turns into
-vector code for the CPU or scalar code for CUDA, and which NumPy evaluates in the CUDA simulator. Every
-operation rounds as IEEE 754 says, and none is ever fused or reordered.
+A formula is plain Python over `Lanes`, which stand for one value in each lane of a vector. `lowering` turns
+its graph into vector code for the CPU or scalar code for CUDA, and `evaluate` runs it in the CUDA simulator.
+Every operation rounds as IEEE 754 says, and none is ever fused or reordered.
 """
 
 from __future__ import annotations
@@ -119,19 +119,19 @@ def fma(a: Operand, b: Operand, c: Operand) -> Lanes:
 
 
 def where(mask: Lanes, yes: Operand, no: Operand) -> Lanes:
-    """Two plain numbers give float64 lanes."""
+    """`yes` where the mask holds, else `no`. If both are plain numbers, the result is float64."""
     args = _alike(yes, no)
     return Lanes("where", args[0].type, (mask, *args))
 
 
 def minimum(a: Operand, b: Operand) -> Lanes:
-    """`b` where either is NaN, as the x86 instruction has it."""
+    """The smaller; `b` if either is NaN, as in the x86 instruction."""
     x, y = _alike(a, b)
     return where(x < y, x, y)
 
 
 def maximum(a: Operand, b: Operand) -> Lanes:
-    """`b` where either is NaN."""
+    """The larger; `b` if either is NaN."""
     x, y = _alike(a, b)
     return where(x > y, x, y)
 
@@ -154,11 +154,12 @@ def power_of_two(exponent: Lanes) -> Lanes:
 
 def exponent_field(x: Lanes) -> Lanes:
     """floor(log2 |x|) as float64, for normal float64 x; -1023 below that range and 1024 above."""
+    # The reverse of `power_of_two`: in the low bits of 2^52, the field reads as 2^52 + field.
     return ((abs(x).bits >> 52) | x.like(2.0**52).bits).view("f64") - (2.0**52 + 1023)
 
 
 def usually(mask: Lanes, usual: Sequence[Lanes], rare: Sequence[Lanes]) -> tuple[Lanes, ...]:
-    """`where` for each pair, but `rare` is computed only for a vector that needs it."""
+    """`where(mask, usual[i], rare[i])` for each i, but `rare` is computed only if some lane needs it."""
     branch = Lanes("branch", "tuple", (mask, *usual), tuple(rare))
     return tuple(Lanes("item", x.type, (branch,), i) for i, x in enumerate(usual))
 
@@ -175,7 +176,7 @@ def element(table: Lanes, index: Lanes, type: str) -> Lanes:
 
 
 def row(table: Lanes, index: Lanes, type: str) -> tuple[Lanes, ...]:
-    """`element`, in a table of four columns that is aligned to 16 bytes."""
+    """The four values of row `index`, from a table in memory that is aligned to 16 bytes."""
     loaded = Lanes("row", "tuple", (table, index), type)
     return tuple(Lanes("item", type, (loaded,), i) for i in range(4))
 
@@ -192,22 +193,25 @@ def load(address: Lanes, type: str, count: int = 1) -> tuple[Lanes, ...]:
 
 
 def store(address: Lanes, values: Sequence[Lanes]) -> Lanes:
-    """The inverse of `load`, in scalar functions. It takes effect if the function returns it."""
+    """Write neighbouring values. Only a `Scalar` formula may store, and only the stores it returns happen."""
     return Lanes("store", "void", (address, *values))
 
 
 def atomic(op: str, mask: Lanes, address: Lanes, value: Lanes) -> Lanes:
-    """On CUDA, where `mask` holds: "add" or "max" of a u32 or u64 into memory, in one step. As `store`."""
+    """An atomic "add" or "max" of a u32 or u64 on CUDA, where `mask` holds. Return it, as with `store`."""
     return Lanes("atomic", "void", (mask, address, value), op)
 
 
 def ready(values: Sequence[Lanes]) -> Lanes:
-    """Does nothing. Returned first, it puts every load behind `values` before the stores, so they overlap."""
+    """Compute `values` now. Returned before the stores, it lets all the loads be in flight at once."""
     return Lanes("ready", "void", tuple(values))
 
 
 def ordered(roots: Iterable[Lanes], known: Container[int] = (), rare: bool = False) -> list[Lanes]:
-    """What `roots` depend on, dependencies first; without the nodes whose `id` is known."""
+    """The nodes that `roots` depend on, each after its arguments.
+
+    Those whose `id` is `known` are left out, and so is the rare side of `usually` unless `rare` is set.
+    """
     order: list[Lanes] = []
     seen: set[int] = set()
     stack = [(root, False) for root in reversed(list(roots))]

@@ -9,7 +9,11 @@ from llvmlite import ir
 from .lanes import DTYPES, Lanes, constant, ordered
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-_FLOATS = {"f16": ir.IntType(16), "f32": ir.FloatType(), "f64": ir.DoubleType()}  # half travels as bits
+_FLOATS = {
+    "f16": ir.IntType(16),
+    "f32": ir.FloatType(),
+    "f64": ir.DoubleType(),
+}  # float16 is kept as its bits
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
@@ -127,7 +131,7 @@ class Lowering:
         with b.if_then(b.icmp_unsigned("!=", b.bitcast(mask, word), word(-1)), likely=False):
             mixed = [b.select(mask, x, y) for x, y in zip(usual, self.emit(node.detail), strict=True)]
             inside = b.block
-        self.values = outside  # what the branch computed does not exist after it
+        self.values = outside  # values computed inside the branch cannot be used after it
         merged = [b.phi(x.type) for x in usual]
         for phi, x, y in zip(merged, usual, mixed, strict=True):
             phi.add_incoming(x, before)
@@ -153,7 +157,7 @@ class Lowering:
         if width == 1:
             return self.unpack(b.load(b.gep(self.pointer(table, four), [b.zext(index, I64)]), align=16))
         start, size = b.extract_element(table, I32(0)), 4 * DTYPES[node.detail].itemsize
-        # Through memory, the indices reach the scalar registers without taking the vector units' time.
+        # Store the indices and load them one by one: extracting lanes would occupy the vector units.
         with b.goto_entry_block():
             spill = b.alloca(index.type)
         b.store(b.mul(index, ir.Constant(index.type, [size] * width)), spill)
@@ -161,7 +165,7 @@ class Lowering:
         first = b.bitcast(spill, index.type.element.as_pointer())
         places = [b.zext(b.load(b.gep(first, [I32(i)])), I64) for i in range(width)]
         rows = [b.load(self.pointer(b.add(start, place), four), align=16) for place in places]
-        while len(rows) > 4:  # every fourth row, end to end
+        while len(rows) > 4:  # join rows four apart, until four vectors hold them all
             both = range(2 * rows[0].type.count)
             rows = [self.shuffle(rows[i], rows[i + 4], both) for i in range(len(rows)) if not i & 4]
         for _ in range(2):  # two perfect shuffles transpose each block of four by four
@@ -196,7 +200,7 @@ class Lowering:
 
 
 def _as_words(type: str, count: int) -> bool:
-    """PTX moves at most four values at a time, so narrow ones travel packed in words."""
+    """PTX moves at most four values at a time, so narrow ones are packed into 32-bit words."""
     return DTYPES[type].itemsize < 4 and DTYPES[type].itemsize * count % 4 == 0
 
 
@@ -254,6 +258,6 @@ class CudaLowering(Lowering):
 
     def emit(self, roots: Sequence[Lanes]) -> list[Any]:
         for node in ordered(roots, self.values, rare=True):
-            if node.op == "ptx":  # its exact stand-in must leave no instruction behind
+            if node.op == "ptx":  # mark its exact form as done, so that no code is emitted for it
                 self.values.setdefault(id(node.args[0]), None)
         return super().emit(roots)

@@ -69,7 +69,7 @@ def copy_bytes(context: Any, to: Any, source: Any, count: Any) -> Any:
 
 @intrinsic
 def call(context: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
-    """Call the task or kernel at this address."""
+    """Call the task or kernel at the address `function`, with three int64 arguments."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.call(
@@ -81,6 +81,7 @@ def call(context: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
 
 @inlined
 def words(address: int) -> Any:
+    """The memory at `address`, as an unchecked array of int64."""
     return pointer(address, types.int64)
 
 

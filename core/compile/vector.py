@@ -27,7 +27,8 @@ def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
 def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
     """`loop(table, count, stream)`. The table holds each operand's address, then that of the uniforms.
 
-    It runs over whole vectors, so past `count` to the next multiple of `width`.
+    It runs over whole vectors, so it reads and writes up to the next multiple of `width` after `count`.
+    With `stream`, its stores bypass the cache.
     """
     slots = (*kernel.inputs, *kernel.outputs)
 

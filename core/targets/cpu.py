@@ -19,7 +19,8 @@ from ..threads import threads
 from . import layouts, pool
 from .machine import Machine
 
-# `task(arrays, part, parts)`: see `memory`. It returns 0, and reports through its arrays.
+# `task(arrays, part, parts)` does one thread's share of a job. `arrays` is the `id` of a tuple of arrays,
+# which `compile.memory` reads. It returns 0, and leaves its results in the arrays.
 Task = Callable[[int, int, int], int]
 # A task, the arrays that come before the operands, its work, and the bytes of heap that each thread needs.
 Launch = tuple[int, tuple[Array, ...], int, int]

@@ -32,7 +32,7 @@ class Cuda(Machine):
 
     @abstractmethod
     def allocate(self, size: int, zeroed: bool) -> tuple[int, object]:
-        """An address, aligned to 16 bytes, and the object that keeps it."""
+        """An address, aligned to 16 bytes, and the object that keeps the memory alive."""
 
     @abstractmethod
     def upload(self, to: int, source: int, size: int) -> None: ...
@@ -90,10 +90,12 @@ class Cuda(Machine):
     def adopt(self, x: Any) -> DeviceArray:
         """Another library's device array, without a copy."""
         x = x.detach() if getattr(x, "requires_grad", False) else x
-        if getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)():  # PyTorch's lazy signs
+        if (
+            getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)()
+        ):  # PyTorch conjugates and negates lazily
             x = x.resolve_conj().resolve_neg()
         dtype = formats.find(str(x.dtype).removeprefix("torch.")).dtype
-        if hasattr(x, "data_ptr"):  # PyTorch's interface has no name for float8
+        if hasattr(x, "data_ptr"):  # PyTorch; its `__cuda_array_interface__` cannot describe float8
             if x.device.index:
                 raise InputError(f"the engine runs on device 0, and this tensor is on {x.device}")
             import torch
@@ -143,8 +145,8 @@ class Cuda(Machine):
             rank, axes = _axis_words(
                 *merge_axes(total.shape, [total.strides, *(x.strides[1:] for x in inputs)])
             )
-            turns = [0, *(x.strides[0] for x in inputs), inputs[0].shape[0]]
-            words = [address_of(x) for x in (total, *inputs)] + axes + turns
+            along = [0, *(x.strides[0] for x in inputs), inputs[0].shape[0]]
+            words = [address_of(x) for x in (total, *inputs)] + axes + along
             self.launch(_program(kernel, grid.folding, rank), total.size, words)
 
 
@@ -156,7 +158,7 @@ def _program(kernel: Kernel, build: Callable[..., Program], *args: int) -> Progr
 
 
 def _axis_words(shape: Shape, strides: Sequence[Shape]) -> tuple[int, list[int]]:
-    """The axes from the innermost, padded to an even number so that few programs serve all ranks."""
+    """The rank, and each axis's length and strides. The rank is padded to even, to compile fewer programs."""
     rows = list(zip(shape, *strides, strict=True))[::-1]
     rank = max(2, len(rows) + len(rows) % 2)
     return rank, [word for row in rows + [(1, *[0] * len(strides))] * (rank - len(rows)) for word in row]

@@ -1,4 +1,4 @@
-"""The first round of a large fold on the CPU, where the inputs' layout suits vector registers."""
+"""Plans for `folding`: the first round of a large fold on the CPU, if the layout suits vector registers."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,15 +15,15 @@ from .cpu import compile_task, parts_for, run_task
 from .layouts import CACHE_LINE, FOLD_WIDTH
 from .machine import Tensor, address_of
 
-MIN_ELEMENTS = 2**15  # smaller folds do not repay the compilation
+MIN_ELEMENTS = 2**15  # a smaller fold is not worth the time to compile it
 _UNIT = 2**16  # about the elements that a thread takes at a time
-_ROWS = 8  # that are read side by side; a prefetcher follows only so many
+_ROWS = 8  # rows read side by side; the hardware prefetches only a few streams
 _TILE = 1024
 
 
 @cache
 def _task(step: Kernel, merge: Kernel, moving: tuple[bool, ...], along: bool) -> tuple[int, int]:
-    """Its address, and its work for each element."""
+    """The compiled task's address, and its work for each element."""
     code = sources("core/targets/folding.py", "core/targets/layouts.py")
     address = compile_task(
         f"{step.name}, in registers",
@@ -34,7 +34,7 @@ def _task(step: Kernel, merge: Kernel, moving: tuple[bool, ...], along: bool) ->
 
 
 def _moving(inputs: Sequence[Tensor], length: int, strides: Shape) -> tuple[bool, ...] | None:
-    """Which inputs are contiguous along an axis, if vectors can lie along it: all the others repeat."""
+    """Which inputs are contiguous along an axis. None unless all the others are broadcast along it."""
     moving = tuple(stride == x.itemsize for x, stride in zip(inputs, strides, strict=True))
     fits = all(moves or not stride for moves, stride in zip(moving, strides, strict=True))
     return moving if fits and any(moving) and length >= FOLD_WIDTH else None

@@ -1,6 +1,7 @@
 """Folds of large arrays on the CPU, with the running totals in vector registers.
 
-A vector lies either along the folded axis, and its lanes are merged at the end, or across it.
+A vector either lies along the folded axis, and then its lanes are merged into one total at the end, or it
+lies across that axis, and each lane is a total of its own. `fold_plans` chooses.
 """
 
 from collections.abc import Callable, Sequence
@@ -68,7 +69,7 @@ class _Emitter:
     def stepped(self, places: Sequence[Any]) -> list[Any]:
         return self.run(self.step, self.get(), *map(self.load, places, self.step.inputs[1:], self.moving))
 
-    def past(self, seen: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
+    def without_overlap(self, seen: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
         """The last vector overlaps the one before it, so its first `seen` lanes stay as they were."""
         b, lanes = self.builder, ir.Constant(ir.VectorType(I32, FOLD_WIDTH), list(range(FOLD_WIDTH)))
         fresh = b.icmp_signed(">=", lanes, self.tools.splat(b.trunc(seen, I32)))
@@ -97,7 +98,7 @@ def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> A
                     e.put(e.stepped(moved(places, down, i)[1:]))
                 with b.if_then(b.icmp_signed("!=", left, I64(0))):
                     last = e.stepped(moved(places, down, b.sub(length, I64(FOLD_WIDTH)))[1:])
-                    e.put(e.past(b.sub(I64(FOLD_WIDTH), left), last, e.get()))
+                    e.put(e.without_overlap(b.sub(I64(FOLD_WIDTH), left), last, e.get()))
                 found = e.get()
                 for level in reversed(range(FOLD_WIDTH.bit_length() - 1)):
                     partners = [lane ^ (1 << level) for lane in range(FOLD_WIDTH)]
@@ -111,7 +112,9 @@ def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> A
                 e.put(before := e.load(places[0], total))
                 with cgutils.for_range(b, length) as row:
                     e.put(e.stepped(moved(places, down, row.index)[1:]))
-                e.store(places[0], interleave(e.tools, e.past(b.sub(column, first), e.get(), before)))
+                e.store(
+                    places[0], interleave(e.tools, e.without_overlap(b.sub(column, first), e.get(), before))
+                )
         return context.get_dummy_value()
 
     def body(context: Any, places: Any, strides: Any, count: Any, length: Any) -> Any:

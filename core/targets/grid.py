@@ -93,7 +93,10 @@ def packed(kernel: Kernel) -> Program:
 
 
 def _places(words: Record, i: Lanes, operands: int, rank: int) -> list[Lanes]:
-    """The words are the addresses, then for each axis from the innermost its length and its strides."""
+    """Each operand's address for element i.
+
+    The words are the operands' addresses, then for each axis from the innermost its length and its strides.
+    """
     places, rest = list(words[:operands]), i.view("u64")
     for axis in range(rank):
         length, *steps = words[operands + axis * (operands + 1) :][: operands + 1]
@@ -126,20 +129,25 @@ def fold_loop(locate: Any, start: Any, step: Any, finish: Any) -> Callable[[Any,
     def work(words: Any, i: int) -> None:
         places = locate(words, i)
         total = start(places)
-        for turn in range(words[-1]):
-            total = step(words, places, turn, total)
+        for iteration in range(words[-1]):
+            total = step(words, places, iteration, total)
         finish(places, total)
 
     return work
 
 
 def folding(kernel: Kernel, rank: int) -> Program:
-    """As `strided`, without the output; then each input's stride along the folded axis, and its length."""
+    """For `Machine.fold`, one total per thread.
+
+    The words are those of `_places`, then each input's stride along the folded axis, then that axis's length.
+    """
     operands, total = len(kernel.inputs), kernel.inputs[0]
     words = operands + rank * (operands + 1) + operands + 1
 
-    def step(words: Record, places: Record, turn: Lanes, total: Record) -> Record:
-        moved = [place + turn * stride for place, stride in zip(places, words[-operands - 1 :], strict=False)]
+    def step(words: Record, places: Record, iteration: Lanes, total: Record) -> Record:
+        moved = [
+            place + iteration * stride for place, stride in zip(places, words[-operands - 1 :], strict=False)
+        ]
         return kernel.trace([total, *_read(moved, kernel.inputs)[1:]], ())[0]
 
     places = Slot("i64", operands)

@@ -166,7 +166,7 @@ class Machine(ABC):
 
 
 def merge_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
-    """The same walk over fewer axes: without those of length one, and joined where every operand allows."""
+    """The same elements in fewer axes: drop those of length one, and join those that every operand allows."""
     axes: list[tuple[int, Shape]] = []
     for length, steps in zip(shape, zip(*strides, strict=True), strict=True):
         if axes and all(outer == length * inner for outer, inner in zip(axes[-1][1], steps, strict=True)):
@@ -179,6 +179,6 @@ def merge_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shap
 
 
 def extent(x: Tensor) -> tuple[int, int]:
-    """The bytes that a non-empty `x` spans, from its first element."""
+    """The byte offsets at which a non-empty `x` starts and ends, counted from its first element."""
     reach = [stride * (n - 1) for n, stride in zip(x.shape, x.strides, strict=True)]
     return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + x.itemsize

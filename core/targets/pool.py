@@ -1,4 +1,4 @@
-"""Memory for large results, used again once its array is gone. Fresh pages cost more than most kernels."""
+"""Reuses the memory of large results, since touching fresh pages takes longer than most kernels do."""
 
 import weakref
 from math import prod
@@ -8,11 +8,13 @@ import numpy as np
 
 from ..call import Array, Shape
 
-LARGE = 2**22  # bytes; malloc keeps smaller blocks itself
+LARGE = 2**22  # bytes; malloc already reuses smaller blocks
 _MOST_IDLE = 2**29 + 2**22
 _LINE = 64
 
-_idle: dict[int, Array] = {}  # by id, oldest first. Each step on it is atomic, as a finalizer needs.
+_idle: dict[
+    int, Array
+] = {}  # by id, oldest first. A finalizer may run at any time, so use only atomic steps.
 
 
 def _release(block: Array) -> None:

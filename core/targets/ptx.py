@@ -74,7 +74,7 @@ def ptx(program: Program, capability: Capability) -> str:
 
 
 def cubin(program: Program, capability: Capability) -> bytes:
-    """Linked here, since the driver may be older than the PTX."""
+    """The machine code. It is linked here and not by the driver, which may be too old for the PTX."""
 
     def build() -> bytes:
         from cuda import core

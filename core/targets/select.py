@@ -1,4 +1,4 @@
-"""A target's name, to its machine. The CUDA libraries are imported only if it is asked for."""
+"""The machine for a target's name. The CUDA libraries are imported only when CUDA is asked for."""
 
 import os
 from functools import cache

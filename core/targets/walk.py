@@ -93,7 +93,7 @@ def _move(
         a, b = to + i * to_row, source + i * row
         if to_column == size and column == size:
             copy_bytes(a, b, columns * size)
-        elif to_column == size and column == 0 and columns > 32:  # one value, doubled until it fills the row
+        elif to_column == size and column == 0 and columns > 32:  # a broadcast: copy once, then keep doubling
             copy_bytes(a, b, size)
             done = size
             while done < columns * size:
@@ -115,7 +115,11 @@ def _move(
 
 @inlined
 def _box(axes: Any, count: int, operands: int, room: int, width: int) -> tuple[int, int]:
-    """The rows and columns of a box. The axis that best serves as its rows is moved to second place."""
+    """The rows and columns of a box. `room` is the most elements that it may hold.
+
+    The axis chosen for the rows is moved to second place: the one along which a transposed operand is
+    contiguous, so that whole cache lines are used, and otherwise a long one.
+    """
     second, transposed, pitch = 1, False, 1 + operands
     for i in range(1, count):
         for k in range(1, operands + 1):

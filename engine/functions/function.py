@@ -17,12 +17,12 @@ from ...core.targets.machine import Machine, Tensor
 from ...core.targets.select import machine
 from ..elementwise import Elementwise
 from . import tables
-from .numbers import Tail
+from .numbers import Shifted
 from .pieces import FACTOR_LIMIT, Pieces
 
 
 class Function(Elementwise):
-    width = 0  # of the float32 value's kernel, where it needs more than the default
+    width = 0  # `Kernel.width` for the float32 value, if it needs more than the default
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,8 +36,8 @@ class Function(Elementwise):
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
         """The derivative times the tangent, for float32 and float64."""
 
-    def untied(self, x: Array, values: Array) -> Array:
-        """float64 values, moved off any tie of a narrow format on which the exact value does not lie."""
+    def off_ties(self, x: Array, values: Array) -> Array:
+        """Nudge float64 values that land on a tie of a narrow format when the exact value does not."""
         return values
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
@@ -51,11 +51,11 @@ class Function(Elementwise):
         return Budget(0.501, measure, "worked out in float32 and rounded")
 
     def pieces(self, mode: Mode, **params: object) -> Pieces | None:
-        """The grid on which float32 takes the value's `curve`, or the derivative, from cubic pieces."""
+        """The grid, if float32 takes this mode's result from a piecewise cubic."""
         return None
 
     def curve(self, x: Array, values: Array) -> Array:
-        """What the value's pieces hold."""
+        """The curve that the forward pieces approximate. `from_curve` turns it back into the value."""
         return values
 
     def from_curve(self, x: Lanes, pieces: Pieces, table: Lanes) -> Lanes:
@@ -77,8 +77,8 @@ class Function(Elementwise):
                 return [[self.from_curve(x, pieces, table)]]
             (tangent,) = records[1]
             usual = pieces.times(table, x, tangent)
-            sound = abs(tangent) < FACTOR_LIMIT
-            return [usually(sound & ~x.isnan() if pieces.steep else sound, [usual], plain(*records[:2])[0])]
+            valid = abs(tangent) < FACTOR_LIMIT
+            return [usually(valid & ~x.isnan() if pieces.steep else valid, [usual], plain(*records[:2])[0])]
 
         name = f"{self.name} {'forward' if forward else 'derivative'} {fmt}"
         slots = [slot(fmt)] * (1 if forward else 2)
@@ -95,7 +95,7 @@ class Function(Elementwise):
         if fmt.bits <= 16:
             x = tables.every(fmt)
             if mode == "forward":
-                return tables.of_values(on, fmt, self.untied(x, double(x)))
+                return tables.of_values(on, fmt, self.off_ties(x, double(x)))
             return tables.of_slopes(on, fmt, double(x), double(x, 0) == 0)
         kernel = self.kernel(fmt, mode, (), *items)
         if fmt is F32 and (pieces := self.pieces(mode, **dict(items))):
@@ -137,18 +137,18 @@ class Activation(Function):
     """x gate(x), where the gate rises from 0 through 1/2 to 1."""
 
     @abstractmethod
-    def gate(self, x: Lanes, **params: object) -> Tail: ...
+    def gate(self, x: Lanes, **params: object) -> Shifted: ...
 
     def at(self, x: Lanes, **params: object) -> Lanes:
-        # The gate stops falling where x times it underflows, so x stops there too.
+        # The gate's argument is capped far below zero. Cap x too, or a huge x would undo the underflow.
         return copysign(self.gate(x, **params).times(maximum(-2000, x)), x)
 
     def curve(self, x: Array, values: Array) -> Array:
         return np.asarray(values / x)
 
     def from_curve(self, x: Lanes, pieces: Pieces, table: Lanes) -> Lanes:
-        return where(x < pieces.high, copysign(pieces.times(table, x, pieces.held(x)), x), x)
+        return where(x < pieces.high, copysign(pieces.times(table, x, pieces.clamped(x)), x), x)
 
-    def untied(self, x: Array, values: Array) -> Array:
+    def off_ties(self, x: Array, values: Array) -> Array:
         # Half of a bfloat16 subnormal can be a tie. The value lies above it, by too little for float64.
         return np.where((values + values == x) & (x != 0), np.nextafter(values, np.inf), values)

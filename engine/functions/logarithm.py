@@ -19,16 +19,16 @@ def _assemble(k: Lanes, f: Word) -> Word:
 
 
 def log1p(x: Word) -> Word:
-    """For finite x > -1. The result's low half may hold 1% of it."""
+    """For finite x > -1. The result is not normalised: its low half may be 1% of it."""
     k = exponent_field(fma(x.hi, sqrt(0.5), sqrt(0.5))) + 1
-    power = power_of_two(2 - k) * 0.25  # it may be subnormal
+    power = power_of_two(2 - k) * 0.25  # 2^-k, in two steps since it may be subnormal
     # power - 1 is rounded only where the logarithm is over 36.
     hi, lo = two_sum(x.hi * power, power - 1)
     return _assemble(k, Word(hi, lo if x.lo is None else fma(x.lo, power, lo)))
 
 
 def _single(k: Lanes, f: Lanes, terms: Sequence[float]) -> Lanes:
-    """In float32 lanes. k is in units of 2^-23."""
+    """k log 2 + log(1 + f) in float32. The argument k comes multiplied by 2^23, as from `_binade`."""
     return fma(k, LN2[0] * 2.0**-23, fma(polynomial(f, terms) * f, f, f))
 
 
@@ -38,6 +38,7 @@ def _binade(x: Lanes, least: float) -> Lanes:
 
 
 def _edges(x: Lanes, pole: float, inside: Lanes) -> Lanes:
+    """`inside`, with the special values: -inf at the pole, NaN below it, and inf at inf."""
     return where(
         x > pole, where(x.isinf(), x, inside), where(x.equals(pole), x.like(-float("inf")), float("nan"))
     )
@@ -64,12 +65,13 @@ def any_log(x: Lanes) -> Lanes:
 
 
 def any_log1p(x: Lanes) -> Lanes:
-    """log(1 + x) in the type of x, for any x, but for the sign of zero."""
+    """log(1 + x) in the type of x, for any x. The caller must restore the sign of a zero."""
     if x.type == "f64":
         return _edges(x, -1, log1p(Word(x)).rounded())
-    # Only an interval from 3/4 makes f exact. Just under x = 1/2, the sum would round into the next one.
+    # f is exact only if 1 + f is reduced to [3/4, 3/2). Just under x = 1/2, 1 + x would round up to 3/2
+    # and give the wrong k, so those x count as 0 here.
     k = _binade(where(x < 0.5, minimum(x, 0), x) + 1, 0.75)
-    quadruple = (x.like(4).view("i32") - k).view("f32")  # of 2^-k, which may be subnormal
+    quadruple = (x.like(4).view("i32") - k).view("f32")  # 4 * 2^-k, since 2^-k itself may be subnormal
     # Subtracting k from a tiny x's exponent is safe, since k is then zero.
     f = (x.view("i32") - k).view("f32") + fma(quadruple, 0.25, -1)
     inside = _single(k.to("f32"), f, LOG1P_32)

@@ -1,4 +1,4 @@
-"""The two precisions of a function's formula, and the product that ends it.
+"""Arithmetic for the elementary functions, in two precisions.
 
 float32 is worked out in float64 lanes, with short polynomials, to about 2^-27. float64 is worked out in
 double words, to about 2^-54. A formula takes either, and the primitives follow the type of their argument.
@@ -16,7 +16,7 @@ from ..words import Scaled, Word, fast_two_sum, rounded
 # A number with more precision than the input: float64 lanes for float32, and a double word for float64.
 Wide: TypeAlias = Lanes | Word
 
-# Added to a float64, this leaves the nearest integer in the low bits.
+# Its ulp is 1, so adding it rounds a float64 to an integer, which can then be read from the low bits.
 ROUNDER = 1.5 * 2.0**52
 
 
@@ -33,7 +33,7 @@ def leading(x: Wide) -> Lanes:
     return x.hi if isinstance(x, Word) else x
 
 
-def known(value: Sequence[float], model: Wide) -> Wide:
+def constant_like(value: Sequence[float], model: Wide) -> Wide:
     """A constant, given as two words, in the precision of `model`."""
     hi, lo = (leading(model).like(x) for x in value[:2])
     return Word(hi, lo) if isinstance(model, Word) else hi
@@ -95,15 +95,17 @@ def polynomial(x: Lanes, terms: Sequence[float]) -> Lanes:
 
 
 @dataclass(frozen=True)
-class Tail:
-    """number * 2^shift. The shift is zero but far out, where a double word would underflow or overflow."""
+class Shifted:
+    """number * 2^shift. The shift is zero except where a double word would underflow or overflow."""
 
     number: Wide
     shift: Lanes | None = None
 
-    def of(self, number: Wide, mask: Lanes | None = None) -> Tail:
-        """A number that has this one as a factor: everywhere, or just where `mask` holds."""
-        return Tail(number, self.shift if mask is None or self.shift is None else where(mask, self.shift, 0))
+    def with_number(self, number: Wide, mask: Lanes | None = None) -> Shifted:
+        """Another number with the same shift: everywhere, or only where `mask` holds."""
+        return Shifted(
+            number, self.shift if mask is None or self.shift is None else where(mask, self.shift, 0)
+        )
 
     def times(self, factor: Lanes | None = None) -> Lanes:
         """The product with any float, or with 1, as float64 lanes."""
@@ -119,5 +121,5 @@ class Tail:
             return usually(shift.equals(0), [rounded(x)], [far.rounded()])[0]
         near = fma(hi, factor, lo * factor)
         # Just above the subnormals, lo * factor is rounded too coarsely.
-        sound = shift.equals(0) & near.isfinite() & ((abs(near) > 2.0**-1000) | factor.equals(0))
-        return usually(sound, [near], [(far * factor).rounded()])[0]
+        valid = shift.equals(0) & near.isfinite() & ((abs(near) > 2.0**-1000) | factor.equals(0))
+        return usually(valid, [near], [(far * factor).rounded()])[0]

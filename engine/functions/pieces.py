@@ -1,8 +1,8 @@
 """A smooth curve in float32 lanes, as cubic pieces on an even grid.
 
 A piece is c0 + low + c1 d + c2 d^2 + c3 d^3, with d the distance from its centre. Four floats hold it, since
-`low` rides in the last bits of c3. The curve may change by a sixteenth over a piece, so the rest is within
-about 0.2 ulp before c0 is added.
+`low`, the rounding error of c0, is stored in the last bits of c3. The curve may change by at most a sixteenth
+over a piece, so the terms after c0 are small, and their errors come to about 0.2 ulp of the result.
 """
 
 from collections.abc import Callable
@@ -48,13 +48,13 @@ class Pieces:
         last[:] = last >> _LOW_BITS << _LOW_BITS | (low + (1 << 31 - _LOW_BITS)) >> 32 - _LOW_BITS
         return table
 
-    def held(self, x: Lanes) -> Lanes:
-        """x, moved onto the grid. NaN stays."""
+    def clamped(self, x: Lanes) -> Lanes:
+        """x, clamped to the grid's range. NaN stays."""
         return minimum(self.high, maximum(self.low, x) if self.low else abs(x))
 
     def times(self, table: Lanes, x: Lanes, factor: Lanes | None = None) -> Lanes:
         """curve(x) factor, for a factor below `FACTOR_LIMIT`. NaN gives NaN, unless the curve is steep."""
-        x, rounder = self.held(x), 1.5 * 2.0**23 / self.per_unit
+        x, rounder = self.clamped(x), 1.5 * 2.0**23 / self.per_unit
         biased = x + rounder
         d = x - (biased - rounder)
         index = minimum(biased.bits - x.like(rounder + self.low).bits, (self.high - self.low) * self.per_unit)
@@ -63,6 +63,7 @@ class Pieces:
         y = c0 + rest if factor is None else fma(c0, factor, rest * factor)
         if not self.steep:
             return y * (1 / self.scale)
-        # A product is slow to give a subnormal. This sum rounds as it would, and leaves the same low bits.
+        # A multiplication with a subnormal result is slow. Adding the smallest normal number rounds a tiny y
+        # at the same place, and subtracting its bits leaves the subnormal. A larger y is just unscaled.
         normal = y.like(2.0**-126 * self.scale)
         return copysign(((abs(y) + maximum(abs(y), normal)).bits - normal.bits).view("f32"), y)

@@ -33,7 +33,7 @@ def _slope_kernel(fmt: Format) -> Kernel:
     def body(x: Record, tangent: Record, tables: Record) -> list[Record]:
         factor = widen(tangent[0], fmt)
         product = element(tables[0], x[0], "f32") * factor
-        if fmt is BF16:  # with float32's range, it can bring back a slope that float32 cannot hold
+        if fmt is BF16:  # a slope outside float32's range is stored as NaN, and then read in float64
             exact = odd_single(element(tables[1], x[0], "f64") * factor.to("f64"))
             (product,) = usually(~product.isnan(), [product], [exact])
         return [[encode(product, fmt)]]
@@ -57,7 +57,7 @@ def of_values(on: Machine, fmt: Format, values: Array) -> Table:
 
 
 def of_slopes(on: Machine, fmt: Format, slopes: Array, finite: Array) -> Table:
-    """`finite` marks the slopes that are so, though they may have overflowed: zero times one is zero."""
+    """`finite` marks slopes whose exact value is finite. They are clipped, so a zero tangent gives zero."""
     double, single = (
         np.where(finite, np.clip(slopes, -limit, limit), slopes) for limit in (2.0**500, 2.0**127)
     )

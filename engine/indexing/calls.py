@@ -7,23 +7,23 @@ from ...core.compile.kernel import Kernel, Slot
 from ...core.formats import Format
 from ...core.targets.machine import Machine, Tensor, restride
 from ..copies import convert
+from .indexer import Indexer, copy
 from .reductions import raw
-from .sites import Sites, copy
 
 
 @cache
-def _sites_type(target: str) -> Callable[[Machine, Tensor, int, int], Sites]:
+def _indexer_type(target: str) -> Callable[[Machine, Tensor, int, int], Indexer]:
     if target == "cpu":
-        from .cpu import CpuSites
+        from .cpu import CpuIndexer
 
-        return CpuSites
-    from .cuda import CudaSites
+        return CpuIndexer
+    from .cuda import CudaIndexer
 
-    return CudaSites
+    return CudaIndexer
 
 
-def sites_of(on: Machine, shape: tuple[int, ...], indices: Tensor, dim: int) -> Sites:
-    return _sites_type(on.target)(on, indices, dim % len(shape), shape[dim])
+def indexer_for(on: Machine, shape: tuple[int, ...], indices: Tensor, dim: int) -> Indexer:
+    return _indexer_type(on.target)(on, indices, dim % len(shape), shape[dim])
 
 
 def zeros_like(on: Machine, x: Tensor) -> Tensor:
@@ -31,14 +31,14 @@ def zeros_like(on: Machine, x: Tensor) -> Tensor:
     return restride(on.zeros((1,), x.dtype), x.shape, (0,) * x.ndim)
 
 
-def embedded(sites: Sites, corner: Tensor, rest: Tensor, out: Tensor | None = None) -> Tensor:
+def with_corner(indexer: Indexer, corner: Tensor, rest: Tensor, out: Tensor | None = None) -> Tensor:
     """`rest`, with `corner` where the indices can reach."""
     if out is None and corner.shape == rest.shape:
         return corner
-    out = sites.on.empty(rest.shape, rest.dtype) if out is None else out
+    out = indexer.on.empty(rest.shape, rest.dtype) if out is None else out
     if corner.shape != rest.shape:
-        copy(sites.on, rest, out)
-    copy(sites.on, corner, sites.corner(out))
+        copy(indexer.on, rest, out)
+    copy(indexer.on, corner, indexer.corner(out))
     return out
 
 
@@ -51,21 +51,21 @@ def scatter(
             return convert(on, tensor, fmt)
         copy(on, tensor, out)
         return out
-    sites = sites_of(on, tensor.shape, indices, dim)
-    direct = out is not None and out.shape == sites.cells and sites.walkable(out)
-    result = out if out is not None and direct else on.empty(sites.cells, fmt.dtype)
-    sites.scatter(fmt, update, sites.operand(value), sites.table(tensor), result, not direct)
-    return result if direct else embedded(sites, result, tensor, out)
+    indexer = indexer_for(on, tensor.shape, indices, dim)
+    direct = out is not None and out.shape == indexer.cells and indexer.has_three_axes(out)
+    result = out if out is not None and direct else on.empty(indexer.cells, fmt.dtype)
+    indexer.scatter(fmt, update, indexer.operand(value), indexer.table(tensor), result, not direct)
+    return result if direct else with_corner(indexer, result, tensor, out)
 
 
 @cache
-def _taking(stored: Slot) -> Kernel:
+def _gather_kernel(stored: Slot) -> Kernel:
     return Kernel(f"gather {stored.size} bytes", [stored], lambda x: [x])
 
 
 @cache
-def _taking_format(fmt: Format) -> Kernel:
-    return _taking(raw(fmt))
+def _gather_kernel_for(fmt: Format) -> Kernel:
+    return _gather_kernel(raw(fmt))
 
 
 def gather(
@@ -73,10 +73,10 @@ def gather(
 ) -> Tensor:
     if not indices.size:
         return on.empty(indices.shape, fmt.dtype) if out is None else out
-    sites = sites_of(on, tensor.shape, indices, dim)
-    direct = out is not None and sites.walkable(out)
+    indexer = indexer_for(on, tensor.shape, indices, dim)
+    direct = out is not None and indexer.has_three_axes(out)
     result = out if out is not None and direct else on.empty(indices.shape, fmt.dtype)
-    sites.look_up(_taking_format(fmt), [sites.table(tensor)], [], result, not direct)
+    indexer.look_up(_gather_kernel_for(fmt), [indexer.table(tensor)], [], result, not direct)
     if out is None or direct:
         return result
     copy(on, result, out)

@@ -13,13 +13,13 @@ from ...core.targets.cpu import run_task
 from ...core.targets.machine import Tensor
 from ...core.threads import threads
 from . import reductions
+from .indexer import Indexer, widest
 from .plans import tile_task
 from .reductions import Reduction
-from .sites import Sites, widest
 from .tiling import Plans, look_up_plans, reduce_plans
 
 
-class CpuSites(Sites):
+class CpuIndexer(Indexer):
     indices: Array
 
     def _shapes(self, arrays: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -27,13 +27,13 @@ class CpuSites(Sites):
         return threads(), self.dim, self.shape, self.slots, self.indices.itemsize, strides
 
     def _run(self, plans: Plans, arrays: Sequence[Any]) -> bool:
-        """False after an alarm."""
+        """Raises at a bad index. Returns False if the totals overflowed, so that a wider type is needed."""
         for words, parts, size in plans:
             workspace = np.zeros(size, np.int64)
             run_task(tile_task(), (words, workspace, *arrays), parts)
             if workspace[0]:  # the status
                 if not self.checked and (bad := (self.indices < 0) | (self.indices >= self.slots)).any():
-                    raise self.refusal(int(bad.argmax()))
+                    raise self.out_of_range(int(bad.argmax()))
                 self.checked = True
                 return False
         self.checked = True
@@ -77,14 +77,14 @@ class CpuSites(Sites):
     def scatter(
         self, fmt: Format, update: str, value: Tensor, table: Tensor, out: Tensor, fresh: bool
     ) -> None:
-        if not self._reduce(_quickest(fmt, update), (value,), (table, out), fresh):
+        if not self._reduce(_fastest(fmt, update), (value,), (table, out), fresh):
             self.reduce_wide(reductions.scaled(widest(fmt), update), [value], [table], out)
 
 
 @cache
-def _quickest(fmt: Format, update: str) -> Reduction:
+def _fastest(fmt: Format, update: str) -> Reduction:
     if update == "assign":
         return reductions.assignment(reductions.raw(fmt))
     if fmt.floating and update in ("add", "mul"):
-        return reductions.quick_sum(fmt) if update == "add" else reductions.quick_product(fmt)
+        return reductions.fast_sum(fmt) if update == "add" else reductions.fast_product(fmt)
     return reductions.exact_reduction(fmt, update)

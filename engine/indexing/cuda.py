@@ -10,16 +10,16 @@ from ...core.formats import Format
 from ...core.targets.cuda import Cuda
 from ...core.targets.grid import Program
 from ...core.targets.machine import DeviceArray, Tensor, address_of, dense_strides, restride
-from . import fixed, programs, reductions, sorting
+from . import fixed_point, programs, reductions, sorting
+from .indexer import INT64, Indexer, three_lengths, three_strides, widest
 from .reductions import Reduction, choose
-from .sites import INT64, Sites, three_lengths, three_strides, widest
 
 _COPIES, _COPIED_CELLS = 1024, 2**19  # few cells get several copies of their totals, so atomics do not queue
 
 
 @cache
 def _finish_atomics(reduction: Reduction) -> Kernel:
-    """`finish`, for totals that an atomic needed wider."""
+    """`finish`, for totals that were widened because atomics need at least 32 bits."""
     finish, type = reduction.finish, reduction.slot.type
     slots = [Slot(programs.atomic_type(type)), *finish.inputs[1:]]
     return Kernel(finish.name, slots, lambda total, *tables: finish.body([total[0].to(type)], *tables))
@@ -34,7 +34,7 @@ def _winner(stored: Slot) -> Kernel:
     )
 
 
-class CudaSites(Sites):
+class CudaIndexer(Indexer):
     on: Cuda
 
     @property
@@ -47,13 +47,13 @@ class CudaSites(Sites):
         ]
 
     def _walk(self, program: Program, arrays: Sequence[Tensor], own: Sequence[int] = (0, 0, 0)) -> None:
-        """The first walk waits for the flag that tells of a bad index."""
+        """Launch a program over the indices. The first launch also checks them, and waits for the answer."""
         outer, length, inner = three_lengths(self.shape, self.dim)
         threads, flag = -(-length // programs.RUN), None if self.checked else self.on.zeros((1,), INT64)
         header = [length, threads, inner, self.slots, flag.address if flag else 0, *own]
         self.on.launch(program, outer * threads * inner, header + self._rows([self.indices, *arrays]))
         if flag and (seen := int(self.on.get(flag)[0])):
-            raise self.refusal(~seen)
+            raise self.out_of_range(~seen)
         self.checked = True
 
     def count(self, length: int) -> Tensor:
@@ -68,7 +68,7 @@ class CudaSites(Sites):
             self._walk(programs.checking(self._type), [])
         self._walk(programs.looking_up(kernel, len(tables), self._type), [*tables, *operands, out])
 
-    def _deposit(
+    def _accumulate(
         self, kernel: Kernel, op: str, tables: Sequence[Tensor], operands: Sequence[Tensor]
     ) -> list[Tensor]:
         """A table of totals for each field of the kernel's result."""
@@ -77,7 +77,7 @@ class CudaSites(Sites):
         most = min(_COPIES, _COPIED_CELLS // cells, self.shape[self.dim] // (16 * self.slots))
         copies = 1 << (max(most, 1).bit_length() - 1)
         totals = self.on.zeros((copies * fields * cells,), total.dtype)
-        program = programs.depositing(kernel, len(tables), op, self._type)
+        program = programs.accumulating(kernel, len(tables), op, self._type)
         self._walk(program, [*tables, *operands], (totals.address, copies - 1, cells))
         if copies > 1:
             merging = programs.merging(op, total.type)
@@ -88,7 +88,7 @@ class CudaSites(Sites):
     def _scanned(
         self, reduction: Reduction, operands: Sequence[Tensor], last: Program, to: DeviceArray
     ) -> None:
-        """Sort the updates, scan them, and let `last` take what it needs to `to`."""
+        """Sort the updates, scan them, then run `last`, which writes to `to`."""
         on, count = self.on, prod(self.shape)
         shift, bits = (count - 1).bit_length(), (self.slots - 1).bit_length()
         if shift + bits > 63:
@@ -111,7 +111,7 @@ class CudaSites(Sites):
         fresh: bool,
     ) -> None:
         if reduction.atomic:
-            planes = self._deposit(reduction.term, reduction.atomic, [], operands)
+            planes = self._accumulate(reduction.term, reduction.atomic, [], operands)
             return self.on.map(_finish_atomics(reduction), [*planes, *tables], outs)
         totals = self.on.empty(self.cells, reduction.slot.dtype)
         self.on.map(reduction.fill, [], [totals])
@@ -129,13 +129,15 @@ class CudaSites(Sites):
         if update == "assign":
             winners = self.on.empty(self.cells, INT64)
             self.reduce(reductions.last_position(), [self.positions()], [], [winners], True)
-            back = CudaSites(self.on, winners, self.dim, self.shape[self.dim])
-            back.checked = True  # -1 reads the first value, which `_winner` passes over
+            back = CudaIndexer(self.on, winners, self.dim, self.shape[self.dim])
+            back.checked = True  # -1 reads the first value, which `_winner` ignores
             back.look_up(_winner(reductions.raw(fmt)), [value], [winners, table], out, fresh)
         elif fmt.floating and update == "add":
-            limbs, finish = fixed.kernels(fmt, fixed.limb_bits(self.shape[self.dim]))
-            peaks = self._deposit(fixed.peaks(fmt), "max", [], [value])
-            self.on.map(finish, [*peaks, *self._deposit(limbs, "add", peaks, [value]), table], [out])
+            limbs, finish = fixed_point.kernels(fmt, fixed_point.limb_bits(self.shape[self.dim]))
+            exponents = self._accumulate(fixed_point.exponents(fmt), "max", [], [value])
+            self.on.map(
+                finish, [*exponents, *self._accumulate(limbs, "add", exponents, [value]), table], [out]
+            )
         elif fmt.floating and update == "mul":
             self.reduce_wide(reductions.scaled(widest(fmt), update), [value], [table], out)
         else:

@@ -11,10 +11,10 @@ from ..arithmetic import SCALED
 from ..copies import convert
 from ..words import Scaled, Word
 from . import reductions
+from .indexer import INT64, Indexer, widest
 from .reductions import Reduction, choose, doubles, narrowed, pack, product, scaled_constant, unpack
-from .sites import INT64, Sites, widest
 
-# A rule takes the tensor's corner, the value and the gradient's corner, and gives the two gradients.
+# The gradients of the tensor's corner (the part that the indices can reach) and of the value.
 Gradients = tuple[Tensor | None, Tensor | None]
 
 
@@ -27,16 +27,16 @@ def _assign_kernels(stored: Slot) -> tuple[Kernel, Kernel]:
     )
 
 
-def assign_vjp(sites: Sites, fmt: Format, grad: Tensor, needs: Sequence[bool]) -> Gradients:
-    on, positions = sites.on, sites.positions()
+def assign_vjp(indexer: Indexer, fmt: Format, grad: Tensor, needs: Sequence[bool]) -> Gradients:
+    on, positions = indexer.on, indexer.positions()
     kept, won = _assign_kernels(reductions.raw(fmt))
-    last = on.empty(sites.cells, INT64)
-    sites.reduce(reductions.last_position(), [positions], [], [last], True)
+    last = on.empty(indexer.cells, INT64)
+    indexer.reduce(reductions.last_position(), [positions], [], [last], True)
     of_tensor = of_value = None
     if needs[0]:
-        on.map(kept, [last, grad], [of_tensor := on.empty(sites.cells, fmt.dtype)])
+        on.map(kept, [last, grad], [of_tensor := on.empty(indexer.cells, fmt.dtype)])
     if needs[1]:
-        sites.look_up(won, [last, grad], [positions], of_value := on.empty(sites.shape, fmt.dtype), True)
+        indexer.look_up(won, [last, grad], [positions], of_value := on.empty(indexer.shape, fmt.dtype), True)
     return of_tensor, of_value
 
 
@@ -46,7 +46,10 @@ def _ties(x: Lanes, best: Lanes) -> Lanes:
 
 @cache
 def _tie_kernels(fmt: Format) -> tuple[Kernel, Kernel, Kernel]:
-    """Whether an update ties; the tensor's gradient and one tie's share; an update's gradient."""
+    """The gradient of min or max is split evenly among the elements that tie for it.
+
+    The kernels give: whether an update ties; the tensor's gradient and one share; an update's gradient.
+    """
     stored, name = slot(fmt), f"ties {fmt}"
 
     def share(count: Record, best: Record, x: Record, g: Record) -> list[Record]:
@@ -72,29 +75,31 @@ def _tie_count() -> Reduction:
 
 
 def extreme_vjp(
-    sites: Sites, fmt: Format, update: str, arrays: Sequence[Tensor], needs: Sequence[bool]
+    indexer: Indexer, fmt: Format, update: str, arrays: Sequence[Tensor], needs: Sequence[bool]
 ) -> Gradients:
-    on, work = sites.on, F64 if fmt is F64 else F32
-    tensor, value, grad = sites.widened(work, arrays)
+    on, work = indexer.on, F64 if fmt is F64 else F32
+    tensor, value, grad = indexer.widened(work, arrays)
     tied, share, spread = _tie_kernels(work)
     best, ties, counts = (
-        on.empty(sites.cells, work.dtype),
-        on.empty(sites.shape, INT64),
-        on.empty(sites.cells, INT64),
+        on.empty(indexer.cells, work.dtype),
+        on.empty(indexer.shape, INT64),
+        on.empty(indexer.cells, INT64),
     )
-    sites.scatter(work, update, value, tensor, best, True)
-    sites.look_up(tied, [best], [value], ties, True)
-    sites.reduce(_tie_count(), [ties], [], [counts], True)
-    of_tensor, cells = on.empty(sites.cells, work.dtype), on.empty(sites.cells, share.outputs[1].dtype)
+    indexer.scatter(work, update, value, tensor, best, True)
+    indexer.look_up(tied, [best], [value], ties, True)
+    indexer.reduce(_tie_count(), [ties], [], [counts], True)
+    of_tensor, cells = on.empty(indexer.cells, work.dtype), on.empty(indexer.cells, share.outputs[1].dtype)
     on.map(share, [counts, best, tensor, grad], [of_tensor, cells])
     of_value = None
     if needs[1]:
-        sites.look_up(spread, [cells], [value], of_value := on.empty(sites.shape, work.dtype), True)
-    return _in_format(sites, fmt, of_tensor if needs[0] else None, of_value)
+        indexer.look_up(spread, [cells], [value], of_value := on.empty(indexer.shape, work.dtype), True)
+    return _in_format(indexer, fmt, of_tensor if needs[0] else None, of_value)
 
 
-def _in_format(sites: Sites, fmt: Format, *gradients: Tensor | None) -> Gradients:
-    first, second = (x if x is None or x.dtype == fmt.dtype else convert(sites.on, x, fmt) for x in gradients)
+def _in_format(indexer: Indexer, fmt: Format, *gradients: Tensor | None) -> Gradients:
+    first, second = (
+        x if x is None or x.dtype == fmt.dtype else convert(indexer.on, x, fmt) for x in gradients
+    )
     return first, second
 
 
@@ -148,18 +153,20 @@ def _others(fmt: Format) -> Kernel:
     return Kernel(f"mul vjp {fmt}", [*[slot(fmt)] * 2, *[reductions.scaled(fmt, "mul").slot] * 2], body)
 
 
-def product_vjp(sites: Sites, fmt: Format, arrays: Sequence[Tensor], needs: Sequence[bool]) -> Gradients:
+def product_vjp(indexer: Indexer, fmt: Format, arrays: Sequence[Tensor], needs: Sequence[bool]) -> Gradients:
     """A factor's gradient is the product of those before it and those after it. Nothing is divided."""
-    on, work = sites.on, widest(fmt)
+    on, work = indexer.on, widest(fmt)
     of_tensor = of_value = None
     if needs[0]:
-        sites.scatter(fmt, "mul", arrays[1], arrays[2], of_tensor := on.empty(sites.cells, fmt.dtype), True)
+        indexer.scatter(
+            fmt, "mul", arrays[1], arrays[2], of_tensor := on.empty(indexer.cells, fmt.dtype), True
+        )
     if needs[1]:
-        tensor, value, grad = sites.widened(work, arrays)
+        tensor, value, grad = indexer.widened(work, arrays)
         factors = reductions.scaled(work, "mul")
-        before = sites.running(factors, value)
-        backwards = type(sites)(on, sites.flipped(sites.indices), sites.dim, sites.slots)
-        after = sites.flipped(backwards.running(factors, sites.flipped(value)))
-        of_value = on.empty(sites.shape, work.dtype)
-        sites.look_up(_others(work), [tensor, grad], [before, after], of_value, True)
-    return _in_format(sites, fmt, of_tensor, of_value)
+        before = indexer.running(factors, value)
+        backwards = type(indexer)(on, indexer.flipped(indexer.indices), indexer.dim, indexer.slots)
+        after = indexer.flipped(backwards.running(factors, indexer.flipped(value)))
+        of_value = on.empty(indexer.shape, work.dtype)
+        indexer.look_up(_others(work), [tensor, grad], [before, after], of_value, True)
+    return _in_format(indexer, fmt, of_tensor, of_value)

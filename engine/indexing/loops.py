@@ -26,7 +26,7 @@ class _Row:
     starts: Sequence[Any]
     steps: Sequence[Any]
     jumps: Sequence[Any]  # the stride that an index is multiplied by
-    leave: Any  # the block that reports a bad index or an alarm
+    leave: Any  # the block that reports a bad index or an overflow
 
     def leave_if(self, condition: Any) -> None:
         onward = self.builder.append_basic_block()
@@ -91,8 +91,8 @@ class _Row:
             packed = emitter.pack(fields) if width == 1 else interleave(emitter, fields)
             b.store(packed, pointer(place, slot), align=1)
         if len(results) > len(targets):
-            alarms = b.bitcast(results[-1][0], ir.IntType(width))
-            self.leave_if(b.icmp_unsigned("!=", alarms, alarms.type(0)))
+            flags = b.bitcast(results[-1][0], ir.IntType(width))
+            self.leave_if(b.icmp_unsigned("!=", flags, flags.type(0)))
 
     def run(self, sizes: Sequence[int], later: Callable[[int], "_Row"]) -> None:
         """`later(n)` is the row that holds the element n times `ahead` further on."""
@@ -107,7 +107,7 @@ class _Row:
             done = b.select(usable, b.and_(room, I64(-options.width)), done)
             near, far = (later(1), later(2)) if options.by_rows else (self, self)
             with cgutils.for_range_slice(b, I64(0), done, I64(options.width)) as (i, _):
-                if options.by_rows:  # the hardware does not foresee short pieces of rows
+                if options.by_rows:  # the hardware prefetcher misses short runs of a row
                     far.fetch_operands(i)
                 for k in range(options.width if options.indices else 0):
                     if options.ahead:
@@ -122,7 +122,7 @@ class _Row:
 
 
 def box_loop(kernel: Kernel, options: LoopOptions) -> Callable[[int, int, int], int]:
-    """`loop(box, 0, 0)`, for a box as in `layouts`. It stops and gives 1 at a bad index or an alarm."""
+    """`loop(box, 0, 0)`, for a box as in `layouts`. It stops and gives 1 at a bad index or an overflow."""
     stored = [slot for slot in kernel.outputs[options.updates :] if slot.type != "bool"]
     sizes = [
         slot.size for slot in ([Slot(options.indices)] if options.indices else []) + [*kernel.inputs, *stored]
@@ -163,7 +163,7 @@ def box_loop(kernel: Kernel, options: LoopOptions) -> Callable[[int, int, int], 
     def body(context: Any, box: Any) -> Any:
         return types.int64(box), codegen
 
-    def loop(box: int, unused: int, nothing: int) -> int:
+    def loop(box: int, unused: int, also_unused: int) -> int:
         return body(box)  # type: ignore[no-any-return]
 
     return loop

@@ -58,7 +58,7 @@ class Stage:
         return words
 
 
-_loops: dict[object, int] = {}  # equal formulas share a loop, whatever their names
+_loops: dict[object, int] = {}  # by cache key, so that equal formulas share a loop
 
 
 def _address(kernel: Kernel, options: LoopOptions) -> int:

@@ -23,8 +23,8 @@ class Visit(NamedTuple):
     position: Lanes
     inner: Lanes
     slot: Lanes  # the index
-    counts: Lanes  # whether this is a first visit to a good index
-    report: Lanes  # the atomic that leaves the complement of the first bad position in the flag
+    counts: Lanes  # whether the index is in range and this is not a repeat
+    report: Lanes  # an atomic max of ~position for a bad index, so that the flag keeps the first
 
     def place(self, array: int, table: bool = False) -> Lanes:
         address, *strides = self.words[HEADER + 4 * array :][:4]
@@ -43,8 +43,8 @@ def visits(words: Record, i: Lanes, index_type: str) -> Iterator[Visit]:
     length, threads, lines, slots, flag = words[:5]
     rest, inner = divide(i, lines)
     outer, first = divide(rest, threads)
-    for turn in range(RUN):
-        wanted = first + threads * turn
+    for k in range(RUN):
+        wanted = first + threads * k
         visit = Visit(words, outer, minimum(wanted, length - 1), inner, i, i, i)
         index = load(visit.place(0), index_type)[0].to("i64")
         good = index.bits < slots.bits
@@ -84,7 +84,7 @@ def atomic_type(type: str) -> str:
 
 
 @cache
-def depositing(kernel: Kernel, tables: int, op: str, index_type: str) -> Program:
+def accumulating(kernel: Kernel, tables: int, op: str, index_type: str) -> Program:
     """Each field of the kernel's result goes into a plane of totals, by an atomic.
 
     Its own words are the totals' address, one less than the number of their copies, and a plane's cells.

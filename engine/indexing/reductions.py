@@ -18,8 +18,8 @@ from ..words import Scaled, Word, fast_two_sum, fields, rounded, two_sum
 class Reduction:
     """`term(*operands)` is the total of one update, and `join(earlier, later)` that of two totals.
 
-    `finish(total, *tables)` gives the outputs. A last output of type bool is an alarm: the totals were too
-    narrow, and the outputs are of no use. `atomic` names the CUDA atomic that does what `join` does.
+    `finish(total, *tables)` gives the outputs. A last output of type bool flags an overflow: the totals were
+    too narrow, and the outputs are invalid. `atomic` names the CUDA atomic that does what `join` does.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ def raw(fmt: Format) -> Slot:
 
 @cache
 def assignment(stored: Slot) -> Reduction:
-    """A total is a value, then whether there is one."""
+    """The last update wins. A total is a value, then a flag that says whether there has been one."""
     return Reduction(
         f"assign {stored.size} bytes",
         [constant(0, stored.type)] * (stored.fields + 1),
@@ -121,7 +121,7 @@ def wrapping(stored: Slot, update: str) -> Reduction:
 
 @cache
 def extreme(fmt: Format, update: str) -> Reduction:
-    """The largest of keys that order the bit patterns, with the winner highest and NaN above all."""
+    """min or max, by unsigned keys: the better value has the larger key, and NaN has the largest."""
     sign, ones = 1 << (fmt.bits - 1), (1 << fmt.bits) - 1
     turn = ones if update == "min" else 0
     bias = sign if fmt.name.startswith("int") else 0
@@ -132,7 +132,9 @@ def extreme(fmt: Format, update: str) -> Reduction:
     def key(x: Record) -> Record:
         if not fmt.floating:
             return [x[0] ^ (bias ^ turn)]
-        top = sign - (1 << (fmt.precision - 1)) if fmt.infinities else sign - 2  # the last that is no NaN
+        top = (
+            sign - (1 << (fmt.precision - 1)) if fmt.infinities else sign - 2
+        )  # the largest magnitude that is not NaN
         return [where((x[0] & (sign - 1)) > top, ones, x[0] ^ flips(x[0]) ^ turn)]
 
     def finish(total: Record, x: Record) -> list[Record]:
@@ -163,13 +165,13 @@ def _doubled(x: Record, fmt: Format) -> list[Lanes]:
     return [widen(part, fmt).to("f64") for part in x]
 
 
-def _alarm(results: Record) -> Record:
+def _not_finite(results: Record) -> Record:
     return [~reduce(and_, [x.isfinite() for x in results])]
 
 
 @cache
-def quick_sum(fmt: Format) -> Reduction:
-    """In float64. For that format, the plain sum and the sum of its errors, with an alarm for overflow."""
+def fast_sum(fmt: Format) -> Reduction:
+    """A sum in float64. float64 itself also sums the rounding errors, and flags an overflow."""
     stored, name = slot(fmt), f"add {fmt}"
 
     def join(a: Record, b: Record) -> Record:
@@ -194,7 +196,7 @@ def quick_sum(fmt: Format) -> Reduction:
     def finish(total: Record, x: Record) -> list[Record]:
         total = step(total, x)
         results = [where(lo.equals(0), hi, hi + lo) for hi, lo in zip(total[:n], total[n:], strict=True)]
-        return [results, _alarm(results)]
+        return [results, _not_finite(results)]
 
     return Reduction(
         name,
@@ -213,8 +215,8 @@ def is_one(total: Record, identity: Record) -> Lanes:
 
 
 @cache
-def quick_product(fmt: Format) -> Reduction:
-    """In float64, or double words for that format. Underflow leaves NaN, and only finite results stand."""
+def fast_product(fmt: Format) -> Reduction:
+    """A product in float64; in double words for float64. Underflow leaves NaN, and is flagged as overflow."""
     stored, width = slot(fmt), 2 if fmt.part is F64 else 1
     identity = doubles(1, *[0] * (width * stored.fields - 1))
 
@@ -240,7 +242,7 @@ def quick_product(fmt: Format) -> Reduction:
         results, untouched = times(read(total), lift(x))[::width], is_one(total, identity)
         return [
             choose(untouched, x, [encode(part, fmt) for part in results]),
-            [_alarm(results)[0] & ~untouched],
+            [_not_finite(results)[0] & ~untouched],
         ]
 
     return Reduction(
@@ -271,13 +273,13 @@ def narrowed(z: Number) -> list[Lanes]:
 def product(a: Number, b: Number) -> Number:
     """a * b, brought back near 1 so that any number of factors may follow."""
     z = a * b
-    if isinstance(z, Complex):  # a sum comes out normal
+    if isinstance(z, Complex):  # each component is a sum, which is already scaled to near 1
         return z
     assert isinstance(z, Scaled)
     z = Scaled.normal(z.word, z.exponent)
     hi, lo = z.word.fields
-    sound = hi.isfinite() & hi.differs(0)
-    return Scaled(Word(*choose(sound, fast_two_sum(hi, lo), [hi, hi.like(0)])), z.exponent)
+    valid = hi.isfinite() & hi.differs(0)
+    return Scaled(Word(*choose(valid, fast_two_sum(hi, lo), [hi, hi.like(0)])), z.exponent)
 
 
 def scaled_constant(value: float, fmt: Format) -> list[Lanes]:

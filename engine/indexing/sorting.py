@@ -1,6 +1,7 @@
 """Reductions on CUDA that no atomic can do: a stable sort by index, then a scan within each cell.
 
-An item is one number: an index, above the rank of its position when the lines are taken one after another.
+An item is one int64. Its high bits hold an index. Its low bits hold that index's position, counted line by
+line, where a line is the run of indices along `dim`.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,10 +14,10 @@ from ...core.compile.lanes import Lanes, atomic, divide, load, maximum, minimum,
 from ...core.targets.cuda import Cuda
 from ...core.targets.grid import Program, program
 from ...core.targets.machine import DeviceArray
+from .indexer import INT64
 from .reductions import Reduction, choose, wrapping
-from .sites import INT64
 
-_BITS = 6  # sorted in one pass
+_BITS = 6  # the most that one pass of the radix sort takes
 _SHARE = 256  # items that one thread puts in place
 
 
@@ -32,6 +33,8 @@ def _counter(words: Record, i: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _backwards(step: Any) -> Callable[[Any, int], None]:
+    """A thread places its share from last to first. The counters count down, so the sort is stable."""
+
     def work(words: Any, i: int) -> None:
         item = i * words[0] + words[0]
         while item > i * words[0]:

@@ -16,25 +16,25 @@ from ...core.compile.kernel import Kernel
 from ...core.compile.lanes import ordered
 from ...core.targets.cpu import parts_for
 from ...core.targets.machine import dense_strides
+from .indexer import LARGE, three_lengths, three_strides
 from .layouts import LoopOptions
 from .plans import Plan, Stage, View, plan
 from .reductions import Reduction
-from .sites import LARGE, three_lengths, three_strides
 
 Plans = Sequence[Plan]
 
-_TILE = 2**15  # bytes of totals that stay in the first cache
-_CACHED = 2**19  # and in the second
+_TILE = 2**15  # bytes of totals that stay in the L1 cache
+_CACHED = 2**19  # and in the L2 cache
 _WORK = 8  # lane operations for an update
 _CHUNK = 2**14  # the fewest updates that get totals of their own
 _CHUNKS = 64
-_WINDOWS = 8  # each reads all the indices
+_WINDOWS = 8  # at most, since each window reads all the indices
 _AHEAD = 128  # elements: enough to hide a miss in every cache and in the TLB
 _ACROSS = 16  # lines side by side, so that a row of a tile fills whole cache lines
 _NOTHING = Kernel("check indices", [], lambda: [])
 
 
-def _up(length: int, step: int) -> int:
+def _ceil_div(length: int, step: int) -> int:
     return -(-length // step)
 
 
@@ -47,7 +47,7 @@ def _length(kernel: Kernel) -> int:
     return len(ordered(kernel.roots))
 
 
-def _reached(view: View) -> View:
+def _indexed_view(view: View) -> View:
     """A table as a loop over indices sees it: the index, not the position, moves along `dim`."""
     first, jump, last = view.strides
     return view._replace(strides=(first, 0, last), jump=jump)
@@ -99,11 +99,12 @@ class _Layout:
         """A plan for a loop whose elements do not depend on each other."""
         tile = list(self.lengths)
         axis = next((k for k in _order(self.lengths, views[0]) if tile[k] >= 4 * self.parts), 1)
-        tile[axis] = _up(tile[axis], self.parts)
+        tile[axis] = _ceil_div(tile[axis], self.parts)
         stage = self.indexed(kernel, LoopOptions(tables=tables), tuple(tile), views, reach)
-        return plan(tuple(map(_up, self.lengths, tile)), [stage], self.parts)
+        return plan(tuple(map(_ceil_div, self.lengths, tile)), [stage], self.parts)
 
     def check(self, wanted: bool) -> Plans:
+        """A pass that only looks for bad indices."""
         return [self.sweep(_NOTHING, 0, [self.view(0)])] if wanted else []
 
 
@@ -112,7 +113,7 @@ def look_up_plans(kernel: Kernel, tables: int, check: bool, _threads: int, *arra
     """`arrays` describes the indices, the tables, the operands and the output."""
     layout = _Layout(*arrays)
     views = [layout.view(k) for k in range(len(layout.given))]
-    views[1 : 1 + tables] = map(_reached, views[1 : 1 + tables])
+    views[1 : 1 + tables] = map(_indexed_view, views[1 : 1 + tables])
     reach = layout.slots * layout.lengths[2] * kernel.inputs[0].size
     return [*layout.check(check), layout.sweep(kernel, tables, views, reach)]
 
@@ -127,20 +128,23 @@ class _Cut(NamedTuple):
 
 
 def _cut(layout: _Layout, size: int, whole_lines: bool) -> _Cut:
-    """For totals of `size` bytes. The chunk decides the order of a sum, so the threads have no say in it."""
+    """For totals of `size` bytes. The chunk decides the order of a sum, so it ignores the thread count."""
     (outer, length, inner), slots = layout.lengths, layout.slots
     halves = 2 if outer * inner == 1 and length >= 4 * slots and slots * size <= _CACHED else 1
-    repaid = max(length // (8 * slots), halves)  # each chunk's totals must be emptied and merged
-    most = min(_CHUNKS // (outer * _up(inner, 256)), repaid, length * inner // _CHUNK)
+    worthwhile = max(length // (8 * slots), halves)  # each chunk's totals must be emptied and merged
+    most = min(_CHUNKS // (outer * _ceil_div(inner, 256)), worthwhile, length * inner // _CHUNK)
     chunks = 1 if whole_lines else 1 << (max(most, 1).bit_length() - 1)
-    parts = _up(layout.parts, chunks)
-    fitting, shared = _CACHED // (slots * size) // _ACROSS, _up(inner, _up(parts, outer) * _ACROSS)
+    parts = _ceil_div(layout.parts, chunks)
+    fitting, shared = (
+        _CACHED // (slots * size) // _ACROSS,
+        _ceil_div(inner, _ceil_div(parts, outer) * _ACROSS),
+    )
     across = min(inner, max(min(fitting, shared), 1) * _ACROSS)
     down = max(min(_TILE // (slots * across * size), outer // (4 * parts)), 1)
-    windows = min(parts // (_up(outer, down) * _up(inner, across)), _WINDOWS)
+    windows = min(parts // (_ceil_div(outer, down) * _ceil_div(inner, across)), _WINDOWS)
     if whole_lines or chunks > 1 or slots * across * size <= _CACHED:
         windows = 1
-    return _Cut(down, across, _up(length, chunks), _up(slots, max(windows, 1)))
+    return _Cut(down, across, _ceil_div(length, chunks), _ceil_div(slots, max(windows, 1)))
 
 
 @lru_cache(256)
@@ -158,13 +162,15 @@ def reduce_plans(
         [layout.view(k) for k in ks] for ks in (range(1 + operands), range(1 + operands, last))
     )
     down, across, chunk, window = _cut(layout, size, not tables)
-    chunks, windows, cells = _up(length, chunk), _up(layout.slots, window), (down, window, across)
-    grid = (_up(outer, down), chunks * windows, _up(inner, across))
+    chunks, windows, cells = _ceil_div(length, chunk), _ceil_div(layout.slots, window), (down, window, across)
+    grid = (_ceil_div(outer, down), chunks * windows, _ceil_div(inner, across))
     # A few totals are held until every index has been seen. Otherwise each thread reuses one tile of them.
     few = chunks > 1 or (check and prod(layout.cells) * size <= layout.size)
     held = few and windows == 1 and bool(tables)
     strides = dense_strides(layout.cells if held else cells, size)
-    room = _up(strides[0] * (outer if held else down) + 64, 64) * 64  # no two threads share a cache line
+    room = (
+        _ceil_div(strides[0] * (outer if held else down) + 64, 64) * 64
+    )  # no two threads share a cache line
     steps = (down * strides[0], room, across * strides[2]) if held else (0, 0, 0)
     totals = View(last, strides, steps, per_thread=0 if held else room)
     if windows > 1:
@@ -175,7 +181,7 @@ def reduce_plans(
             reduction.step if tables else reduction.recording_step,
             LoopOptions(tables=1, updates=True),
             (down, chunk, across),
-            [updates[0], _reached(totals), *updates[1:]],
+            [updates[0], _indexed_view(totals), *updates[1:]],
             window * across * size,
             window if windows > 1 else 0,
         ),
@@ -190,5 +196,5 @@ def reduce_plans(
     if tables:
         stages.append(layout.dense(reduction.finish, layout.cells, cells, [totals, *tables]))
     main = plan(grid, stages, layout.parts)
-    # A tile is written once its own indices have been seen, and those are all only if there is one.
+    # A tile is written once its own indices are checked. With several tiles, check them all beforehand.
     return room * main.parts, [*layout.check(check and grid[0] * grid[2] > 1), main]

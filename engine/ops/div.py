@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ..complexes import mend_quotient
+from ..complexes import quotient_with_infinities
 from ..elementwise import Elementwise
 from ..number import Number, Partials
 
@@ -27,7 +27,7 @@ class Div(Elementwise):
 
     def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         quotient = super().compute(fmt, inputs)
-        return quotient if fmt.kind == "real" else mend_quotient(quotient, *inputs)
+        return quotient if fmt.kind == "real" else quotient_with_infinities(quotient, *inputs)
 
 
 OP = Div()

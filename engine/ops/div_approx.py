@@ -1,7 +1,7 @@
 """a / b by the GPU's approximate instructions; on the CPU, bit for bit `div`.
 
-A vector, matrix or quaternion may stand on one side. Its components are the last axes, and each is
-divided, or divides, by itself. The derivatives are those of `div` on both targets.
+A vector, matrix or quaternion may stand on one side. Its components are the last axes, and the op applies
+to each separately. The derivatives are those of `div` on both targets.
 """
 
 from collections.abc import Sequence

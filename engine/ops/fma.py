@@ -1,7 +1,7 @@
 """a * b + c, rounded once.
 
-Below float32 the product is exact in a wider type, and the sum is rounded to odd, which keeps what a
-second rounding needs to know.
+Below float32 the product is exact in a wider type, and the sum is rounded to odd, so that the final
+rounding is still correct (see `to_odd`).
 """
 
 from collections.abc import Sequence
@@ -33,7 +33,9 @@ class Fma(Elementwise):
     def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         x = [record[0] for record in inputs]
         if fmt is BF16:  # its products can leave float32's range
-            return usually(GUARDED.serves(inputs), [_odd(*x)], [odd_single(_odd(*(y.to("f64") for y in x)))])
+            return usually(
+                GUARDED.in_range(inputs), [_odd(*x)], [odd_single(_odd(*(y.to("f64") for y in x)))]
+            )
         return [self.value(*x) if fmt.bits >= 32 else _odd(*x)]
 
 

@@ -7,22 +7,22 @@ from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.coefficients import GELU_CUBIC, GELU_LINEAR
 from ..functions.function import Activation
-from ..functions.gates import distance, gated_slope, logistic, normal
-from ..functions.numbers import Tail, Wide, known, multiply_add
+from ..functions.gates import gated_slope, logistic, magnitude, normal
+from ..functions.numbers import Shifted, Wide, constant_like, multiply_add
 from ..functions.pieces import Pieces
 
 
 def _argument(x: Lanes) -> tuple[Wide, Wide]:
     """|u| and |x| du/dx, for u = sqrt(8 / pi) (x + 0.044715 x^3)."""
-    a = distance(x, 15, 28)
-    square, cubic, linear = a * a, known(GELU_CUBIC, a), known(GELU_LINEAR, a)
+    a = magnitude(x, 15, 28)
+    square, cubic, linear = a * a, constant_like(GELU_CUBIC, a), constant_like(GELU_LINEAR, a)
     return a * multiply_add(square, cubic, linear), a * multiply_add(square, cubic * 3, linear)
 
 
 class Gelu(Activation):
     name = "gelu"
 
-    def gate(self, x: Lanes, **params: object) -> Tail:
+    def gate(self, x: Lanes, **params: object) -> Shifted:
         return normal(x) if params["approximate"] == "none" else logistic(x < 0, _argument(x)[0])
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:

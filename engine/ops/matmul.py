@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...core.call import Budget, Mode, Params, Target
 from ...core.formats import Format
 from ...core.targets.machine import Machine, Tensor
-from ..axes import arranged, spread
+from ..axes import permuted, repeated
 from ..op import Op
 from ..products.contraction import contract
 
@@ -19,7 +19,7 @@ def _matrices(a: Tensor, b: Tensor, out: Tensor) -> list[Tensor]:
     views = []
     for x, added in ((a, row), (b, column), (out, row + column)):
         axes, lengths = [*range(rank - x.ndim - len(added)), *added], iter(x.shape)
-        views.append(spread(x, tuple(1 if i in axes else next(lengths) for i in range(rank)), axes))
+        views.append(repeated(x, tuple(1 if i in axes else next(lengths) for i in range(rank)), axes))
     return views
 
 
@@ -72,10 +72,10 @@ class Matmul(Op):
             summed = [i for i in batch if out.shape[i] != g.shape[i]]
             kept = [i for i in batch if i not in summed]
             if k == 0:
-                pair = arranged(g, [*kept, row, *summed, column]), arranged(b, [*kept, *summed, column, row])
+                pair = permuted(g, [*kept, row, *summed, column]), permuted(b, [*kept, *summed, column, row])
             else:
-                pair = arranged(a, [*kept, column, *summed, row]), arranged(g, [*kept, *summed, row, column])
-            contract(on, fmt, [pair], arranged(out, [*kept, row, column]))
+                pair = permuted(a, [*kept, column, *summed, row]), permuted(g, [*kept, *summed, row, column])
+            contract(on, fmt, [pair], permuted(out, [*kept, row, column]))
         return gradients
 
 

@@ -6,7 +6,7 @@ from ...core.call import Mode
 from ...core.compile.kernel import Record
 from ...core.formats import Format
 from ..arithmetic import NATIVE, Arithmetic, wide
-from ..complexes import mend_product
+from ..complexes import product_with_infinities
 from ..elementwise import Elementwise
 from ..number import Number, Partials
 
@@ -25,7 +25,7 @@ class Mul(Elementwise):
 
     def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         product = super().compute(fmt, inputs)
-        return product if fmt.kind == "real" else mend_product(product, *inputs)
+        return product if fmt.kind == "real" else product_with_infinities(product, *inputs)
 
 
 OP = Mul()

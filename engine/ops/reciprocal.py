@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...core.compile.kernel import Record
 from ...core.formats import Format
-from ..complexes import mend_quotient
+from ..complexes import quotient_with_infinities
 from ..elementwise import Elementwise
 from ..number import Number, Partials
 
@@ -21,7 +21,11 @@ class Reciprocal(Elementwise):
 
     def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         inverse, (x,) = super().compute(fmt, inputs), inputs
-        return inverse if fmt.kind == "real" else mend_quotient(inverse, (x[0].like(1), x[0].like(0)), x)
+        return (
+            inverse
+            if fmt.kind == "real"
+            else quotient_with_infinities(inverse, (x[0].like(1), x[0].like(0)), x)
+        )
 
 
 OP = Reciprocal()

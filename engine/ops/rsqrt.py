@@ -1,8 +1,8 @@
 """1 / sqrt(x), correctly rounded.
 
-Below float32 the two float32 roundings never meet a tie, and float32 is safe in float64: both are shown
-by checking every input. float64 decides between two neighbours by the exact sign of 1 - x m^2, where m
-is the midpoint between them.
+Narrow formats are computed in float32, and float32 in float64. Checking every input shows that the extra
+roundings never change a result. float64 decides between two neighbouring floats by the exact sign of
+1 - x m^2, where m is the midpoint between them.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def _double(given: Lanes) -> Lanes:
     square, square_error = two_product(y, y)
     a, b = two_product(x, square)
     c, d = two_product(x, square_error)
-    step = 0.5 * y * (((1 - a) - b) - c)  # Newton's, good to 2^-100 of y
+    step = 0.5 * y * (((1 - a) - b) - c)  # Newton's step, accurate to 2^-100 of y
     near, far = y + step * (1 - 2.0**-30), y + step * (1 + 2.0**-30)
     h = ((near - y) + (far - y)) * 0.5  # where they differ, m = y + h
     f, g = two_product(x, y)

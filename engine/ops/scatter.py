@@ -12,8 +12,8 @@ from ...core.formats import Format
 from ...core.targets.machine import Machine, Tensor
 from ..elementwise import read_only
 from ..indexing import derivatives
-from ..indexing.calls import embedded, gather, scatter, sites_of
-from ..indexing.sites import widest
+from ..indexing.calls import gather, indexer_for, scatter, with_corner
+from ..indexing.indexer import widest
 from ..op import Op
 
 
@@ -49,13 +49,15 @@ class Scatter(Op):
         assert of_tensor is not None and of_value is not None
         if update in ("assign", "add") or not indices.size:
             return scatter(on, fmt, update, params["dim"], (of_tensor, indices, of_value))
-        sites = sites_of(on, tensor.shape, indices, params["dim"])
+        indexer = indexer_for(on, tensor.shape, indices, params["dim"])
         reduction = (
             derivatives.dual_product(widest(fmt)) if update == "mul" else derivatives.mean_of_ties(update)
         )
-        operands, tables = map(sites.operand, (value, of_value)), map(sites.table, (tensor, of_tensor))
-        sites.reduce_wide(reduction, list(operands), list(tables), corner := on.empty(sites.cells, fmt.dtype))
-        return embedded(sites, corner, of_tensor)
+        operands, tables = map(indexer.operand, (value, of_value)), map(indexer.table, (tensor, of_tensor))
+        indexer.reduce_wide(
+            reduction, list(operands), list(tables), corner := on.empty(indexer.cells, fmt.dtype)
+        )
+        return with_corner(indexer, corner, of_tensor)
 
     def vjp(
         self,
@@ -70,16 +72,16 @@ class Scatter(Op):
         if update == "add" or not indices.size or not any(wanted):
             of_value = gather(on, fmt, params["dim"], grad, indices) if needs[2] else None
             return read_only(grad) if needs[0] else None, None, of_value
-        sites = sites_of(on, tensor.shape, indices, params["dim"])
+        indexer = indexer_for(on, tensor.shape, indices, params["dim"])
         if update == "assign":
-            corner, of_value = derivatives.assign_vjp(sites, fmt, sites.table(grad), wanted)
+            corner, of_value = derivatives.assign_vjp(indexer, fmt, indexer.table(grad), wanted)
         else:
-            arrays = sites.table(tensor), sites.operand(value), sites.table(grad)
+            arrays = indexer.table(tensor), indexer.operand(value), indexer.table(grad)
             if update == "mul":
-                corner, of_value = derivatives.product_vjp(sites, fmt, arrays, wanted)
+                corner, of_value = derivatives.product_vjp(indexer, fmt, arrays, wanted)
             else:
-                corner, of_value = derivatives.extreme_vjp(sites, fmt, update, arrays, wanted)
-        return None if corner is None else embedded(sites, corner, grad), None, of_value
+                corner, of_value = derivatives.extreme_vjp(indexer, fmt, update, arrays, wanted)
+        return None if corner is None else with_corner(indexer, corner, grad), None, of_value
 
 
 OP = Scatter()

@@ -3,7 +3,7 @@
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.function import Function
-from ..functions.gates import distance, logistic, logistic_slope
+from ..functions.gates import logistic, logistic_slope, magnitude
 from ..functions.pieces import Pieces
 
 
@@ -11,10 +11,10 @@ class Sigmoid(Function):
     name = "sigmoid"
 
     def at(self, x: Lanes, **params: object) -> Lanes:
-        return logistic(x < 0, distance(x)).times()
+        return logistic(x < 0, magnitude(x)).times()
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
-        return logistic_slope(distance(x)).times(tangent)
+        return logistic_slope(magnitude(x)).times(tangent)
 
     def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(-105, 18, 16) if mode == "forward" else Pieces(0, 126, 16)

@@ -3,19 +3,19 @@
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.function import Activation
-from ..functions.gates import distance, gated_slope, logistic
-from ..functions.numbers import Tail
+from ..functions.gates import gated_slope, logistic, magnitude
+from ..functions.numbers import Shifted
 from ..functions.pieces import Pieces
 
 
 class Silu(Activation):
     name = "silu"
 
-    def gate(self, x: Lanes, **params: object) -> Tail:
-        return logistic(x < 0, distance(x))
+    def gate(self, x: Lanes, **params: object) -> Shifted:
+        return logistic(x < 0, magnitude(x))
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
-        a = distance(x)
+        a = magnitude(x)
         return gated_slope(x < 0, a, a).times(tangent)
 
     def pieces(self, mode: Mode, **params: object) -> Pieces:

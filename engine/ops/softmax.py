@@ -17,9 +17,9 @@ from ...core.formats import F64, Format
 from ...core.shapes import resolve_axes
 from ...core.targets.machine import Machine, Tensor
 from ..arithmetic import DOUBLE, SCALED, WORDS
-from ..axes import spread
-from ..functions.exponential import exp, exp_tail
-from ..functions.numbers import Tail
+from ..axes import repeated
+from ..functions.exponential import exp, exp_shifted
+from ..functions.numbers import Shifted
 from ..number import Real
 from ..op import Op
 from ..rounding import encode
@@ -28,16 +28,16 @@ from ..words import Scaled, Word, rounded, two_sum
 
 
 def _flipped(x: Lanes) -> Lanes:
-    """A total starts as zero bits, so the maximum is kept in a form in which they stand for -inf."""
+    """A fold's total starts as zero bits. XOR with the bits of -inf makes that start mean -inf."""
     return (x.bits ^ x.like(-inf).bits).view(x.type)
 
 
-def _power(x: Lanes, top: Lanes) -> Tail:
-    """e^(x - top). It stops falling where no format could show it."""
+def _power(x: Lanes, top: Lanes) -> Shifted:
+    """e^(x - top). The exponent is capped where the result is zero in every format."""
     if x.type == "f32":
-        return exp_tail(maximum(-400, x.to("f64") - top.to("f64")))
+        return exp_shifted(maximum(-400, x.to("f64") - top.to("f64")))
     hi, lo = two_sum(x, -top)
-    return exp_tail(Word(maximum(-800, hi), where(hi < -800, 0, lo)))
+    return exp_shifted(Word(maximum(-800, hi), where(hi < -800, 0, lo)))
 
 
 class _Kernels:
@@ -54,7 +54,7 @@ class _Kernels:
 
     def _weight(self, top: Record, x: Record) -> Real:
         value, largest = widen(x[0], self.fmt), _flipped(top[0])
-        if self.fmt is F64 and self.slope:  # a large tangent brings back what a double word would lose
+        if self.fmt is F64 and self.slope:  # e^x may underflow a double word while e^x t does not
             return exp(Scaled.of(value) - Scaled.of(largest))
         return _power(value, largest).number
 
@@ -72,7 +72,7 @@ class _Kernels:
         else:
             assert isinstance(inverse, Lanes | Word)
             power = _power(widen(x[0], self.fmt), _flipped(top[0]))
-            result = power.of(power.number * inverse).times()
+            result = power.with_number(power.number * inverse).times()
         return [[encode(result, self.fmt)]]
 
 
@@ -109,7 +109,7 @@ class Softmax(Op):
     in_place = True
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
-        # Each exponential costs up to 1/8 ulp in float32 and 1/2 in float64. A value has two, a slope four.
+        # Each exponential costs up to 1/8 ulp in float32 and 1/2 in float64. A value has 2, a derivative 4.
         reason = "worked out wide and rounded once"
         if mode == "forward":
             return Budget(2 if fmt is F64 else 1, "flat", reason)
@@ -124,10 +124,10 @@ class Softmax(Op):
         kernels, shape = _kernels(fmt, len(inputs) == 2), out.shape
         axes = resolve_axes(self.name, [params["axis"]], shape)
         top = fold_axes(on, kernels.largest, kernels.merge_largest, inputs[:1], shape, axes)
-        operands = (spread(top, shape, axes), *inputs)
+        operands = (repeated(top, shape, axes), *inputs)
         total = fold_axes(on, kernels.add, kernels.sums.merge, operands, shape, axes)
         on.map(_invert(kernels.sums), [total], [total])
-        on.map(kernels.finish, (spread(total, shape, axes), *operands), [out])
+        on.map(kernels.finish, (repeated(total, shape, axes), *operands), [out])
 
     def jvp(
         self,

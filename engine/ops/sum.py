@@ -9,7 +9,7 @@ from ...core.call import Budget, Mode, Params, Target
 from ...core.formats import Format
 from ...core.shapes import resolve_axes
 from ...core.targets.machine import Machine, Tensor
-from ..axes import spread
+from ..axes import repeated
 from ..elementwise import read_only
 from ..op import Op
 from ..sums import Summation
@@ -58,7 +58,7 @@ class Sum(Op):
     ) -> Sequence[Tensor | None]:
         shape = inputs[0].shape
         axes = resolve_axes(self.name, params["axes"], shape)
-        return [read_only(spread(grad, shape, axes)) if needs[0] else None]
+        return [read_only(repeated(grad, shape, axes)) if needs[0] else None]
 
 
 OP = Sum()

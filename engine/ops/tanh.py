@@ -9,7 +9,7 @@ from ...core.call import Array, Mode
 from ...core.compile.lanes import Lanes, copysign, minimum
 from ..functions.exponential import expm1
 from ..functions.function import Function
-from ..functions.gates import distance, logistic_slope
+from ..functions.gates import logistic_slope, magnitude
 from ..functions.numbers import plus, scale
 from ..functions.pieces import Pieces
 
@@ -22,8 +22,8 @@ class Tanh(Function):
         return copysign((m / plus(2, m)).rounded(), x)
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
-        quarter = logistic_slope(distance(x), 2)
-        return quarter.of(scale(quarter.number, 4)).times(tangent)
+        quarter = logistic_slope(magnitude(x), 2)
+        return quarter.with_number(scale(quarter.number, 4)).times(tangent)
 
     def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(0, 10, 32, scale=1) if mode == "forward" else Pieces(0, 64, 32)
@@ -32,7 +32,7 @@ class Tanh(Function):
         return np.asarray(values / x)
 
     def from_curve(self, x: Lanes, pieces: Pieces, table: Lanes) -> Lanes:
-        return (pieces.times(table, x, pieces.held(x)).bits | (x.bits & 2**31)).view("f32")
+        return (pieces.times(table, x, pieces.clamped(x)).bits | (x.bits & 2**31)).view("f32")
 
 
 OP = Tanh()

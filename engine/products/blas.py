@@ -21,10 +21,10 @@ from ...core.threads import threads
 from ..words import Word, two_sum
 
 _ROWS, _COLUMNS = 256, 512
-_WORK = 2**23  # multiplications that repay a thread
+_WORK = 2**23  # the fewest multiplications that are worth a thread
 # 2^10 products of two whole numbers up to 2^21 add up exactly, in any order.
 _DEPTH, _HEAD_BITS = 2**10, 21
-_LIMITING = Lock()  # BLAS's thread count belongs to the whole process
+_BLAS_LOCK = Lock()  # BLAS's thread count belongs to the whole process
 
 
 @cache
@@ -52,7 +52,7 @@ def multiply(a: Array, b: Array, out: Array) -> None:
         product(range(0, out.shape[longest], step), range(0, rows, _ROWS), range(0, columns, _COLUMNS))
     )
     workers = min(threads(), len(corners), work // _WORK)
-    with _LIMITING, _libraries().limit(limits=1):
+    with _BLAS_LOCK, _libraries().limit(limits=1):
         if workers < 2:
             for corner in corners:
                 tile(corner)
@@ -62,30 +62,30 @@ def multiply(a: Array, b: Array, out: Array) -> None:
 
 
 def _split(x: Array, axis: int) -> tuple[Array, Array, Array]:
-    """|x|, and x as head + tail. Along `axis` the heads are short multiples of one power of two."""
+    """|x|, and x as head + tail. Along `axis`, the heads are 21-bit multiples of one power of two."""
     size = abs(x)
     rounder = np.ldexp(1.5, np.frexp(size.max(axis, keepdims=True))[1] + 52 - _HEAD_BITS)
-    head = x + rounder
+    head = x + rounder  # rounds x to a multiple of the rounder's ulp; both subtractions are exact
     head -= rounder
     return size, head, x - head
 
 
-def _gather(total: Record, *records: Record) -> list[Record]:
+def _join(total: Record, *records: Record) -> list[Record]:
     exact, first, second, terms, a_sum, a_tail, b_sum, b_tail = (x for record in records for x in record)
-    # The two inexact products are off by at most _DEPTH * 2^-53 of this, and a little for their sum.
-    doubt = a_sum * b_tail + a_tail * b_sum
-    sound = (doubt * (_DEPTH * 1.01 * 2.0**-53) <= terms * 2.0**-56) | terms.equals(0)
-    return [(Word(*total) + Word(*two_sum(where(sound, exact, nan), first + second))).fields]
+    # The two inexact products are off by at most _DEPTH * 2^-53 times `bound`; 1% more covers their sum.
+    bound = a_sum * b_tail + a_tail * b_sum
+    valid = (bound * (_DEPTH * 1.01 * 2.0**-53) <= terms * 2.0**-56) | terms.equals(0)
+    return [(Word(*total) + Word(*two_sum(where(valid, exact, nan), first + second))).fields]
 
 
-_GATHER = Kernel("join split products", [Slot("f64", n) for n in (2, 1, 1, 1, 1, 2, 2)], _gather)
+_JOIN = Kernel("join split products", [Slot("f64", n) for n in (2, 1, 1, 1, 1, 2, 2)], _join)
 
 
 def multiply_wide(a: Array, b: Array, out: Array) -> None:
     """a @ b within 2^-56 of the terms' magnitudes before it is rounded; NaN where that cannot be shown.
 
-    Each operand is split so that the product of the heads is exact (Ozaki). What is left is so small that
-    its rounding errors do not show, unless an element's terms are far below its row's and column's largest.
+    Each operand is split so that the product of the heads is exact (Ozaki). The other products are so small
+    that their errors do not matter, unless an element's terms are far below its row's and column's largest.
     """
     total = np.zeros(out.shape, complex)
     exact, first, second, terms = np.empty((4, *out.shape))
@@ -96,8 +96,8 @@ def multiply_wide(a: Array, b: Array, out: Array) -> None:
         multiply(a_head, b_tail, first)
         multiply(a_tail, right, second)
         multiply(a_size, b_size, terms)
-        # Pairs travel as complex numbers. A head is at most twice its number.
+        # A complex array carries a pair: a sum of magnitudes, and the largest tail. |head| <= 2 |x|.
         row = 2 * a_size.sum(-1, keepdims=True) + 1j * abs(a_tail).max(-1, keepdims=True)
         column = b_size.sum(-2, keepdims=True) + 1j * abs(b_tail).max(-2, keepdims=True)
-        machine("cpu").map(_GATHER, [total, exact, first, second, terms, row, column], [total])
+        machine("cpu").map(_JOIN, [total, exact, first, second, terms, row, column], [total])
     out[...] = total.real

@@ -1,7 +1,7 @@
 """Sums of matrix products, accumulated wide and rounded once.
 
 Operands are packed into real float64 matrices, in which products of narrower formats are exact. For float64
-itself the fast paths leave NaN wherever they cannot vouch for a result, and that is worked out term by term.
+itself the fast paths leave NaN wherever their error bound fails, and those elements are redone term by term.
 """
 
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ from ...core.formats import C128, F64, Format
 from ...core.targets.machine import Machine, Tensor, dense_strides, restride
 from ...core.targets.select import machine
 from ..arithmetic import WORDS, Arithmetic
-from ..axes import spread
+from ..axes import repeated
 from ..copies import converter
 from ..sums import Summation, all_finite
 from . import blas, tiles
 
 # A product of two such operands, and its rounding error, are normal numbers; no sum of them overflows.
-_REACH = Arithmetic(WORDS.lift, 400)
-_GATHERED = 2**20  # terms at a time
+_SAFE_RANGE = Arithmetic(WORDS.lift, 400)
+_BATCH_TERMS = 2**20  # how many terms `_recompute_nans` gathers at a time
 
 
 @cache
@@ -47,7 +47,9 @@ def _wide(fmt: Format) -> Format:
     return C128 if fmt.kind == "complex" else F64
 
 
-_MARK = Kernel("mark extreme operands", [Slot("f64")], lambda x: [[where(_REACH.serves([x]), x[0], nan)]])
+_MARK = Kernel(
+    "mark extreme operands", [Slot("f64")], lambda x: [[where(_SAFE_RANGE.in_range([x]), x[0], nan)]]
+)
 
 
 def _reals(x: Tensor, shape: Shape) -> Tensor:
@@ -78,18 +80,18 @@ def _pack(on: Machine, fmt: Format, operands: Sequence[Tensor], depth: int, righ
 def _term_by_term(on: Machine, fmt: Format, a: Tensor, b: Tensor, depth: int, out: Tensor) -> None:
     batch, summed = out.ndim - 2, a.shape[a.ndim - depth :]
     operands = (
-        spread(a, (*a.shape, 1), [a.ndim]),
-        spread(b, (*b.shape[:batch], 1, *b.shape[batch:]), [batch]),
+        repeated(a, (*a.shape, 1), [a.ndim]),
+        repeated(b, (*b.shape[:batch], 1, *b.shape[batch:]), [batch]),
     )
     shape = (*out.shape[:-1], *summed, out.shape[-1])
     _dots(fmt)(on, operands, shape, range(batch + 1, batch + 1 + depth), out)
 
 
-def _mend(a: Array, b: Array, product: Array) -> None:
+def _recompute_nans(a: Array, b: Array, product: Array) -> None:
     """Work out each NaN again, unless an operand's NaN explains it."""
     lost = np.isnan(product) & ~np.isnan(a).any(-1, keepdims=True) & ~np.isnan(b).any(-2, keepdims=True)
     rows, columns = (np.broadcast_to(x, product.shape[:-2] + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2)))
-    places, step = np.flatnonzero(lost), -(-_GATHERED // a.shape[-1])
+    places, step = np.flatnonzero(lost), -(-_BATCH_TERMS // a.shape[-1])
     for start in range(0, len(places), step):
         *batch, i, j = place = np.unravel_index(places[start : start + step], product.shape)
         operands, found = (rows[*batch, i], columns[*batch, j]), np.empty(len(i))
@@ -122,5 +124,5 @@ def contract(on: Machine, fmt: Format, pairs: Sequence[tuple[Tensor, Tensor]], o
         if on.target == "cuda":
             _term_by_term(on, F64, a, b, 1, product)
         else:
-            _mend(*map(on.get, (a, b, product)))
+            _recompute_nans(*map(on.get, (a, b, product)))
     return on.map(converter(_wide(fmt), fmt), [wide], [out])

@@ -44,9 +44,9 @@ def program(double: bool) -> Program:
             *(out + ((batch * m + r) * n + c) * 8 for r in rows for c in columns),
         ]
 
-    def step(words: Record, places: Record, turn: Lanes, totals: Record) -> Record:
-        left = [load(at + turn * 8, "f64")[0] for at in places[:height]]
-        right = [load(at + turn * words[-2] * 8, "f64")[0] for at in places[height : height + _COLUMNS]]
+    def step(words: Record, places: Record, iteration: Lanes, totals: Record) -> Record:
+        left = [load(at + iteration * 8, "f64")[0] for at in places[:height]]
+        right = [load(at + iteration * words[-2] * 8, "f64")[0] for at in places[height : height + _COLUMNS]]
         factors = [(x, y) for x in left for y in right]
         if not double:
             return [fma(x, y, total) for (x, y), total in zip(factors, totals, strict=True)]

@@ -16,7 +16,7 @@ from lastbit.core.targets.fold_plans import fold_in_registers
 from lastbit.core.targets.select import machine
 from lastbit.core.threads import set_threads
 from lastbit.engine.indexing import programs
-from lastbit.engine.indexing.calls import sites_of
+from lastbit.engine.indexing.calls import indexer_for
 from lastbit.engine.indexing.reductions import Reduction, doubles
 
 CPU = machine("cpu")
@@ -85,7 +85,7 @@ def check_look_up(on, count, shape):
     kernel = Kernel(f"look up {count}", slots(count - 2), lambda *x: [[weighted(x)]])
     table, *rest = operands(kernel.inputs, shape, True)
     indices, out = np.random.default_rng(1).integers(0, shape[0], shape), on.empty(shape, np.dtype(float))
-    sites_of(on, shape, on.put(indices), 0).look_up(
+    indexer_for(on, shape, on.put(indices), 0).look_up(
         kernel, [on.put(table)], list(map(on.put, rest)), out, True
     )
     np.testing.assert_equal(on.get(out), expected([np.take_along_axis(table, indices, 0), *rest]))
@@ -148,7 +148,7 @@ def test_wide_totals_in_windows():
     )
     values, out = operands([one] * count, (1, length), False), np.empty((1, length))
     indices = np.random.default_rng(1).integers(0, length, out.shape)
-    sites_of(CPU, out.shape, indices, 1).reduce(reduction, values, [], [out], True)
+    indexer_for(CPU, out.shape, indices, 1).reduce(reduction, values, [], [out], True)
     np.testing.assert_equal(out[0], np.bincount(indices[0], expected(values)[0], length))
 
 

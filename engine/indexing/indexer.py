@@ -1,4 +1,7 @@
-"""Where the indices point. An array is walked as three axes: those before `dim`, `dim`, and those after."""
+"""The indices of a scatter or gather, and the operations through them that each machine provides.
+
+Every array is seen as three axes: those before `dim` merged into one, `dim`, and those after it.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +25,12 @@ if TYPE_CHECKING:
     from .reductions import Reduction
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
-LARGE = 2**16  # indices; from here on, code compiled for their type and layout repays its compile time
+LARGE = 2**16  # from this many indices on, it is worth compiling code for their type and layout
 
 
 @lru_cache(256)
 def three_strides(shape: Shape, strides: Shape, dim: int) -> Shape | None:
-    """None where the axes on one side of `dim` cannot be walked as one."""
+    """The strides of the three axes, or None if the axes on one side of `dim` cannot be merged."""
     before, after = (merge_axes(shape[s], [strides[s]])[1][0] for s in (slice(dim), slice(dim + 1, None)))
     return None if len(before) > 1 or len(after) > 1 else (sum(before), strides[dim], sum(after))
 
@@ -45,16 +48,18 @@ def copy(on: Machine, source: Tensor, to: Tensor) -> None:
 
 
 @cache
-def _lengthen(dtype: np.dtype[np.generic]) -> Kernel:
+def _to_int64(dtype: np.dtype[np.generic]) -> Kernel:
     return Kernel(f"read {dtype} indices", [slot(formats.of(dtype))], lambda x: [[x[0].to("i64")]])
 
 
-class Sites(ABC):
-    """The indices of one call, of which there is at least one.
+class Indexer(ABC):
+    """The indices of one call. There is at least one.
 
+    An index chooses one of `slots` positions along `dim`, and so names a *cell* of the tensor.
     A *table* has the shape `cells`: that of the indices, with the tensor's extent along `dim`. An *operand*
     has the shape of the indices. Both must have passed through `table` or `operand`, or be contiguous.
-    No method writes to its outputs if an index is bad, unless they are `fresh`: seen by nobody else.
+    No method writes to its outputs if an index is bad, unless they are `fresh`: new arrays that the caller
+    will then drop.
     """
 
     def __init__(self, on: Machine, indices: Tensor, dim: int, slots: int) -> None:
@@ -64,16 +69,16 @@ class Sites(ABC):
         self.checked = False
         if indices.dtype != INT64 and (indices.dtype != INT32 or indices.size < LARGE):
             indices = on.empty(shape, INT64)
-            on.map(_lengthen(self.given.dtype), (self.given,), (indices,))
+            on.map(_to_int64(self.given.dtype), (self.given,), (indices,))
         self.indices = self.operand(indices)
         if not slots:
-            raise self.refusal(0)
+            raise self.out_of_range(0)
 
-    def walkable(self, x: Tensor) -> bool:
+    def has_three_axes(self, x: Tensor) -> bool:
         return x.ndim < 3 or three_strides(x.shape, x.strides, self.dim) is not None
 
     def operand(self, x: Tensor) -> Tensor:
-        return x if self.walkable(x) else convert(self.on, x, formats.of(x.dtype))
+        return x if self.has_three_axes(x) else convert(self.on, x, formats.of(x.dtype))
 
     def corner(self, x: Tensor) -> Tensor:
         """The part of a tensor that the indices can reach."""
@@ -92,7 +97,7 @@ class Sites(ABC):
         strides = tuple(-s if axis == self.dim else s for axis, s in enumerate(x.strides))
         return restride(x, x.shape, strides, x.strides[self.dim] * (x.shape[self.dim] - 1))
 
-    def refusal(self, flat: int) -> InputError:
+    def out_of_range(self, flat: int) -> InputError:
         """The error for the index at this position in C order."""
         place = [int(i) for i in np.unravel_index(flat, self.shape)]
         offset = sum(i * stride for i, stride in zip(place, self.given.strides, strict=True))

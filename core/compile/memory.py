@@ -68,6 +68,17 @@ def copy_bytes(context: Any, to: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
+def fence(context: Any) -> Any:
+    """Wait until other threads can see this one's stores, including those that bypass the cache."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.none(), codegen
+
+
+@intrinsic
 def call(context: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
     """Call the task or kernel at the address `function`, with three int64 arguments."""
 

@@ -28,7 +28,7 @@ def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
     """`loop(table, count, stream)`. The table holds each operand's address, then that of the uniforms.
 
     It runs over whole vectors, so it reads and writes up to the next multiple of `width` after `count`.
-    With `stream`, its stores bypass the cache.
+    With `stream`, its stores bypass the cache, and other threads see them only after a `memory.fence`.
     """
     slots = (*kernel.inputs, *kernel.outputs)
 
@@ -70,8 +70,6 @@ def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
                 with through_cache:
                     for vector, to in writes:
                         builder.store(vector, to, align=1)
-        with builder.if_then(streaming):
-            builder.fence("seq_cst")
         return I64(0)
 
     @intrinsic

@@ -8,7 +8,19 @@ operand in place if it is contiguous over the box, and otherwise through a buffe
 
 from typing import Any
 
-from ..compile.memory import call, copy_bytes, data, helper, inlined, rank, scratch, shape, strides, words
+from ..compile.memory import (
+    call,
+    copy_bytes,
+    data,
+    fence,
+    helper,
+    inlined,
+    rank,
+    scratch,
+    shape,
+    strides,
+    words,
+)
 from .layouts import (
     BUFFER,
     CACHE_LINE,
@@ -219,4 +231,6 @@ def walk(arrays: int, part: int, parts: int) -> int:
                     columns,
                     size,
                 )
+    if streams:
+        fence()  # once, since waiting after each box would stall the loads of the next
     return 0

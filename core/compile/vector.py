@@ -12,7 +12,8 @@ from .lowering import I32, I64, Lowering, scalar_type
 from .memory import intrinsic
 
 
-def _interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
+def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
+    """One vector for each field, merged into one that holds whole elements, as they lie in memory."""
     width, count = emitter.width, len(fields)
     vectors = [*fields, *[fields[0]] * (2 ** (count - 1).bit_length() - count)]
     while len(vectors) > 1:
@@ -26,7 +27,8 @@ def _interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
 def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
     """`loop(table, count, stream)`. The table holds each operand's address, then that of the uniforms.
 
-    It runs over whole vectors, so past `count` to the next multiple of `width`.
+    It runs over whole vectors, so it reads and writes up to the next multiple of `width` after `count`.
+    With `stream`, its stores bypass the cache, and other threads see them only after a `memory.fence`.
     """
     slots = (*kernel.inputs, *kernel.outputs)
 
@@ -52,7 +54,7 @@ def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
                     places = range(field, width * len(record), len(record))
                     emitter.values[id(node)] = emitter.shuffle(mixed, mixed, places)
             writes = [
-                (_interleave(emitter, emitter.emit(record)), place(k, slots[k], index))
+                (interleave(emitter, emitter.emit(record)), place(k, slots[k], index))
                 for k, record in enumerate(kernel.results, len(kernel.inputs))
             ]
             with builder.if_else(streaming) as (past_cache, through_cache):
@@ -68,8 +70,6 @@ def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
                 with through_cache:
                     for vector, to in writes:
                         builder.store(vector, to, align=1)
-        with builder.if_then(streaming):
-            builder.fence("seq_cst")
         return I64(0)
 
     @intrinsic

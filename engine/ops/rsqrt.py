@@ -1,18 +1,17 @@
 """1 / sqrt(x), correctly rounded.
 
-Below float32 the two float32 roundings never meet a tie, and float32 is safe in float64: both are shown
-by checking every input. float64 decides between two neighbours by the exact sign of 1 - x m^2, where m
-is the midpoint between them.
+Narrow formats are computed in float32, and float32 in float64. Checking every input shows that the extra
+roundings never change a result. float64 decides between two neighbouring floats by the exact sign of
+1 - x m^2, where m is the midpoint between them.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.compile.kernel import Record
 from ...core.compile.lanes import Lanes, usually, where
 from ...core.formats import F32, F64, Format
-from ..arithmetic import Number
 from ..elementwise import Elementwise
+from ..number import Partials, Real
 from ..words import two_product, two_sum
 
 
@@ -32,7 +31,7 @@ def _double(given: Lanes) -> Lanes:
     square, square_error = two_product(y, y)
     a, b = two_product(x, square)
     c, d = two_product(x, square_error)
-    step = 0.5 * y * (((1 - a) - b) - c)  # Newton's, good to 2^-100 of y
+    step = 0.5 * y * (((1 - a) - b) - c)  # Newton's step, accurate to 2^-100 of y
     near, far = y + step * (1 - 2.0**-30), y + step * (1 + 2.0**-30)
     h = ((near - y) + (far - y)) * 0.5  # where they differ, m = y + h
     f, g = two_product(x, y)
@@ -47,13 +46,13 @@ def _double(given: Lanes) -> Lanes:
 class Rsqrt(Elementwise):
     name = "rsqrt"
 
-    def value(self, x: Number) -> Number:
+    def value(self, x: Lanes) -> Lanes:
         return 1 / x.sqrt()
 
-    def partials(self, x: Number) -> tuple[Number, ...]:
+    def partials(self, x: Real) -> Partials:
         return (-0.5 / (x * x.sqrt()),)
 
-    def compute(self, fmt: Format, inputs: Sequence[Record], **params: Any) -> Record:
+    def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         ((x,),) = inputs
         return [_double(x) if fmt is F64 else self.value(x.to("f64") if fmt is F32 else x)]
 

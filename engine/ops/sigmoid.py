@@ -1,24 +1,22 @@
 """1 / (1 + e^-x). The derivative is e / (1 + e)^2 with e = e^-|x|, since s (1 - s) cancels to nothing."""
 
-from typing import Any
-
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.function import Function
-from ..functions.gates import distance, logistic, logistic_slope
+from ..functions.gates import logistic, logistic_slope, magnitude
 from ..functions.pieces import Pieces
 
 
 class Sigmoid(Function):
     name = "sigmoid"
 
-    def at(self, x: Lanes, **params: Any) -> Lanes:
-        return logistic(x < 0, distance(x)).times()
+    def at(self, x: Lanes, **params: object) -> Lanes:
+        return logistic(x < 0, magnitude(x)).times()
 
-    def slope(self, x: Lanes, tangent: Lanes, **params: Any) -> Lanes:
-        return logistic_slope(distance(x)).times(tangent)
+    def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
+        return logistic_slope(magnitude(x)).times(tangent)
 
-    def pieces(self, mode: Mode, **params: Any) -> Pieces:
+    def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(-105, 18, 16) if mode == "forward" else Pieces(0, 126, 16)
 
 

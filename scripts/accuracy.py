@@ -12,7 +12,7 @@ from confirm import confirm
 from lastbit.checks.results import Result
 from lastbit.core.files import replacing
 from lastbit.core.targets.select import machine
-from lastbit.engine.ops import SIGNATURES
+from lastbit.core.ops import SIGNATURES
 
 IMPLS = {"engine": "engine", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
 DTYPES = ("bfloat16", "float16", "float32", "float64", "complex64", "complex128")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import frexp
-from typing import Any, Self
+from typing import Generic, Self, TypeVar
 
 from ..core.compile.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
+from .number import Real
 
 
 def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
@@ -23,49 +25,60 @@ def fast_two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def two_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded product and its error. The error fits a float unless it underflows, so fma is exact."""
     product = a * b
     return product, fma(a, b, -product)
 
 
-class Field:
-    """The operators that follow from +, *, negation and `reciprocal`."""
+def ldexp(x: Lanes, exponent: Lanes) -> Lanes:
+    """x * 2^exponent in float64. It takes two factors, since 2^exponent alone may be out of range."""
+    half = (exponent * 0.5).rint()
+    return x * power_of_two(half) * power_of_two(exponent - half)
 
-    def __add__(self, other: Any) -> Self:
-        raise NotImplementedError
 
-    def __mul__(self, other: Any) -> Self:
-        raise NotImplementedError
+Part = TypeVar("Part", bound=Real)
 
-    def __neg__(self) -> Self:
-        raise NotImplementedError
 
-    def reciprocal(self) -> Self:
-        raise NotImplementedError
+class Field(ABC, Generic[Part]):
+    """Derives subtraction and the reflected operators from +, *, negation and `reciprocal`.
 
-    def __radd__(self, other: Any) -> Self:
-        return self.__add__(other)
+    `Part` is the simpler type that the number is built from, and that it accepts as an operand.
+    """
 
-    def __rmul__(self, other: Any) -> Self:
-        return self.__mul__(other)
+    @abstractmethod
+    def __add__(self, other: Self | Part | float) -> Self: ...
 
-    def __sub__(self, other: Any) -> Self:
-        return self.__add__(-other)
+    @abstractmethod
+    def __mul__(self, other: Self | Part | float) -> Self: ...
 
-    def __rsub__(self, other: Any) -> Self:
-        return (-self).__add__(other)
+    @abstractmethod
+    def __neg__(self) -> Self: ...
 
-    def __truediv__(self, other: Self) -> Self:
-        return self * other.reciprocal()
+    @abstractmethod
+    def reciprocal(self) -> Self: ...
 
-    def __rtruediv__(self, other: Any) -> Self:
-        return self.reciprocal() if other == 1 else self.reciprocal().__mul__(other)
+    def __radd__(self, other: Part | float) -> Self:
+        return self + other
+
+    def __rmul__(self, other: Part | float) -> Self:
+        return self * other
+
+    def __sub__(self, other: Self | Part | float) -> Self:
+        return self + -other
+
+    def __rsub__(self, other: Part | float) -> Self:
+        return -self + other
+
+    def __rtruediv__(self, other: Part | float) -> Self:
+        return self.reciprocal() if other == 1 else self.reciprocal() * other
 
 
 @dataclass(frozen=True, eq=False)
-class Word(Field):
+class Word(Field[Lanes]):
     """hi + lo, with about twice the precision of either, while nothing overflows or underflows.
 
-    A sum is accurate relative to its terms, and a sum of two exact products relative to itself.
+    The error of a sum is small beside its terms. For a sum of two exact products it is small even beside
+    the result, however much they cancel.
     """
 
     hi: Lanes
@@ -89,7 +102,11 @@ class Word(Field):
         lo = lo if y.lo is None else fma(self.hi, y.lo, lo)
         return Word(hi, lo if self.lo is None else fma(self.lo, y.hi, lo))
 
+    def __truediv__(self, other: Word | Lanes | float) -> Word:
+        return self * self.like(other).reciprocal()
+
     def reciprocal(self) -> Word:
+        """One Newton step from the float reciprocal, whose residual fma gives exactly."""
         hi = 1 / self.hi
         residual = fma(-hi, self.hi, 1)
         return Word(hi, hi * (residual if self.lo is None else fma(-hi, self.lo, residual)))
@@ -111,11 +128,11 @@ class Word(Field):
         return self.hi if self.lo is None else self.hi + self.lo
 
 
-_ZERO_EXPONENT = -(2.0**40)  # below any other, so that a zero never decides the scale of a sum
+_ZERO_EXPONENT = -(2.0**40)  # a zero's exponent; so low that a sum always takes the other term's
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(Field):
+class Scaled(Field[Lanes]):
     """word * 2^exponent in float64, with the word near 1: nothing overflows or underflows.
 
     Zeros, infinities and NaN behave as in IEEE 754.
@@ -134,7 +151,8 @@ class Scaled(Field):
 
     @staticmethod
     def normal(word: Word, exponent: Lanes) -> Scaled:
-        # A subnormal comes out as low as 2^-52, and is moved up by a second step.
+        """word * 2^exponent, with the word scaled to near 1."""
+        # One step brings a subnormal only up to 2^-52, so a plain float gets a second.
         for _ in range(1 if word.lo is not None else 2):
             shift = minimum(maximum(exponent_field(word.hi), -1022), 1022)
             word, exponent = word.times(power_of_two(-shift)), exponent + shift
@@ -156,6 +174,9 @@ class Scaled(Field):
         y = self.like(other)
         return Scaled(_or_plain(self.word * y.word, self.word.hi * y.word.hi), self.exponent + y.exponent)
 
+    def __truediv__(self, other: Scaled | Lanes | float) -> Scaled:
+        return self * self.like(other).reciprocal()
+
     def reciprocal(self) -> Scaled:
         word = _or_plain(self.word.reciprocal(), 1 / self.word.hi)
         return Scaled(word, where(word.hi.equals(0), _ZERO_EXPONENT, -self.exponent))
@@ -173,13 +194,27 @@ class Scaled(Field):
         """Within 0.75 ulp: a subnormal result is rounded twice."""
         hi = self.word.hi
         x = where(hi.equals(0), hi, self.word.rounded())
-        exponent = minimum(maximum(self.exponent, -1400), 1400)
-        half = (exponent * 0.5).rint()
-        return x * power_of_two(half) * power_of_two(exponent - half)
+        return ldexp(x, minimum(maximum(self.exponent, -1400), 1400))
+
+
+def fields(x: Real) -> tuple[Lanes, ...]:
+    """The lanes in which `x` is stored."""
+    if isinstance(x, Lanes):
+        return (x,)
+    assert isinstance(x, Word | Scaled)
+    return x.fields
+
+
+def rounded(x: Real) -> Lanes:
+    """`x` as one float."""
+    if isinstance(x, Lanes):
+        return x
+    assert isinstance(x, Word | Scaled)
+    return x.rounded()
 
 
 def _or_plain(word: Word, plain: Lanes) -> Word:
     """`word`, but `plain` where the double-word steps lost a zero's sign or made NaN of an infinity."""
     hi, lo = word.fields
-    sound = (hi + lo).isfinite() & (hi.differs(0) | plain.differs(0))
-    return Word(where(sound, hi, plain), where(sound, lo, 0))
+    valid = (hi + lo).isfinite() & (hi.differs(0) | plain.differs(0))
+    return Word(where(valid, hi, plain), where(valid, lo, 0))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..formats import BF16, Format
-from .lanes import DTYPES, Lanes, where
+from .lanes import DTYPES, Lanes, load, where
 
 # One element of an operand: a real has one field, a complex two.
 Record: TypeAlias = Sequence[Lanes]
@@ -18,6 +18,8 @@ Record: TypeAlias = Sequence[Lanes]
 
 @dataclass(frozen=True)
 class Slot:
+    """How one element of an operand lies in memory: `fields` neighbouring values of one type."""
+
     type: str
     fields: int = 1
 
@@ -30,7 +32,11 @@ class Slot:
         """A dtype for arrays that only kernels read."""
         return DTYPES[self.type] if self.fields == 1 else np.dtype(f"V{self.size}")
 
-    def blank(self, name: object) -> tuple[Lanes, ...]:
+    def load(self, address: Lanes) -> Record:
+        return load(address, self.type, self.fields)
+
+    def placeholders(self, name: object) -> tuple[Lanes, ...]:
+        """The fields of an argument, for tracing a formula."""
         return tuple(Lanes("argument", self.type, (), (name, i)) for i in range(self.fields))
 
 
@@ -42,14 +48,14 @@ def slot(fmt: Format) -> Slot:
 
 
 def widen(stored: Lanes, fmt: Format) -> Lanes:
-    """The exact value of one stored component, in float32; in float64 for that format."""
+    """The exact value of one stored component, as float32, or as float64 if it is one."""
     fmt = fmt.part
     if fmt.bits >= 32:
         return stored
     if fmt is BF16:
         return (stored.to("u32") << 16).view("f32")
     half = stored.to("u16")
-    if fmt.bits == 8:  # move the fields to where float16 has them; the bias is mended below
+    if fmt.bits == 8:  # move the fields to where float16 has them; the exponent's bias is corrected below
         size = half & 0x7F
         moved = size << (11 - fmt.precision)
         half = (half & 0x80) << 8 | (moved if fmt.infinities else where(size.equals(0x7F), 0x7E00, moved))
@@ -69,12 +75,12 @@ class Kernel:
         inputs: Sequence[Slot],
         body: Callable[..., Sequence[Record]],
         uniforms: Slot | None = None,
-        width: int = 0,  # elements at a time on the CPU, up to 64, where a long latency calls for more
+        width: int = 0,  # the fewest elements at a time on the CPU, up to 64; more hide a long latency
     ) -> None:
         self.width = width
         self.name, self.inputs, self.body, self.uniforms = name, tuple(inputs), body, uniforms
-        self.arguments = [slot.blank(i) for i, slot in enumerate(inputs)]
-        self.constants = uniforms.blank("uniform") if uniforms else ()
+        self.arguments = [slot.placeholders(i) for i, slot in enumerate(inputs)]
+        self.constants = uniforms.placeholders("uniform") if uniforms else ()
         self.results = self.trace(self.arguments, self.constants)
         self.outputs = tuple(Slot(record[0].type, len(record)) for record in self.results)
         self.compiled: dict[object, Any] = {}  # each machine keeps its code here

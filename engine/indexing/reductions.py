@@ -8,17 +8,18 @@ from operator import and_, or_
 from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
 from ...core.compile.lanes import Lanes, constant, maximum, where
 from ...core.formats import BOOL, F64, Format, find
-from ..arithmetic import DOUBLE, SCALED, Number, parts, rounded
+from ..arithmetic import DOUBLE, SCALED, from_parts, parts
 from ..complexes import Complex
+from ..number import Number
 from ..rounding import encode
-from ..words import Scaled, Word, fast_two_sum, two_sum
+from ..words import Scaled, Word, fast_two_sum, fields, rounded, two_sum
 
 
 class Reduction:
     """`term(*operands)` is the total of one update, and `join(earlier, later)` that of two totals.
 
-    `finish(total, *tables)` gives the outputs. A last output of type bool is an alarm: the totals were too
-    narrow, and the outputs are of no use. `atomic` names the CUDA atomic that does what `join` does.
+    `finish(total, *tables)` gives the outputs. A last output of type bool flags an overflow: the totals were
+    too narrow, and the outputs are invalid. `atomic` names the CUDA atomic that does what `join` does.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ def raw(fmt: Format) -> Slot:
 
 @cache
 def assignment(stored: Slot) -> Reduction:
-    """A total is a value, then whether there is one."""
+    """The last update wins. A total is a value, then a flag that says whether there has been one."""
     return Reduction(
         f"assign {stored.size} bytes",
         [constant(0, stored.type)] * (stored.fields + 1),
@@ -120,7 +121,7 @@ def wrapping(stored: Slot, update: str) -> Reduction:
 
 @cache
 def extreme(fmt: Format, update: str) -> Reduction:
-    """The largest of keys that order the bit patterns, with the winner highest and NaN above all."""
+    """min or max, by unsigned keys: the better value has the larger key, and NaN has the largest."""
     sign, ones = 1 << (fmt.bits - 1), (1 << fmt.bits) - 1
     turn = ones if update == "min" else 0
     bias = sign if fmt.name.startswith("int") else 0
@@ -131,7 +132,9 @@ def extreme(fmt: Format, update: str) -> Reduction:
     def key(x: Record) -> Record:
         if not fmt.floating:
             return [x[0] ^ (bias ^ turn)]
-        top = sign - (1 << (fmt.precision - 1)) if fmt.infinities else sign - 2  # the last that is no NaN
+        top = (
+            sign - (1 << (fmt.precision - 1)) if fmt.infinities else sign - 2
+        )  # the largest magnitude that is not NaN
         return [where((x[0] & (sign - 1)) > top, ones, x[0] ^ flips(x[0]) ^ turn)]
 
     def finish(total: Record, x: Record) -> list[Record]:
@@ -162,13 +165,13 @@ def _doubled(x: Record, fmt: Format) -> list[Lanes]:
     return [widen(part, fmt).to("f64") for part in x]
 
 
-def _alarm(results: Record) -> Record:
+def _not_finite(results: Record) -> Record:
     return [~reduce(and_, [x.isfinite() for x in results])]
 
 
 @cache
-def quick_sum(fmt: Format) -> Reduction:
-    """In float64. For that format, the plain sum and the sum of its errors, with an alarm for overflow."""
+def fast_sum(fmt: Format) -> Reduction:
+    """A sum in float64. float64 itself also sums the rounding errors, and flags an overflow."""
     stored, name = slot(fmt), f"add {fmt}"
 
     def join(a: Record, b: Record) -> Record:
@@ -193,7 +196,7 @@ def quick_sum(fmt: Format) -> Reduction:
     def finish(total: Record, x: Record) -> list[Record]:
         total = step(total, x)
         results = [where(lo.equals(0), hi, hi + lo) for hi, lo in zip(total[:n], total[n:], strict=True)]
-        return [results, _alarm(results)]
+        return [results, _not_finite(results)]
 
     return Reduction(
         name,
@@ -207,50 +210,46 @@ def quick_sum(fmt: Format) -> Reduction:
     )
 
 
-def _number(components: Sequence[Number]) -> Number:
-    return Complex(*components) if len(components) == 2 else components[0]
-
-
 def is_one(total: Record, identity: Record) -> Lanes:
     return reduce(and_, [x.equals(y) for x, y in zip(total, identity, strict=True)])
 
 
 @cache
-def quick_product(fmt: Format) -> Reduction:
-    """In float64, or double words for that format. Underflow leaves NaN, and only finite results stand."""
+def fast_product(fmt: Format) -> Reduction:
+    """A product in float64; in double words for float64. Underflow leaves NaN, and is flagged as overflow."""
     stored, width = slot(fmt), 2 if fmt.part is F64 else 1
     identity = doubles(1, *[0] * (width * stored.fields - 1))
 
     def read(total: Record) -> Number:
-        return _number([Word(*total[i : i + 2]) for i in range(0, len(total), 2)] if width == 2 else total)
+        return from_parts([Word(*total[i : i + 2]) for i in range(0, len(total), 2)] if width == 2 else total)
 
     def lift(x: Record) -> Number:
-        return _number([Word(part) for part in x]) if width == 2 else DOUBLE.number(_doubled(x, fmt))
+        return from_parts([Word(part) for part in x]) if width == 2 else DOUBLE.number(_doubled(x, fmt))
 
     def leading(z: Number) -> list[Lanes]:
-        return [part.hi if width == 2 else part for part in parts(z)]
+        return [fields(part)[0] for part in parts(z)]
 
     def times(a: Number, b: Number) -> Record:
         product = a * b
-        fields = [f for x in parts(product) for f in (fast_two_sum(*x.fields) if width == 2 else [x])]
+        total = [f for x in parts(product) for f in (fast_two_sum(*fields(x)) if width == 2 else fields(x))]
         small = reduce(and_, [abs(x) < 2.0**-900 for x in leading(product)])
         zero = reduce(or_, [reduce(and_, [x.equals(0) for x in leading(z)]) for z in (a, b)])
         if width == 2 and stored.fields == 1:  # adding the low word would lose a zero's sign
-            fields[0] = where(zero, product.hi, fields[0])
-        return [where(small & ~zero, nan, fields[0]), *fields[1:]]
+            total[0] = where(zero, leading(product)[0], total[0])
+        return [where(small & ~zero, nan, total[0]), *total[1:]]
 
     def finish(total: Record, x: Record) -> list[Record]:
         results, untouched = times(read(total), lift(x))[::width], is_one(total, identity)
         return [
             choose(untouched, x, [encode(part, fmt) for part in results]),
-            [_alarm(results)[0] & ~untouched],
+            [_not_finite(results)[0] & ~untouched],
         ]
 
     return Reduction(
         f"mul {fmt}",
         identity,
         [stored],
-        lambda x: [f for part in parts(lift(x)) for f in (part.fields if width == 2 else [part])],
+        lambda x: pack(lift(x)),
         lambda a, b: times(read(a), read(b)),
         [stored],
         finish,
@@ -259,12 +258,12 @@ def quick_product(fmt: Format) -> Reduction:
 
 
 def pack(*numbers: Number) -> list[Lanes]:
-    """The fields of real or complex scaled double words."""
-    return [f for z in numbers for x in parts(z) for f in x.fields]
+    """The lanes in which these numbers are stored, end to end."""
+    return [f for z in numbers for x in parts(z) for f in fields(x)]
 
 
 def unpack(total: Record) -> Number:
-    return _number([Scaled(Word(*total[i : i + 2]), total[i + 2]) for i in range(0, len(total), 3)])
+    return from_parts([Scaled(Word(*total[i : i + 2]), total[i + 2]) for i in range(0, len(total), 3)])
 
 
 def narrowed(z: Number) -> list[Lanes]:
@@ -274,12 +273,13 @@ def narrowed(z: Number) -> list[Lanes]:
 def product(a: Number, b: Number) -> Number:
     """a * b, brought back near 1 so that any number of factors may follow."""
     z = a * b
-    if isinstance(z, Complex):  # a sum comes out normal
+    if isinstance(z, Complex):  # each component is a sum, which is already scaled to near 1
         return z
+    assert isinstance(z, Scaled)
     z = Scaled.normal(z.word, z.exponent)
     hi, lo = z.word.fields
-    sound = hi.isfinite() & hi.differs(0)
-    return Scaled(Word(*choose(sound, fast_two_sum(hi, lo), [hi, hi.like(0)])), z.exponent)
+    valid = hi.isfinite() & hi.differs(0)
+    return Scaled(Word(*choose(valid, fast_two_sum(hi, lo), [hi, hi.like(0)])), z.exponent)
 
 
 def scaled_constant(value: float, fmt: Format) -> list[Lanes]:

@@ -12,18 +12,26 @@ from .job import Job
 def standard(job: Job, output: str, allow: frozenset[str]) -> Standard:
     """The user's budget if there is one, else the implementation's own promise, else the op's budget."""
     target, promise = job.impl.target, job.impl.promise(job.check)
-    budget = promise or ORACLES[job.check.op].budget(job.check, output, allow, target)
+    widened, check = job.settings.out_format, job.check
+    if widened and check.mode != "vjp":  # a budget is in the ulps of the result, and so is that format's
+        check = replace(check, fmt=widened)
+    budget = promise or ORACLES[check.op].budget(check, output, allow, target)
     if (ulps := job.settings.max_ulp) is not None:
-        return Standard(Budget(ulps, budget.measure, "set by the user"), allow, target, order_bound=False)
-    return Standard(budget, allow, target, budget_binds_sums=promise is not None)
+        return Standard(
+            Budget(ulps, budget.measure, "set by the user"), allow, target, order_bound=False, widened=widened
+        )
+    return Standard(budget, allow, target, budget_binds_sums=promise is not None, widened=widened)
 
 
 def judge_for(job: Job, output: str) -> Judge:
     """Every convention is one more way to be right, except `conjugate`, which takes the place of ours."""
     check, allow = job.check, job.allow
     criteria = [Criterion(standard(job, output, frozenset()))]
-    if lenient := allow - {"conjugate"}:
-        criteria.append(Criterion(standard(job, output, lenient)))
+    lenient = allow - {"conjugate"}
+    # A kernel that promises its own accuracy, as the engine does, is not excused a partial's overflow.
+    two_step = check.mode != "forward" and ORACLES[check.op].has_partials and not job.impl.promise(check)
+    if lenient or two_step:
+        criteria.append(Criterion(replace(standard(job, output, lenient), two_step=two_step)))
     if "flush-subnormals" in allow:
         criteria.append(replace(criteria[-1], flushed=True))
     conjugates = "conjugate" in allow and check.mode == "vjp" and check.fmt.kind == "complex"

@@ -127,7 +127,7 @@ class Tallier:
         rules = rules_for(oracle, call, got, self.judge.criteria[0].standard)
         steps, stride = np.arange(0 if output in self._largest else _SAMPLE), got.size // _SAMPLE
         sample = steps * stride + (steps + self.block) * 2654435761 % stride
-        final = len(self.judge.criteria) == 1
+        final = len(self.judge.criteria) == 1 and oracle.has_flat_budget(self.judge.criteria[0].standard)
         found, histogram, failures = fast_counts(oracle, call, output, got, rules, sample, final, errors)
         tally.merge(Tally(sum(histogram) + found.specials, failures, found.unspecified, histogram=histogram))
         self._mark_places(call, outputs, found.left, errors)

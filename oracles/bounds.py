@@ -2,6 +2,7 @@
 
 Each addition rounds once in the accumulator, and no term passes through more than n - 1 of them. So a sum
 of n terms is within ((1 + u)^(n-1) - 1) times the sum of their magnitudes, and is then rounded to the dtype.
+Adding a zero is exact, so n counts only the terms that are not zero.
 """
 
 from collections.abc import Callable, Collection
@@ -50,11 +51,14 @@ def sum_bound(fmt: Format, allow: Collection[str], terms: Array | int, term_ulps
     return each.then(roundings(terms - 1, accumulator(fmt, allow)))
 
 
-def dot_bound(fmt: Format, allow: Collection[str], terms: Array | int, pieces: int, products: bool) -> Bound:
+def dot_bound(fmt: Format, standard: Standard, terms: Array | int, pieces: int, products: bool) -> Bound:
     """For a sum of numbers or of products, made of `pieces` sums that may each be rounded to the dtype."""
+    allow = standard.allow
     work, bound = accumulator(fmt, allow), sum_bound(fmt, allow, terms)
     if products:
         bound = bound.then(roundings(1, work))
+        if standard.target == "cuda" and work.bits < 64:  # tensor cores truncate, which is a whole ulp
+            bound = bound.then(roundings(terms + 2, work))
         if fmt.tiny**2 < work.tiny:  # a product may underflow
             bound = bound.then(Bound(floor=terms))
         if cuts_to_tf32(fmt, allow):  # both factors may be truncated, which is a whole ulp

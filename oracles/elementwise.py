@@ -4,40 +4,69 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from math import nan, prod
-from operator import add, and_
+from operator import add, and_, or_
 from typing import Any, cast
 
 import numpy as np
 
 from ..core.call import Array, Budget, Call, Check, Params, Shape, Target
-from ..core.formats import Format
+from ..core.formats import F32, Format
 from .bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
+from .budgets import narrowed
 from .inputs.draw import Draw
 from .inputs.elementwise import ElementwiseGenerator, ElementwiseInputs
 from .numbers.axes import as_rows
 from .numbers.real import Complex, Number, Real, where
 from .numbers.tiers import Tier, as_double
 from .oracle import Expected, Oracle, Standard, end_to_end
+from .two_step import Term, excusing_two_steps
 
-Term = Real | Complex | int
+Part = Real | Complex | int
 
 
 class Elementwise(Oracle, ElementwiseInputs):
     # These take one number for each input, then the params as keywords.
     value: Callable[..., Real | Complex]
     # One for each input: a number, or a tuple of terms that may cancel. Each is divided by `denominator`.
-    partials: Callable[..., Sequence[Term | tuple[Term, ...]]]
+    partials: Callable[..., Sequence[Part | tuple[Part, ...]]]
     # Dividing last lets the precise tier see that a quotient is exact.
     denominator: Callable[..., Real | Complex] | None = None
     # Whether each gradient is the incoming one, or its negative, so that a term of its sum is exact.
     exact_terms = False
+    has_partials = True
+    # How often the usual 16-bit derivative rounds to the dtype before its result: once for the partial,
+    # and once more for each time that the stored output counts in it, and for a sum of terms.
+    narrow_roundings = 1
+    # The conventions under which a 16-bit kernel need not work in float32.
+    stepwise = frozenset({"narrow-steps"})
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:
-        """For the value, and for the derivatives."""
+        """For the value, and for the derivatives, where each step is rounded to the format."""
         raise NotImplementedError
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
-        return self.budgets(check.fmt, check.params, allow)[check.mode != "forward"]
+        fmt, derivative = check.fmt, check.mode != "forward"
+        own = self.budgets(fmt, check.params, allow)[derivative]
+        if fmt.bits != 16 or allow & self.stepwise:
+            return own
+        wide = self.budgets(F32, check.params, allow)[derivative]
+        return min(own, narrowed(wide, fmt, self.narrow_roundings * derivative), key=lambda x: x.ulps)
+
+    def extra(self, tier: Tier, call: Call, standard: Standard, found: Expected) -> Array | None:
+        """See `Expected.extra`. An op that has it also overrides `has_flat_budget`."""
+        return None
+
+    def has_flat_budget(self, standard: Standard) -> bool:
+        """Whether every error above the budget is a failure, so that the fast tier may count it as one."""
+        return True
+
+    def gains(self, *inputs: Array, **params: Any) -> Sequence[Array | float]:
+        """For each input, `two_step.Term.gain`."""
+        return [1.0] * self.arity
+
+    def slope(self, *inputs: Number, wrt: int, **params: object) -> Number:
+        """One partial derivative, as one number."""
+        return self.derivative(*inputs, inputs[0].like(1), wrt=wrt, **params)[0]
 
     def derivative(self, *operands: Number, wrt: int | None, **params: object) -> tuple[Number, Real]:
         """The jvp, or the vjp for input `wrt`, and the sum of its terms' magnitudes: NaN if unspecified."""
@@ -74,16 +103,47 @@ class Elementwise(Oracle, ElementwiseInputs):
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         given, call = call, self.aligned(call)
         if call.mode == "forward":
-            return [Expected(tier.map(self.value, *call.inputs, **call.params))]
-        if call.mode != "vjp":
-            return [Expected(*tier.map(self.derivative, *call.arrays, wrt=None, **call.params))]
-        gradients = []
-        for k, x in enumerate(call.inputs):
-            terms, sizes = tier.map(self.derivative, *call.arrays, wrt=k, **call.params)
-            axes = _summed_axes(x.shape, terms.shape)
-            found = self._sum(tier, call, standard, terms, sizes, axes) if axes else Expected(terms, sizes)
-            gradients.append(found.reshaped(given.inputs[k].shape))
-        return gradients
+            return [
+                self._with_extra(
+                    tier, call, standard, Expected(tier.map(self.value, *call.inputs, **call.params))
+                )
+            ]
+        if call.mode == "jvp":
+            return [self._derived(tier, call, standard, None)]
+        return [self._derived(tier, call, standard, k).reshaped(x.shape) for k, x in enumerate(given.inputs)]
+
+    def _with_extra(self, tier: Tier, call: Call, standard: Standard, found: Expected) -> Expected:
+        extra = self.extra(tier, call, standard, found) if standard.follows_input else None
+        return found if extra is None else replace(found, extra=np.nan_to_num(extra, posinf=2.0**200))
+
+    def _derived(self, tier: Tier, call: Call, standard: Standard, wrt: int | None) -> Expected:
+        """The jvp, or the gradient of input `wrt`."""
+        terms, sizes = tier.map(self.derivative, *call.arrays, wrt=wrt, **call.params)
+        axes = [] if wrt is None else _summed_axes(call.inputs[wrt].shape, terms.shape)
+        if axes:
+            found = self._sum(tier, call, standard, terms, sizes, axes)
+        else:
+            found = self._with_extra(tier, call, standard, Expected(terms, sizes))
+        directions = [as_double(t) for t in call.arrays[self.arity :]]
+        if not terms.size or (not standard.two_step and all(np.isfinite(t).all() for t in directions)):
+            return found
+
+        def summed(x: Array) -> Array:
+            x = np.broadcast_to(x, terms.shape)
+            return x.sum(tuple(axes)) if axes else x
+
+        with np.errstate(all="ignore"):
+            inputs = [as_double(x) for x in call.inputs]
+            gains = self.gains(*inputs, **call.params)
+            steps = [
+                Term(tier.nearby(tier.map(self.slope, *inputs, wrt=k, **call.params)), t, gains[k])
+                for k, t in zip(range(self.arity) if wrt is None else [wrt], directions, strict=True)
+            ]
+            regular = reduce(and_, map(np.isfinite, inputs)) | self.exact_terms
+            # Where the partial is zero, a kernel may select zero and not multiply.
+            reached = [regular & ~np.isfinite(x.direction) & (abs(x.partial) > 0) for x in steps]
+        found = excusing_two_steps(tier, found, standard, call.fmt, steps, summed)
+        return found.never_finite(tier, summed(reduce(or_, reached)) > 0)
 
     def _sum(
         self, tier: Tier, call: Call, standard: Standard, terms: Array, sizes: Array, axes: list[int]
@@ -103,7 +163,8 @@ class Elementwise(Oracle, ElementwiseInputs):
         if probe.any():  # an exact sum is measured in its own ulps, so that one lost term shows
             size = np.where(probe, tier.map(_size_unless_nan, total, size), size)
         each = 0 if self.exact_terms else self.budget(call.check, "vjp", allow, standard.target).ulps
-        found = Expected(total, size, *sum_bound(fmt, allow, count, each).unless(probe))
+        nonzero = np.count_nonzero(as_rows(as_double(call.grad), axes), -1)
+        found = Expected(total, size, *sum_bound(fmt, allow, nonzero, each).unless(probe))
         return excusing_overflow(
             tier,
             found,

@@ -32,6 +32,17 @@ class Standard:
     # A sum is held to the bound for any order of summation, to the budget, or to both.
     order_bound: bool = True
     budget_binds_sums: bool = False
+    two_step: bool = False  # whether a derivative is excused where its partial leaves the range
+    widened: Format | None = None  # the output's format, if the kernel gives a wider one
+
+    @property
+    def follows_input(self) -> bool:
+        """Whether an element may have an allowance of its own. A promise or the user's budget is flat."""
+        return self.order_bound and not self.budget_binds_sums
+
+    def result_format(self, call: Call | Check) -> Format:
+        """That of the call's results, for an op whose output has the dtype under check."""
+        return self.widened if self.widened and call.mode != "vjp" else call.fmt
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,32 @@ class Expected:
     nearest: Callable[[Array], Array] | None = None
     # Given the results, a scale that is NaN for those that cannot be judged, as when a partial sum overflows.
     scale_for: Callable[[Array], Array] | None = None
+    # Where there is no slack: how many ulps each element may have beyond the budget.
+    extra: Array | None = None
+    extra_for: Callable[[Array], Array] | None = None  # the same, where it depends on the results
+
+    def never_finite(self, tier: Tier, where: Array) -> Expected:
+        """Here a result must be infinite or NaN, and either will do: a gradient that is one has reached it.
+
+        Loss scaling relies on that, to notice an overflow at the end of a backward pass.
+        """
+        if not where.any():
+            return self
+        assert self.scale is not None
+        near = tier.nearby(self.value)
+        lost = tier.load(np.full((), np.nan, near.dtype))
+        value = np.where(where & np.isfinite(near), lost, self.value)
+
+        def nearest(got: Array) -> Array:
+            other = value if self.nearest is None else np.where(where, value, self.nearest(got))
+            return np.where(where & ~np.isfinite(as_double(got)), tier.load(got), other)
+
+        def scaled(scale: Array) -> Array:
+            return np.where(where, tier.load(np.zeros(())), scale)
+
+        before = self.scale_for
+        scale_for = before and (lambda got: scaled(before(got)))
+        return replace(self, value=value, scale=scaled(self.scale), nearest=nearest, scale_for=scale_for)
 
     def rearranged(self, there: Callable[[Array], Array], back: Callable[[Array], Array]) -> Expected:
         """In another shape. `there` takes an array to that shape, and `back` undoes it."""
@@ -80,6 +117,8 @@ class Oracle(ABC):
     signed_zeros = True
     # Whether complex infinities follow C's Annex G, where any infinite part will do.
     annex_g = False
+    # Whether a derivative is a sum of products of a partial derivative and a direction: see `two_step`.
+    has_partials = False
     # False for a definition that only the exact tier can evaluate.
     compiled = True
 

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
-from ...core.call import Array, Budget, Params
+import numpy as np
+
+from ...core.call import Array, Budget, Call, Check, Params
 from ...core.formats import Format
+from ..bounds import accumulator
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import end_exponents, nudged
+from ..numbers.rounding import ulp_of
+from ..numbers.tiers import Tier, as_double
+from ..oracle import Expected, Standard
+from ..two_step import stored_error
 
 # In ulps, from the OpenCL C specification: for float and double, and for half.
 _OPENCL = {"exp": (3, 2), "log": (3, 2), "log1p": (2, 2), "sin": (4, 2), "tanh": (5, 2), "erfc": (16, 4)}
@@ -31,14 +38,6 @@ class Steps:
     def sigmoid(self) -> int:
         return self.call("exp") + 2
 
-    def amplified(self, roundings: int, derivative: bool) -> int:
-        """What the roundings of y cost in e^-y, up to where the result underflows.
-
-        Below float32 they cost nothing, since y is expected in float32: otherwise no bit would be left.
-        """
-        reach = -log(self.fmt.tiny) + (log(self.fmt.largest) if derivative else 0)
-        return 0 if self.fmt.bits < 32 else roundings * round(reach)
-
 
 class Function(Elementwise):
     # Where the function or its derivative crosses zero or a power of two, or where formulas tend to switch.
@@ -54,6 +53,34 @@ class Function(Elementwise):
             value = 1, "worked out in a wider format, and rounded"
             slope = 2, "a derivative from a wider format, rounded, and a product"
         return Budget(value[0], "flat", value[1]), Budget(slope[0], "terms", slope[1])
+
+    def condition(self, x: Array, params: Params, work: Format, derivative: bool) -> Array | None:
+        """How many more ulps of the working format the roundings on the way may cost at each x."""
+        return None
+
+    def through_output(self, x: Array, y: Array, moved: Array) -> Array:
+        """How far a derivative written in terms of the output y moves with it, if that formula can cancel."""
+        return np.zeros_like(y)
+
+    def has_flat_budget(self, standard: Standard) -> bool:
+        return not standard.follows_input or type(self).condition is Function.condition
+
+    @np.errstate(all="ignore")
+    def extra(self, tier: Tier, call: Call, standard: Standard, found: Expected) -> Array | None:
+        fmt, x = standard.result_format(call), as_double(call.inputs[0])
+        if x.dtype == object:  # finite differences need no budget
+            return None
+        work = accumulator(fmt, ())
+        extra = self.condition(x, call.params, work, call.mode != "forward")
+        extra = None if extra is None else extra * 2.0 ** (fmt.precision - work.precision)
+        # A narrow derivative may start from the stored output, as those of PyTorch do.
+        stored = standard.widened or call.fmt
+        if found.scale is None or stored.bits > 16 or type(self).through_output is Function.through_output:
+            return extra
+        y = tier.nearby(tier.map(self.value, x, **call.params))
+        ulps = self.budget(Check(call.op, stored, "forward", call.params), "out", standard.allow, "cpu").ulps
+        moved = self.through_output(x, y, stored_error(y, stored, ulps)) * abs(as_double(call.arrays[1]))
+        return np.asarray(moved / ulp_of(tier.nearby(found.scale), fmt) + (0 if extra is None else extra))
 
     def exponent_to_input(self, y: Array, params: Params) -> Array:
         """About the x at which the function or its derivative behaves as e^y."""

@@ -95,8 +95,10 @@ def extreme_jvp(
 ) -> Expected:
     """The mean of the tied members' tangents; but anything between the least and the largest is right."""
     tied, unspecified = ties(places, x, update)
+    sure = (~unspecified & (places.count(tied) == 1))[places.cells]  # that the winner's tangent is the result
     unspecified |= places.count(~np.isfinite(tangents)) > 0
-    count, terms = places.count(tied), np.where(tied, tangents, 0)
+    count = places.count(tied)
+    terms = np.where(tied & (sure | np.isfinite(tangents)), tangents, 0)
     total = totals(tier, places, terms)
     slack = _split_error(fmt, count) + sum_bound(fmt, allow, count).slack
     if "gradient-to-ties" in allow:
@@ -123,7 +125,9 @@ def extreme_vjp(
     (x, grad, seen), cells = arrays, places.cells
     tied, unspecified = ties(places, x, update)
     each, count = grad[cells], places.count(tied)[cells]
+    sure = tied & (count == 1) & ~unspecified[cells]  # that the whole gradient goes here
     unspecified = unspecified[cells] | ~np.isfinite(each)
+    each = np.where(sure | np.isfinite(each), each, 0)
     if "gradient-to-ties" in allow:
         return copied(tier, np.where(tied, each, 0), unspecified)
     weights = tied.astype(float)

@@ -64,6 +64,9 @@ def _others(tier: Tier, factors: Array, ranks: Array, lengths: Array, one: Array
 def _terms(tier: Tier, places: Places, x: Array, directions: Array) -> tuple[Array, Array]:
     """For each member, its direction times the product of the others; and the size of that."""
     unspecified = (places.count(~(np.isfinite(x) & np.isfinite(directions))) > 0)[places.cells]
+    # Beside a zero or an infinite factor, a direction that is not finite need not reach the result.
+    regular = (places.count(~np.isfinite(x) | (x == 0)) == 0)[places.cells]
+    directions = np.where(regular | np.isfinite(directions), directions, 0)
     order, counts = np.argsort(places.cells, kind="stable"), places.counts
     ranks = np.arange(len(x)) - np.repeat(np.cumsum(counts) - counts, counts)
     factors = tier.load(np.where(unspecified, 1, x)[order])

@@ -99,7 +99,7 @@ def summed(
     # An exact sum is measured in its own ulps, so that one lost term shows.
     own = np.where(probe[places.cells], 0, x)
     own[: places.size] = np.where(probe, _float_sums(places.cells, x, places.size), own[: places.size])
-    bound = sum_bound(fmt, allow, places.counts)
+    bound = sum_bound(fmt, allow, places.count(x != 0))
     found = Expected(total, magnitudes(tier, places, own, unspecified), *bound.unless(probe))
     add = partial(np.bincount, places.cells, minlength=places.size)
     return excusing_overflow(tier, found, standard, accumulator(fmt, allow), lambda: reach_of(x, add))

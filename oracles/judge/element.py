@@ -61,6 +61,8 @@ def adapt(expected: Expected, got: Array, standard: Standard, rules: Rules) -> t
         expected = replace(expected, value=expected.nearest(got))
     if expected.scale_for is not None:
         expected = replace(expected, scale=expected.scale_for(got))
+    if expected.extra_for is not None and standard.follows_input:
+        expected = replace(expected, extra=expected.extra_for(got))
     if expected.slack is not None and rules.signed_zeros:  # a sum's zero has no fixed sign
         rules = replace(rules, signed_zeros=False)
     return expected if standard.order_bound else replace(expected, slack=None, floor=None), rules
@@ -82,15 +84,16 @@ def judge_exactly(
                 standard,
                 rules_for(oracle, call, got, standard),
             )
-            value, scale, slack, floor = (
+            value, scale, slack, floor, extra = (
                 None if x is None else (x if np.shape(x) == shape else np.broadcast_to(x, shape)).flat[index]
-                for x in (expected.value, expected.scale, expected.slack, expected.floor)
+                for x in (expected.value, expected.scale, expected.slack, expected.floor, expected.extra)
             )
             assert value is not None
             if not rules.fmt.floating:
                 found = compare_whole(np.reshape(got, 1), np.reshape(value, 1))
                 return ExactMark(Mark(int(found.code[0]), float(found.error[0])), (int(value),))
             exact = parts(value)
+            rules = rules if extra is None else replace(rules, budget=rules.budget + float(extra))
             bound = None if slack is None else (float(slack), float(floor or 0))
             return ExactMark(exact_mark(as_double(got).item(), value, scale, bound, rules), exact)
         except Undecided:

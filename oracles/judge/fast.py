@@ -128,7 +128,11 @@ def _kernel(
             value, scale = oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
         unit = None if flat else magnitude(value) if scale is None else scale
         mark = _mark(got, value, unit, fmt, signed, records[-1])
-        return [[mark if scale is None else where(scale.isnan(), UNSPECIFIED, mark)]]
+        if scale is None:
+            return [[mark]]
+        # What a direction that is not finite must give is for the precise tier to say.
+        directed = reduce(and_, [x.isfinite() for operand in operands[oracle.arity :] for x in operand])
+        return [[where(scale.isnan(), where(directed, mark.like(UNSPECIFIED), LEFT), mark)]]
 
     return Kernel(f"the fast tier for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2))
 

@@ -48,10 +48,10 @@ def _full_mark(element: Element) -> Record:
 
 
 def _body(
-    got: Record, value: Record, scale: Record, slack: Record, floor: Record, uniforms: Record
+    got: Record, value: Record, scale: Record, slack: Record, floor: Record, extra: Record, uniforms: Record
 ) -> list[Record]:
     precision, emin, emax, largest, budget, cap, *flags = uniforms
-    s = Setting(precision, emin, emax, largest, budget, cap, Flags(*(flag > 0 for flag in flags)))
+    s = Setting(precision, emin, emax, largest, budget + extra[0], cap, Flags(*(flag > 0 for flag in flags)))
     operands = got, ball_of(value), WordBall.unpack(scale)
     code, error, other = usually(
         *plain_pass(*operands, s), _full_mark(Element(*operands, slack[0], floor[0], s))
@@ -62,7 +62,7 @@ def _body(
 @cache
 def _kernel(got: Slot, value: Slot) -> Kernel:
     plain, uniforms = Slot("f64"), Slot("f64", _NUMBERS + len(Flags._fields))
-    return Kernel("the precise tier's verdict", [got, value, SLOT, plain, plain], _body, uniforms)
+    return Kernel("the precise tier's verdict", [got, value, SLOT, plain, plain, plain], _body, uniforms)
 
 
 def precise_marks(got: Array, expected: Expected, rules: Rules) -> Marks:
@@ -76,7 +76,10 @@ def precise_marks(got: Array, expected: Expected, rules: Rules) -> Marks:
         got,
         expected.value,
         _NO_SCALE if expected.scale is None else expected.scale,
-        *(_ZERO if x is None else np.asarray(x, float) for x in (expected.slack, expected.floor)),
+        *(
+            _ZERO if x is None else np.asarray(x, float)
+            for x in (expected.slack, expected.floor, expected.extra)
+        ),
     ]
     found = Marks(*(np.empty(got.shape, dtype) for dtype in (np.uint16, float, float)))
     machine("cpu").map(_kernel(slot_of(got), slot_of(expected.value)), inputs, found, uniforms)

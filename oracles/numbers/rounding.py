@@ -64,13 +64,24 @@ def _magnitude(size: Fraction | float, fmt: Format) -> int:
     return min(((exponent - fmt.emin) << (fmt.precision - 1)) + units, _overflow(fmt))
 
 
+def _quantum(x: Array, fmt: Format) -> Array:
+    """log2 of the ulp of each float64, in a format."""
+    return np.asarray(
+        np.maximum(np.where(x == 0, fmt.emin, np.frexp(x)[1] - 1), fmt.emin) - fmt.precision + 1
+    )
+
+
+def ulp_of(x: Array, fmt: Format) -> Array:
+    return np.asarray(np.ldexp(1.0, _quantum(x, fmt)))
+
+
 @np.errstate(all="ignore")
 def rounded(x: Array, fmt: Format, whole: Callable[[Array], Array] = np.rint) -> Array:
     """float64 values, rounded to a real format and given as float64.
 
     `whole` takes a magnitude, counted in ulps, to a whole number. Scaling is exact, so only it rounds.
     """
-    quantum = np.maximum(np.frexp(x)[1] - 1, fmt.emin) - fmt.precision + 1
+    quantum = _quantum(x, fmt)
     size = np.ldexp(whole(np.ldexp(abs(x), -quantum)), quantum)
     return np.asarray(
         np.copysign(np.where(size > fmt.largest, np.inf if fmt.infinities else np.nan, size), x)

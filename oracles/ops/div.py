@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, nan
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,8 @@ def _where_invertible(value: Real, b: Real, least: float) -> Real:
 class Div(Elementwise):
     name = "div"
     annex_g = True
+    narrow_roundings = 3  # in (da - db y) / b
+    stepwise = Elementwise.stepwise | {"reciprocal"}
 
     def value(self, a: Number, b: Number) -> Number:
         return quotient(a, b)
@@ -50,6 +53,9 @@ class Div(Elementwise):
 
     def denominator(self, a: Number, b: Number, **params: object) -> Number:
         return b * b
+
+    def gains(self, *inputs: Array, **params: Any) -> Sequence[Array | float]:
+        return 1.0, np.maximum(1 / abs(inputs[1]), 1)  # -y / b, where the stored y may have underflowed
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:
         if fmt.kind == "complex":

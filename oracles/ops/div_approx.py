@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import log2, nan
 
 import numpy as np
@@ -10,7 +11,9 @@ from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ...core.formats import F32, F64, Format
 from ...core.ops import OVERLOADS
 from ...core.shapes import trailing_axes
+from ..inputs.draw import to_ordinal
 from ..numbers.real import Condition, Number, Real, where
+from ..numbers.rounding import to_format
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Standard
 from .div import DERIVATIVE, Div
@@ -18,6 +21,9 @@ from .div import DERIVATIVE, Div
 _COMPONENTS = {"scalar": (), "vector": (3,), "matrix": (2, 3), "quaternion": (4,)}
 # The budget for float64 is lastbit's own: the instruction keeps 20 fraction bits and has no stated bound.
 _DOUBLE_ULPS = 2.0 ** (F64.precision - 18)
+# NVIDIA counts steps from the correctly rounded result. Two of them past a power of two are four of the
+# exact value's ulps, beside the rounding's half.
+_STEPS, _MOST = 2, 4.5
 
 
 def _inside(b: Real, least: float) -> Condition:
@@ -30,6 +36,14 @@ def _envelope(a: Real, b: Real, least: float) -> tuple[Real, Real]:
         large = (abs(b) > 1 / least) & b.isfinite()
         value, inside = where(large, a * where(b.signbit(), b.like(-0.0), 0), value), inside | large
     return value, where(inside, where(value.isnan(), 0, abs(value)), nan)
+
+
+@np.errstate(all="ignore")
+def _in_steps(a: Array, b: Array, got: Array) -> Array:
+    """The ulps beyond the budget that make it a count of steps, which change size at a power of two."""
+    nearest = to_format(as_double(a) / as_double(b), F32)
+    steps = abs(to_ordinal(got, F32) - to_ordinal(nearest, F32))
+    return np.where(steps <= _STEPS, _MOST - (_STEPS + 0.5), 0.5 - _STEPS)
 
 
 def _least(fmt: Format) -> float:
@@ -67,8 +81,9 @@ class DivApprox(Div):
         if check.fmt is F64:
             ulps, reason = _DOUBLE_ULPS, "2^-18 relative, lastbit's own bound for rcp.approx.ftz.f64"
         else:
-            ulps = 2 if check.fmt is F32 else 0.5 + 2.0 ** (1 + check.fmt.precision - F32.precision)
-            reason = "div.approx.f32 is within 2 float32 ulps (PTX ISA)"
+            narrow = 0.5 + _MOST * 2.0 ** (check.fmt.precision - F32.precision)
+            ulps = _STEPS + 0.5 if check.fmt is F32 else narrow
+            reason = "div.approx.f32 is within two steps of the correctly rounded result (PTX ISA)"
         if check.mode == "forward":
             return Budget(ulps, "flat", reason)
         # An ulp is up to 2 u, and a derivative may divide twice.
@@ -78,7 +93,9 @@ class DivApprox(Div):
         if standard.target == "cpu":
             return super().expected(tier, call, standard)
         if call.mode == "forward":
-            return [Expected(*tier.map(_envelope, *self.aligned(call).inputs, least=_least(call.fmt)))]
+            a, b = self.aligned(call).inputs
+            in_steps = partial(_in_steps, a, b) if standard.result_format(call) is F32 else None
+            return [Expected(*tier.map(_envelope, a, b, least=_least(call.fmt)), extra_for=in_steps)]
         # Outside the envelope a derivative is unspecified, as it is at a pole.
         a, b = call.inputs
         return super().expected(

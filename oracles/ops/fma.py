@@ -15,6 +15,7 @@ from .mul import hard_products
 
 class Fma(Elementwise):
     name = "fma"
+    narrow_roundings = 2  # a product, and the first of two sums
 
     def value(self, a: Real, b: Real, c: Real) -> Real:
         return a * b + c

@@ -30,7 +30,7 @@ class Gather(Indexed):
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         return sum_budget(check.fmt) if check.mode == "vjp" else COPY
 
-    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+    def by_cell(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         places, tensor = Places(call, standard.allow), call.inputs[0]
         if call.mode == "vjp":
             terms = places.members(np.zeros(tensor.shape, call.grad.dtype), call.grad)

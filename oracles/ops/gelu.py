@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,11 @@ def _gate(x: Real, approximate: str) -> tuple[Gate, Real]:
     return logistic.gate(), linear * (1 + square * (3 * _CUBIC)) * logistic.slope()
 
 
+def _exponent(x: Array) -> Array:
+    """About u, where the tanh form's gate is sigmoid(u)."""
+    return np.asarray(x * (1.5958 + 0.07135 * x * x))
+
+
 class Gelu(Function):
     name = "gelu"
     signed_zeros = False
@@ -41,23 +47,31 @@ class Gelu(Function):
         return (gate.product_slope(stretch),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
-        # x / sqrt(2) takes two roundings, which count twice in its square; the cubic takes seven.
         if params["approximate"] == "none":
-            what, roundings, own = "OpenCL's erfc", 4, (steps.call("erfc") + 1, steps.call("erfc") + 2)
+            what, own = "OpenCL's erfc", (steps.call("erfc") + 1, steps.call("erfc") + 2)
         else:
-            what, roundings, own = "OpenCL's exp", 7, (steps.sigmoid + 1, 2 * steps.sigmoid + 11)
-        tail = ", and its argument's roundings as the tail amplifies them" if steps.fmt.bits >= 32 else ""
-        return [
-            (own[k] + steps.amplified(roundings, bool(k)), f"{what} and the steps after it{tail}")
-            for k in (0, 1)
-        ]
+            what, own = "OpenCL's exp", (steps.sigmoid + 1, 2 * steps.sigmoid + 11)
+        return [(ulps, f"{what} and the steps after it; more in the tail, by its condition") for ulps in own]
+
+    def condition(self, x: Array, params: Params, work: Format, derivative: bool) -> Array:
+        """In the negative tail the gate is about e^-u, which magnifies each rounding of u by u."""
+        a = np.clip(-x, 0, 64)  # further out the result is zero in every format
+        if params["approximate"] == "tanh":  # u takes seven roundings. For x > 0 they cost at most 2.
+            return np.asarray(2 + 7 * _exponent(a))
+        # The condition of Phi is below a^2 + a, and x / sqrt(2) takes two roundings. The density's
+        # exponent, a^2 / 2, takes up to five.
+        return np.asarray(2 + (2.5 if derivative else 2) * (a * a + a))
+
+    def gains(self, *inputs: Array, **params: Any) -> Sequence[Array | float]:
+        a = abs(inputs[0]).clip(1, 64)
+        return [3 * _exponent(a) if params["approximate"] == "tanh" else a]
 
     def exponent_to_input(self, y: Array, params: Params) -> Array:
         if params["approximate"] == "none":
             return np.sqrt(2 * abs(y))
         x = np.full_like(y, 30)
         for _ in range(12):  # Newton's method, in operations that round alike on every machine
-            x -= (x * (1.5958 + 0.07135 * x * x) - y) / (1.5958 + 0.21405 * x * x)
+            x -= (_exponent(x) - y) / (1.5958 + 0.21405 * x * x)
         return x
 
 

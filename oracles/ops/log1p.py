@@ -15,6 +15,7 @@ from ..numbers.tiers import as_double
 
 class Log1p(Function):
     name = "log1p"
+    narrow_roundings = 2  # in 1 / (1 + x)
     landmarks = (sqrt(0.5) - 1, sqrt(2) - 1, -0.5, -0.25, 0.5, sqrt(e) - 1, e - 1)
 
     def value(self, x: Real) -> Real:

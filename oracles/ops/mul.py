@@ -1,16 +1,19 @@
 """a * b, with the infinities of C's Annex G for complex numbers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf, nan
 
 import numpy as np
 
-from ...core.call import Array, Budget, Params
+from ...core.call import Array, Budget, Call, Params
 from ...core.formats import Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, any_exponents, complex_of, end_exponents, near_ties, nudged
-from ..numbers.real import Complex, Number, where
+from ..numbers.real import Complex, Number, Real, where
+from ..numbers.tiers import Tier, as_double
+from ..oracle import Expected, Standard
 
 
 def hard_products(draw: Draw, count: int) -> list[Sequence[Array]]:
@@ -32,6 +35,10 @@ def hard_products(draw: Draw, count: int) -> list[Sequence[Array]]:
     ]
 
 
+def _size(z: Complex) -> Real:
+    return where(z.isfinite(), abs(z), 0)
+
+
 class Mul(Elementwise):
     name = "mul"
     annex_g = True
@@ -41,6 +48,21 @@ class Mul(Elementwise):
             return a * b
         infinite = (a.isinf() & ~(b.iszero() | b.isnan())) | (b.isinf() & ~(a.iszero() | a.isnan()))
         return where(a.isfinite() & b.isfinite(), a * b, where(infinite, a.like(inf), nan))
+
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+        found = super().expected(tier, call, standard)
+        if (
+            not found[0]
+            or call.mode != "forward"
+            or call.fmt.kind != "complex"
+            or call.inputs[0].dtype == object
+        ):
+            return found
+        # Annex G leaves an infinity times a NaN open, and its own routine gives an infinity for some.
+        a, b = (as_double(x) for x in call.inputs)
+        if b.dtype == object or not (either := np.isinf(a) & np.isnan(b) | np.isnan(a) & np.isinf(b)).any():
+            return found
+        return [replace(found[0], scale=tier.map(_size, found[0].value)).never_finite(tier, either)]
 
     def partials(self, a: Number, b: Number) -> tuple[Number, ...]:
         return b, a

@@ -16,6 +16,7 @@ from .div import COMPLEX, COMPLEX_DERIVATIVE, DERIVATIVE, quotient
 class Reciprocal(Elementwise):
     name = "reciprocal"
     annex_g = True
+    narrow_roundings = 3  # in -y y
 
     def value(self, x: Number) -> Number:
         return quotient(x.like(1), x)

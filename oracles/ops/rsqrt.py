@@ -8,6 +8,7 @@ from .sqrt import Sqrt
 
 class Rsqrt(Sqrt):
     name = "rsqrt"
+    narrow_roundings = 5  # in -y y y / 2
 
     def value(self, x: Real) -> Real:
         return 1 / x.sqrt()
@@ -20,7 +21,7 @@ class Rsqrt(Sqrt):
 
     def budgets(self, fmt: Format, params: Params, allow: frozenset[str]) -> tuple[Budget, Budget]:
         return (
-            Budget(2, "flat", "the bound of OpenCL and CUDA; a root and a reciprocal stay within it"),
+            Budget(2, "flat", "OpenCL's bound; a root and a reciprocal stay within it"),
             Budget(15, "terms", "the cube of a value within 2 ulp (4 u), and three more roundings"),
         )
 

@@ -39,7 +39,7 @@ class Scatter(Indexed):
             return Budget(0.5, "terms", "a copy; at a tie, any subgradient, with the roundings of a division")
         return choices.COPY
 
-    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+    def by_cell(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         (tensor, _, value), update, allow = call.inputs, call.params["update"], standard.allow
         if object in (tensor.dtype, value.dtype):
             tensor, value = tier.load(tensor), tier.load(value)

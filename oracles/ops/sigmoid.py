@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...core.call import Params
+import numpy as np
+
+from ...core.call import Array, Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
 from ..numbers.real import Real
@@ -18,6 +20,9 @@ class Sigmoid(Function):
 
     def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x)).slope(),)
+
+    def through_output(self, x: Array, y: Array, moved: Array) -> Array:
+        return np.asarray((abs(1 - 2 * y) + moved) * moved)  # y (1 - y)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

@@ -1,8 +1,12 @@
 """x sigmoid(x)."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ...core.call import Params
+import numpy as np
+
+from ...core.call import Array, Params
+from ...core.formats import Format
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic, distance
 from ..functions.taylor import SATURATION
@@ -21,6 +25,16 @@ class Silu(Function):
         a = distance(x, SATURATION)
         logistic = Logistic(x, a)
         return (logistic.gate().product_slope(a * logistic.slope()),)
+
+    def through_output(self, x: Array, y: Array, moved: Array) -> Array:
+        return np.asarray(moved / (1 + np.exp(x)))  # y + sigmoid(x) (1 - y)
+
+    def condition(self, x: Array, params: Params, work: Format, derivative: bool) -> Array:
+        # A subnormal sigmoid is off by some of the smallest numbers, which x then multiplies.
+        return np.where(x < np.log(work.normal), np.minimum(-x, 2000) * Steps(work).sigmoid, 0)
+
+    def gains(self, *inputs: Array, **params: Any) -> Sequence[Array | float]:
+        return [abs(inputs[0]).clip(1, 2000)]
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

@@ -119,7 +119,10 @@ def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given
     floor = np.minimum(off * ((size + mean + y * total) * unit + 2 + y * found.count), 2.0**1000)
     reach = (size + total) * unit  # of t less its mean, which may have either sign
     expected = Expected(value, scale, np.asarray(slack), floor)
-    return excusing_overflow(tier, expected, standard, fmt, lambda: Reach(reach, reach))
+    expected = excusing_overflow(tier, expected, standard, fmt, lambda: Reach(reach, reach))
+    # One direction that is not finite enters the mean, and so every element that is not masked.
+    reached = (found.live & ~np.isfinite(given)).any(-1, keepdims=True) & (found.count > 1)
+    return expected.never_finite(tier, reached & found.live)
 
 
 class Softmax(Oracle):

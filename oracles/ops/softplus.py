@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...core.call import Params
+import numpy as np
+
+from ...core.call import Array, Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
 from ..functions.primitives import exp, log1p
@@ -19,6 +21,9 @@ class Softplus(Function):
 
     def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x)).gate().value(),)
+
+    def through_output(self, x: Array, y: Array, moved: Array) -> Array:
+        return np.asarray(np.exp(-y) * np.expm1(moved))  # 1 - e^-y
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

@@ -14,6 +14,7 @@ from ..numbers.real import Real
 
 class Sqrt(Elementwise):
     name = "sqrt"
+    narrow_roundings = 2  # in 0.5 / y
 
     def value(self, x: Real) -> Real:
         return x.sqrt()

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...core.call import Array, Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic, signed
@@ -21,6 +23,9 @@ class Tanh(Function):
 
     def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x) * 2).slope(4),)
+
+    def through_output(self, x: Array, y: Array, moved: Array) -> Array:
+        return np.asarray((2 * abs(y) + moved) * moved)  # 1 - y^2
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

@@ -61,6 +61,17 @@ class _Dots:
         sums = abs(_plain_dots(a, b))
         return np.asarray(sums.max(0) if self.complex else sums)
 
+    def count(self, a: Array, b: Array) -> Array:
+        """The terms of each sum for which both of these hold."""
+        if a.all() and b.all():
+            return np.array(a.shape[-2] * a.shape[-1])
+        return np.asarray(self.by_piece(a.astype(float), b.astype(float)).sum(-1))
+
+    def reached(self) -> Array:
+        """Where an infinity or a NaN is a term, or is multiplied by something other than zero."""
+        a, b = self.given
+        return np.asarray(self.count(~np.isfinite(a), b != 0) + self.count(a != 0, ~np.isfinite(b)) > 0)
+
     def exact(self, tier: Tier) -> tuple[Array, Array]:
         value, scale = totals(tier, _flat(self.a), _flat(self.b))
         if self.complex:
@@ -103,8 +114,8 @@ def dots(tier: Tier, call: Call, standard: Standard, a: Array, b: Array | None =
         if products and cuts_to_tf32(fmt, allow):
             probe &= found.each(lambda x: abs(x) <= 2**TF32_BITS)
             specified &= found.each(lambda x: (x == 0) | ~(abs(x) < F32.normal))  # subnormals keep fewer bits
-    bound = dot_bound(fmt, allow, pieces * found.a.shape[-1], pieces, products)
+    bound = dot_bound(fmt, standard, found.count(found.a != 0, found.b != 0), pieces, products)
     expected = Expected(value, unspecified(tier, scale, ~specified), *bound.unless(probe))
-    return excusing_overflow(
-        tier, expected, standard, fmt.part if pieces > 1 else accumulator(fmt, allow), found.reach
-    )
+    held_in = fmt.part if pieces > 1 else accumulator(fmt, allow)
+    expected = excusing_overflow(tier, expected, standard, held_in, found.reach)
+    return expected if specified.all() else expected.never_finite(tier, ~specified & found.reached())

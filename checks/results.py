@@ -81,6 +81,7 @@ class Tally:
     nonzero: int = 0  # elements whose exact value does not round to zero
     decisive: int = 0  # those of them at which a zero would have failed
     max_ulp: float | None = None  # in the result's measure
+    max_abs: float | None = None  # of the failing elements that the diagnosis ran again
     max_ulp_component: float | None = None  # complex results only
     max_ulp_norm: float | None = None  # complex results only
     histogram: list[int] = field(default_factory=lambda: [0] * (len(EDGES) + 1))
@@ -98,7 +99,7 @@ class Tally:
     def merge(self, other: Tally) -> None:
         for name in ("count", "failures", "unspecified", "unsettled", "excused", "nonzero", "decisive"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
-        for name in ("max_ulp", "max_ulp_component", "max_ulp_norm"):
+        for name in ("max_ulp", "max_abs", "max_ulp_component", "max_ulp_norm"):
             known = [x for x in (getattr(self, name), getattr(other, name)) if x is not None]
             setattr(self, name, max(known, default=None))
         self.histogram = [a + b for a, b in zip(self.histogram, other.histogram, strict=True)]
@@ -150,6 +151,8 @@ class Result(Tally):
     # By input class: "typical", "wide", "edges", "hard", "exhaustive", "search", "given" or "replay".
     classes: dict[str, Tally] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)
+    where: str | None = None  # the sizes or magnitudes to which the failures keep
+    passes_with: list[str] = field(default_factory=list)  # conventions under which it would pass
     # Why it was skipped or is inconclusive, the user's traceback, or a fault that is no number.
     message: str | None = None
     consistency: Consistency | None = None

@@ -14,11 +14,13 @@ from ..io.stored import call_of
 from ..job import Block, Job
 from ..plan import calls
 from ..results import Result, Witness
-from . import places, roundings, sums, symptoms, variants
-from .evidence import SHARE, Exhibit, Trial, UnderTest, exhibits_of, matches
+from . import places, regions, remedies, roundings, sums, symptoms, variants
+from .evidence import SHARE, Exhibit, Trial, UnderTest, exhibits_of, matches, spaced
 from .shrink import shrink
 
-WINDOW = 2**15  # of a longer call, the part around the worst element is enough
+WINDOW = 2**16  # of a longer call, the part around the worst element is enough
+_LONGEST = 2**22  # a longer call is run again only if it holds a witness
+_SAMPLED = 6  # failing calls of each class
 # Failures that a bit-for-bit model must explain: a rounding goes either way by chance.
 CONVINCING = 4
 
@@ -26,12 +28,13 @@ Key = tuple[str, int, int]  # a call's class, block and number
 
 
 def diagnose(job: Job, result: Result) -> None:
-    """Fill `result.causes`, and make its failing witnesses small ones that fail again when replayed."""
+    """Say why and where it fails, and make its failing witnesses small ones that fail again when replayed."""
     tested = UnderTest(job, result.output)
     with np.errstate(all="ignore"):
-        trials = dict(_trials(tested, result))
+        every = dict(_trials(tested, result))
+        trials = {key: trial for key, trial in every.items() if trial.fails}
         if trials:
-            result.causes += _causes(tested, list(trials.values()))
+            _describe(tested, result, every)
         known = list(_witnesses(result)) if trials and job.impl.live else []
         shrunk: dict[int, Witness] = {}
 
@@ -54,7 +57,7 @@ def _witnesses(result: Result) -> Iterator[tuple[str, Witness]]:
 
 
 def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, Trial]]:
-    """The failing calls of each block that holds a witness."""
+    """The calls of each block that holds a witness."""
     check, origins = tested.job.check, {(name, x.origin[0], x.origin[1]): x for name, x in _witnesses(result)}
     for (name, block), keys in groupby(sorted(origins), lambda key: key[:2]):
         if name == "search":  # its calls depend on the clock, and cannot be made again
@@ -63,10 +66,51 @@ def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, Trial]]:
             again = dict(enumerate(calls(tested.job, Block(name, block))))
         for number, call in again.items():
             found = origins.get((name, block, number))
+            if not found and len(again) > 1 and max(x.size for x in call.arrays) > _LONGEST:
+                continue
+            trial = None
             for attempt in _around(tested, call, found.origin[2] if found else 0, name == "exhaustive"):
-                if (trial := tested.attempt(attempt)) and trial.fails:
-                    yield (name, block, number), trial
+                if (trial := tested.attempt(attempt) or trial) and trial.fails:
                     break
+            if trial:
+                yield (name, block, number), trial
+
+
+def _sample(result: Result, failing: dict[Key, Trial]) -> list[Trial]:
+    """The failing calls that models are fitted to, small ones first: a few of each class."""
+    chosen = {(name, *x.origin[:2]) for name, x in _witnesses(result)} & failing.keys()
+    for _, group in groupby(failing, lambda key: key[0]):
+        keys = list(group)
+        chosen |= {keys[k] for k in spaced(np.arange(len(keys)), _SAMPLED)}
+    return sorted((trial for key, trial in failing.items() if key in chosen), key=lambda trial: trial.count)
+
+
+def _describe(tested: UnderTest, result: Result, every: dict[Key, Trial]) -> None:
+    failing = {key: trial for key, trial in every.items() if trial.fails}
+    sample, trials = _sample(result, failing), list(failing.values())
+    place = places.cause(tested, trials)
+    exhibits = [x for trial in sample for x in exhibits_of(tested, trial, tail_only=bool(place))]
+    result.causes += _causes(tested, place, exhibits)
+    result.where = regions.sizes([trial for key, trial in every.items() if key[:2] == ("typical", 0)])
+    if not (result.where or place):
+        whole = [x for trial in trials for x in exhibits_of(tested, trial, tail_only=False)]
+        result.where = regions.magnitudes(whole)
+    for (name, _, _), trial in failing.items():
+        errors = (result.classes[name].max_abs, _largest_gap(tested, trial))
+        result.classes[name].max_abs = max((x for x in errors if x is not None), default=None)
+    result.max_abs = max((x.max_abs for x in result.classes.values() if x.max_abs is not None), default=None)
+    result.passes_with = remedies.conventions(tested, sample[:3], trials)
+
+
+def _largest_gap(tested: UnderTest, trial: Trial) -> float | None:
+    """The largest absolute error among a call's failures between finite numbers."""
+    gaps = [np.empty(0)]
+    for output, estimate in enumerate(tested.estimates(trial.call)):
+        if estimate and (got := trial.outputs[output]) is not None and len(at := trial.failures(output)):
+            wrong = got.reshape(-1)[at].astype(complex if got.dtype.kind == "c" else float)
+            gaps.append(abs(wrong - estimate.value[at] - estimate.rest[at]))
+    finite = (found := np.concatenate(gaps))[np.isfinite(found)]
+    return float(finite.max()) if len(finite) else None
 
 
 def _around(tested: UnderTest, call: Call, index: int, exhaustive: bool) -> Iterator[Call]:
@@ -84,10 +128,8 @@ def _around(tested: UnderTest, call: Call, index: int, exhaustive: bool) -> Iter
     yield call.map(np.ravel) if exhaustive else call
 
 
-def _causes(tested: UnderTest, trials: list[Trial]) -> list[str]:
-    place = places.cause(tested, trials)
+def _causes(tested: UnderTest, place: str | None, exhibits: list[Exhibit]) -> list[str]:
     found = [place] if place else []
-    exhibits = [x for trial in trials for x in exhibits_of(tested, trial, tail_only=bool(place))]
     numeric = [x for x in exhibits if x.fmt.floating]
     # A fault may lie in one gradient alone, and a faulty rounding on one path alone.
     outputs = [[x for x in numeric if x.output == k] for k in {x.output for x in numeric}]

@@ -36,8 +36,16 @@ class Trial:
         return np.flatnonzero([] if codes is None else codes & marks.FAILED)
 
     @cached_property
+    def count(self) -> int:
+        return sum(len(codes) for codes in self.codes if codes is not None)
+
+    @cached_property
+    def failure_count(self) -> int:
+        return sum(len(self.failures(output)) for output in range(len(self.codes)))
+
+    @property
     def fails(self) -> bool:
-        return any(len(self.failures(output)) for output in range(len(self.codes)))
+        return self.failure_count > 0
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,13 @@ class UnderTest:
     def judge(self) -> Judge:
         return judge_for(self.job, self.output)
 
+    def job_allowing(self, *names: str) -> Job:
+        return replace(
+            self.job, settings=replace(self.job.settings, allow=self.job.settings.allow | set(names))
+        )
+
     def judge_allowing(self, *names: str) -> Judge:
-        settings = replace(self.job.settings, allow=self.job.settings.allow | set(names))
-        return judge_for(replace(self.job, settings=settings), self.output)
+        return judge_for(self.job_allowing(*names), self.output)
 
     def run(self, call: Call) -> Outputs | None:
         """None where the implementation does not take the call, which is then no evidence."""

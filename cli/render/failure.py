@@ -19,6 +19,17 @@ def mode_text(about: Result | Change) -> str:
     return f"forward.{about.output}" if about.mode == "forward" else about.output
 
 
+def coverage(results: Sequence[Result]) -> str:
+    """The ranks and the lengths of axes that the inputs had."""
+    ranks, lengths = (sorted({n for r in results for n in getattr(r, key)}) for key in ("ranks", "lengths"))
+    unbroken = len(ranks) > 2 and len(ranks) == ranks[-1] - ranks[0] + 1
+    listed = f"{ranks[0]} to {ranks[-1]}" if unbroken else ", ".join(map(str, ranks))
+    text = f"rank{'s' * (len(ranks) > 1)} {listed}"
+    if len(lengths) > 3:
+        return f"{text}; {len(lengths)} lengths from {lengths[0]:,} to {lengths[-1]:,}"
+    return f"{text}; length{'s' * (len(lengths) > 1)} {', '.join(map(str, lengths))}" if lengths else text
+
+
 def subject(about: Result | Change) -> str:
     """What a result is about, on one line."""
     text = " ".join(filter(None, [about.op, params_text(about.params), about.dtype, mode_text(about)]))
@@ -78,12 +89,20 @@ def _counts(result: Result) -> list[tuple[str, str]]:
     if result.max_ulp is not None:
         bound = "at least" if "search" in result.classes else "up to"
         rows.append(("error", f"{bound} {ulps(result.max_ulp)} {MEASURES[result.measure]}"))
+    if result.max_abs is not None:
+        usual = result.classes["typical"].max_abs if "typical" in result.classes else None
+        typical = f"; {usual:.3g} on typical inputs" if usual is not None and usual < result.max_abs else ""
+        rows.append(("absolute", f"up to {result.max_abs:.3g}{typical}"))
+    rows += [("where", result.where)] if result.where else []
     rows.append(("budget", f"{result.budget:g}" + (f": {result.reason}" if result.reason else "")))
     if result.faults:
         rows.append(
             ("faults", ", ".join(f"{FAULTS.get(k, k)} {n:,}" for k, n in sorted(result.faults.items())))
         )
-    return rows + [("cause", cause) for cause in result.causes]
+    rows += [("cause", cause) for cause in result.causes]
+    if result.passes_with:
+        rows.append(("passes", f"with --allow {','.join(result.passes_with)}"))
+    return rows + ([("covered", coverage([result]))] if result.verdict == "pass" and result.ranks else [])
 
 
 def _array(stored: Stored) -> str:

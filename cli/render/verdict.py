@@ -9,7 +9,7 @@ from itertools import groupby
 from ...checks.reports.compare import BAD
 from ...checks.reports.report import Change, Report
 from ...checks.results import Result, Verdict
-from .failure import change_text, failure_text, headline, subject
+from .failure import change_text, coverage, failure_text, headline, subject
 from .status import BAD_INPUT, FAILED
 from .tables import grouped, totals
 from .text import counted, printable
@@ -129,7 +129,8 @@ class Summary:
     def closing(self) -> list[str]:
         """The last lines: the totals, the comparison and the outcome."""
         report, comparison = self.report, self.report.comparison
-        lines = [totals(report.results)]
+        lines = [f"Covered {coverage(report.results)}."] if any(r.ranks for r in report.results) else []
+        lines.append(totals(report.results))
         if report.shard:
             lines.append(
                 f"This is shard {report.shard.number} of {report.shard.total}; `lastbit report` merges them."

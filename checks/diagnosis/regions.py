@@ -1,0 +1,119 @@
+"""Where a failure lives: at which sizes or magnitudes. Each statement holds for every failure seen."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ...core.call import Array, Call
+from ...core.formats import of
+from ...core.ops import SIGNATURES
+from ...oracles.inputs.sizes import TILES
+from ...oracles.numbers.tiers import as_double
+from .evidence import Exhibit, Trial
+
+# A fault that strikes at random spares small calls too. So the calls that passed count only if they hold
+# enough elements for this many failures.
+_EXPECTED_FAILURES = 10
+_MOSTLY = 0.75
+Trait = tuple[str, Callable[[Call], bool]]
+
+
+def _size(call: Call) -> int:
+    return max(x.size for x in call.arrays)
+
+
+def _longest(call: Call) -> int:
+    return max((n for x in call.inputs for n in x.shape), default=1)
+
+
+def _rank(call: Call) -> int:
+    return max(x.ndim for x in call.inputs)
+
+
+def _traits(failing: Sequence[Call], usual: Call) -> Iterator[Trait]:
+    """The more telling ones come first."""
+    for name, value in usual.params.items():
+        yield (
+            f"with another {name} than {value}",
+            lambda call, name=name: call.params[name] != usual.params[name],
+        )  # type: ignore[misc]
+    yield "on arrays that are not contiguous", lambda call: not all(x.flags.c_contiguous for x in call.arrays)
+    if usual.inputs[1:] and len({x.shape for x in usual.inputs}) == 1:
+        yield "where an input is broadcast", lambda call: len({x.shape for x in call.inputs}) > 1
+    low, high = min(map(_rank, failing)), max(map(_rank, failing))
+    yield (
+        f"at rank {low}" if low == high else f"at ranks {low} to {high}",
+        lambda call: low <= _rank(call) <= high,
+    )
+    least, most, size = min(map(_longest, failing)), max(map(_longest, failing)), min(map(_size, failing))
+    yield f"with an axis of {least:,} or more", lambda call: _longest(call) >= least
+    yield f"on arrays of {size:,} elements or more", lambda call: _size(call) >= size
+    yield f"where the longest axis has {least:,} to {most:,}", lambda call: least <= _longest(call) <= most
+    for tile in TILES:
+        yield f"at lengths that are multiples of {tile}", lambda call, n=tile: _longest(call) % n == 0  # type: ignore[misc]
+        yield f"at lengths that are no multiple of {tile}", lambda call, n=tile: _longest(call) % n != 0  # type: ignore[misc]
+
+
+def sizes(trials: Sequence[Trial]) -> str | None:
+    """`trials` are all the calls of one block, whose values are alike and whose shapes differ."""
+    trials = [trial for trial in trials if trial.count]
+    failing, passing = [x for x in trials if x.fails], [x for x in trials if not x.fails]
+    if not failing:
+        return None
+    rate, best = np.median([x.failure_count / x.count for x in failing]), None
+    for text, holds in _traits([x.call for x in failing], trials[0].call):
+        spared = [x for x in passing if not holds(x.call)]
+        unexplained = len(passing) - len(spared)
+        if (
+            all(holds(x.call) for x in failing)
+            and rate * sum(x.count for x in spared) >= _EXPECTED_FAILURES
+            and len(failing) >= _MOSTLY * (len(failing) + unexplained)
+            and (best is None or unexplained < best[0])
+        ):
+            best = unexplained, text
+    return best and f"only {best[1]}"
+
+
+def _spans(name: str, values: Array, failed: Array) -> Iterator[tuple[str, Array]]:
+    """Statements that hold at every failure, each with the elements at which it holds."""
+    bad = values[failed]
+    if not np.isfinite(bad).any():
+        nan = np.isnan(bad)
+        kind = "NaN" if nan.all() else "not finite" if nan.any() else "infinite"
+        yield (
+            f"{name} is {kind}",
+            {"NaN": np.isnan, "infinite": np.isinf}.get(kind, lambda x: ~np.isfinite(x))(values),
+        )
+    elif not np.isnan(bad).any():
+        for label, x in [(name, values)] * (values.dtype.kind == "f") + [(f"|{name}|", abs(values))]:
+            low, high = x[failed].min(), x[failed].max()
+            span = f"is {low:.3g}" if low == high else f"is from {low:.3g} to {high:.3g}"
+            yield f"{label} {span}", (x >= low) & (x <= high)
+
+
+def magnitudes(exhibits: Sequence[Exhibit]) -> str | None:
+    """The input, direction or result whose values set the failing elements apart best, if one does."""
+    if not exhibits or not all(x.flat and x.fmt.floating for x in exhibits):
+        return None
+    call = exhibits[0].call
+    op = SIGNATURES[call.op]
+    directions = {
+        "forward": [],
+        "jvp": [f"d{name}" for name in op.tangent_names],
+        "vjp": ["grad"] * len(call.grads),
+    }
+    columns = {
+        name: np.concatenate([as_double(x.call.arrays[k]) for x in exhibits])
+        for k, name in enumerate([*op.input_names, *directions[call.mode]])
+        if of(call.arrays[k].dtype).floating
+    }
+    columns["the exact result"] = np.concatenate([x.exact for x in exhibits])
+    failed, judged = (np.concatenate([getattr(x, key) for x in exhibits]) for key in ("failed", "judged"))
+    passed = judged & ~failed
+    spans = [span for name, values in columns.items() for span in _spans(name, values, failed)]
+    text, inside = min(spans, key=lambda span: (span[1] & passed).sum(), default=("", passed))
+    rate = failed.sum() / max((inside & judged).sum(), 1)
+    spared = (passed & ~inside).sum()
+    return (
+        f"only where {text}" if rate * spared >= _EXPECTED_FAILURES and 4 * spared >= passed.sum() else None
+    )

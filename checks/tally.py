@@ -1,6 +1,7 @@
 """From calls and their outputs to a tally. The worst elements and a sample are derived again exactly."""
 
 import hashlib
+import zlib
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ class Tallier:
         oracle = self.judge.oracle
         for x in call.arrays:
             head = take(x, range(4096)) if x.size >= FAST_FROM else x
-            self._digest.update(repr(x.shape).encode() + head.tobytes())
+            self._digest.update(repr((x.shape, zlib.crc32(head.tobytes()))).encode())  # a CRC is far quicker
         self._cover(call)
         origin, self._calls = _Origin(call, self._calls), self._calls + 1
         if (

@@ -75,6 +75,7 @@ def open_checkpoint(sweep: Sweep, spread: Spread) -> Checkpoint:
 
 def run_sweep(sweep: Sweep, spread: Spread, checkpoint: Checkpoint) -> list[Result]:
     from ..checks.driver import Runner, drive, run_here
+    from ..checks.sweeps.workers import workers, worth_sharing
     from .render.console import progress
 
     with ExitStack() as stack:
@@ -84,6 +85,8 @@ def run_sweep(sweep: Sweep, spread: Spread, checkpoint: Checkpoint) -> list[Resu
             from ..checks.sweeps.cluster import cluster
 
             runner = stack.enter_context(cluster(spread.scheduler, sweep))
+        elif worth_sharing(sweep):
+            runner = stack.enter_context(workers(sweep.jobs))
         advance = stack.enter_context(progress(1))
         try:
             return drive(

@@ -32,11 +32,11 @@ def _rank(call: Call) -> int:
 
 def _traits(failing: Sequence[Call], usual: Call) -> Iterator[Trait]:
     """The more telling ones come first."""
-    for name, value in usual.params.items():
-        yield (
-            f"with another {name} than {value}",
-            lambda call, name=name: call.params[name] != usual.params[name],
-        )  # type: ignore[misc]
+    if usual.params:
+        along = ", ".join(
+            f"{name}={value}" for name, value in usual.params.items() if value != failing[0].params[name]
+        )
+        yield f"along other axes than {along}", lambda call: call.params != usual.params
     yield "on arrays that are not contiguous", lambda call: not all(x.flags.c_contiguous for x in call.arrays)
     if usual.inputs[1:] and len({x.shape for x in usual.inputs}) == 1:
         yield "where an input is broadcast", lambda call: len({x.shape for x in call.inputs}) > 1

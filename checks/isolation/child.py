@@ -106,7 +106,7 @@ class Child:
 
 
 def _memory_file() -> int:
-    if sys.platform == "linux":  # /dev/shm is small in containers, and a file on disk is slow
+    if hasattr(os, "memfd_create"):  # /dev/shm is small in containers, and a file on disk is slow
         return os.memfd_create("lastbit")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())

@@ -54,7 +54,9 @@ class IndexGenerator(Generator):
             return
         lines = {"typical": (), "wide": (5,), "hard": (2, 3)}[draw.inputs]
         length = max(draw.samples // prod(self._shape(1, lines)) // (4 if draw.inputs == "hard" else 1), 1)
-        yield self._random(length, length // 4 + 1, lines, "skewed")
+        # The exact product of many numbers of any size takes long to work out.
+        spread = self.update == "mul" and draw.inputs != "typical"
+        yield self._random(length, length // 4 + 1, lines, "uniform" if spread else "skewed")
 
     def ranked(self, shape: Shape) -> Iterator[Call]:
         draw, rank = self.draw, len(shape)
@@ -70,12 +72,12 @@ class IndexGenerator(Generator):
         return self._random(19, 11, (37,), "skewed", np.int32)
 
     def of_length(self, length: int) -> Iterator[Call]:
-        yield self._random(length, length // 3 + 1, (), "skewed")
+        yield self._random(length, length // 3 + 1, (), "uniform")
 
     def long(self, length: int) -> Iterator[Call]:
         """So many slots, with updates among the last. At the greatest length, so many updates too."""
         shape = self._shape(length if length == LONG[-1] else 300)
-        far = length - 1 - self._indices(shape, min(length, 8 * prod(shape)), "skewed")
+        far = length - 1 - self._indices(shape, min(length, 8 * prod(shape)), "uniform")
         yield self._filled(self._shape(length), far)
 
     def special(self) -> Iterator[Call]:
@@ -134,6 +136,8 @@ class IndexGenerator(Generator):
             )
             return np.asarray((order + draw.integers(0, slots - 1, along_shape(shape, dim, 1))) % slots)
         uniform = draw.integers(0, slots - 1, shape)
+        if pattern == "uniform":
+            return uniform
         skewed = uniform * draw.integers(1, 1024, shape) ** 4 >> 40
         return np.where(draw.bits(shape, np.uint8) < 48, skewed, uniform)
 

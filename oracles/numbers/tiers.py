@@ -21,7 +21,7 @@ from .real import Complex, Number, Real, joined, parts
 from .rounding import round_bits
 from .word_ball import FIELDS, WordBall
 
-_PIECES = 64
+PIECES = 32  # of a long sum, which are added up side by side
 _DOUBLES = np.dtype(float), np.dtype(complex)
 Formula = Callable[..., Real | Complex | tuple[Real | Complex, ...]]
 
@@ -125,9 +125,9 @@ class PreciseTier(Tier):
 
     def total(self, rows: Array) -> Array:
         # A fold takes its steps one after another, so a long row is first cut into pieces that fill a vector.
-        while (length := rows.shape[-1]) >= 4 * _PIECES and rows.size < _PIECES * length:
-            whole = length - length % _PIECES
-            pieces = rows[..., :whole].reshape(*rows.shape[:-1], -1, _PIECES).swapaxes(-1, -2)
+        while (length := rows.shape[-1]) >= 4 * PIECES and rows.size < PIECES * length:
+            whole = length - length % PIECES
+            pieces = rows[..., :whole].reshape(*rows.shape[:-1], -1, PIECES).swapaxes(-1, -2)
             rows = np.concatenate([self.total(pieces), rows[..., whole:]], -1)
         total = rows[..., 0].copy()
         machine("cpu").fold(

@@ -95,7 +95,8 @@ class DivApprox(Div):
         if call.mode == "forward":
             a, b = self.aligned(call).inputs
             in_steps = partial(_in_steps, a, b) if standard.result_format(call) is F32 else None
-            return [Expected(*tier.map(_envelope, a, b, least=_least(call.fmt)), extra_for=in_steps)]
+            value, scale = tier.map(_envelope, a, b, least=_least(call.fmt))
+            return [Expected(value, scale, extra_for=in_steps)]
         # Outside the envelope a derivative is unspecified, as it is at a pole.
         a, b = call.inputs
         return super().expected(

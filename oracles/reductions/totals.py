@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 from functools import cache
+from math import prod
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.compile.lanes import constant, fma, where
 from ...core.targets.select import machine
 from ..numbers.exact import Exact
-from ..numbers.tiers import ExactTier, Tier
+from ..numbers.tiers import PIECES, ExactTier, Tier
 from ..numbers.word_ball import FIELDS, SLOT, Span, WordBall
 
 # Within this range every product, and its rounding error, is a normal float64, and no sum overflows.
@@ -66,6 +67,13 @@ def totals(tier: Tier, a: Array, b: Array) -> tuple[Array, Array]:
     if isinstance(tier, ExactTier):
         return _in_integers(tier, a, b)
     *shape, length = np.broadcast_shapes(a.shape, b.shape)
+    if (
+        length >= 4 * PIECES and prod(shape) < PIECES
+    ):  # too few sums to fill a vector, so cut each into pieces
+        padding = [(0, 0)] * len(shape) + [(0, -length % PIECES)]
+        a, b = (np.pad(x, padding).reshape(*x.shape[:-1], -1, PIECES).swapaxes(-1, -2) for x in (a, b))
+        total, size = map(tier.total, totals(tier, a, b))
+        return total, size
     factors = [np.broadcast_to(np.moveaxis(x, -1, 0).copy(), (length, *shape)) for x in (a, b)]
     cpu, both = machine("cpu"), np.empty((*shape, 2), SLOT.dtype)
     joined = both.view(f"V{2 * SLOT.size}")[..., 0]

@@ -88,7 +88,7 @@ def _sample(result: Result, failing: dict[Key, Trial]) -> list[Trial]:
 def _describe(tested: UnderTest, result: Result, every: dict[Key, Trial]) -> None:
     failing = {key: trial for key, trial in every.items() if trial.fails}
     sample, trials = _sample(result, failing), list(failing.values())
-    place = places.cause(tested, trials)
+    place = places.cause(tested, list(every.values()))
     exhibits = [x for trial in sample for x in exhibits_of(tested, trial, tail_only=bool(place))]
     result.causes += _causes(tested, place, exhibits)
     result.where = regions.sizes([trial for key, trial in every.items() if key[:2] == ("typical", 0)])
@@ -139,6 +139,7 @@ def _causes(tested: UnderTest, place: str | None, exhibits: list[Exhibit]) -> li
     if place:
         return list(dict.fromkeys(found))
     for group in outputs:
+        found += ["tf32"] * any(matches(model, group, CONVINCING) for model in variants.tensor_cores())
         # Where single terms are wrong, so are sums of them, and no model of summing is to blame.
         if _sound([x for x in group if x.flat]) and (summing := sums.cause(group)):
             found.append(summing)
@@ -149,6 +150,9 @@ def _causes(tested: UnderTest, place: str | None, exhibits: list[Exhibit]) -> li
             # Beside a fault that strikes everywhere, a few elements fit any model.
             if _open(group) and matches(model, group, 1 if _sound(group) else 3 * CONVINCING):
                 found.append(name)
+        # A wrong formula also gives zeros and overflows at the ends of the range, which then prove nothing.
+        if _open(group) and _sound(group):
+            found += [name for name, model in variants.at_the_ends() if matches(model, group)]
         if _open(group) and _sound(group):
             found += symptoms.losses(group)
             found += ["zero-sign"] * matches(symptoms.zero_sign, group)

@@ -11,13 +11,18 @@ WIDEST = 1024  # a vector, an unrolled loop or a GPU block, in elements
 LONG = 256
 
 
-def cause(tested: UnderTest, trials: Sequence[Trial]) -> str | None:
-    """The fault that all of these failing trials show, if they do."""
+def cause(tested: UnderTest, every: Sequence[Trial]) -> str | None:
+    """The fault that all of the failing trials show, if they do."""
+    trials = [trial for trial in every if trial.fails]
     if all(any(not x.flags.c_contiguous for x in trial.call.arrays) for trial in trials):
         again = [tested.attempt(trial.call.map(lambda x: x.copy())) for trial in trials]
         if all(trial and not trial.fails for trial in again):
             return "layout"
-    if tested.judge.oracle.flat(trials[0].call) is None:
+    if not any(tested.judge.oracle.flat(trial.call) for trial in trials):
+        return None
+    # A fault of place shows on vectors too. One that needs more axes is a fault of indexing.
+    vectors = [trial for trial in every if _output(trial).ndim == 1 and _size(trial) > 1]
+    if vectors and not any(trial.fails for trial in vectors):
         return None
     moved = [_follows_place(tested, trial) for trial in sorted(trials, key=_size)[-4:]]
     if False in moved or True not in moved:

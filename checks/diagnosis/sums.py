@@ -1,8 +1,7 @@
 """Faults in sums, found by adding up the terms of failing elements in the faulty way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -15,6 +14,7 @@ from ...oracles.numbers.tiers import as_double
 from .evidence import SHARE, Exhibit, spaced
 
 PER_EXHIBIT, MOST = 8, 48
+FEWEST = 3  # sums that a fault must explain, unless it does so bit for bit
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,14 @@ def _one_survives(x: Sum) -> bool:
     return bool((abs(survivors - x.got) <= x.step / 2 * abs(survivors)).any())
 
 
-def _one_missing(x: Sum) -> bool:
+def _one_missing(x: Sum) -> bool | None:
+    """None where the terms are so many that any error of about this size would match one."""
     whole = np.array_equal(x.terms * 4, np.round(x.terms * 4))
     tolerance = x.step / 2 * abs(x.got) + (0 if whole else 4 * x.step * x.size / len(x.terms) ** 0.5)
-    return bool((abs(x.terms.sum() - x.terms - x.got) <= tolerance).any())
+    terms, error = np.unique(x.terms[x.terms != 0]), x.terms.sum() - x.got
+    others = error + max(2 * tolerance, whole) * np.array([0, *range(-8, 0), *range(1, 9)])
+    own, *chance = (abs(others[:, None] - terms) <= tolerance).any(1)
+    return None if own and np.mean(chance) >= 0.4 else bool(own)
 
 
 def _in_any_order(x: Sum) -> bool:
@@ -100,6 +104,15 @@ def _narrow_products(exhibits: Sequence[Exhibit]) -> bool:
     return len(hits) > 3 and sum(hits) >= SHARE * len(hits)
 
 
+def _mostly(hits: Sequence[bool]) -> bool:
+    return bool(hits) and sum(hits) >= SHARE * len(hits)
+
+
+def _below_every_term(sums: Sequence[Sum]) -> bool:
+    """Whether some error is far smaller than any term, so that no term can be lost or taken twice."""
+    return any(abs(x.terms.sum() - x.got) < abs(x.terms[x.terms != 0]).min(initial=np.inf) / 2 for x in sums)
+
+
 def cause(exhibits: Sequence[Exhibit]) -> str | None:
     """The first fault that reproduces nearly all of the failing sums."""
     call = exhibits[0].call
@@ -108,10 +121,18 @@ def cause(exhibits: Sequence[Exhibit]) -> str | None:
         return "narrow-accumulator" if narrow and _narrow_products(exhibits) else None
     found = list(_sums(exhibits))
     sums = [found[k] for k in spaced(np.arange(len(found)), MOST)]
-    tests: list[tuple[str, Callable[[Sum], bool]]] = [
-        *(("narrow-accumulator", partial(_in_order, fmt)) for fmt in (None, F32, F16, BF16)),
-        ("dropped-term", _one_missing),
-        ("lost-update", _one_survives),
-        ("narrow-accumulator", _in_any_order),
-    ]
-    return next((name for name, test in tests if sums and sum(map(test, sums)) >= SHARE * len(sums)), None)
+    for fmt in (None, F32, F16, BF16):
+        if _mostly([_in_order(fmt, x) for x in sums]):
+            return "narrow-accumulator"
+    missing, rounded_sums = [_one_missing(x) for x in sums], [_in_any_order(x) for x in sums]
+    # A long narrow sum may be off by as much as a term, and then tells nothing.
+    if _mostly([x is not False for x in missing]):
+        telling = sum(bool(x) and not narrow for x, narrow in zip(missing, rounded_sums, strict=True))
+        return "dropped-term" if telling >= FEWEST else None
+    if _mostly([_one_survives(x) for x in sums]):
+        return "lost-update"
+    return (
+        "narrow-accumulator"
+        if len(sums) >= FEWEST and all(rounded_sums) and _below_every_term(sums)
+        else None
+    )

@@ -1,6 +1,6 @@
 """Faults whose outputs are right for another question: other inputs, another sign, another convention."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,13 +8,16 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import BF16, C64, F16, F32, Format
+from ...oracles.bounds import TF32_BITS
+from ...oracles.judge import marks
 from ...oracles.judge.escalate import flush
-from ...oracles.numbers.rounding import to_format
+from ...oracles.numbers.rounding import rounded, to_format
 from ...oracles.numbers.tiers import as_double
 from .evidence import Exhibit, Fit, Model
 
 # Conventions of scatter that change which answer is right, and loosen no bound.
 CHOICES = ("any-duplicate", "gradient-to-duplicates", "gradient-to-ties", "ignore-nan")
+_TF32 = replace(F32, name="tf32", precision=TF32_BITS)
 
 
 def _other_answer(x: Exhibit, agrees: Array) -> Fit:
@@ -27,7 +30,10 @@ def _flushed_results(x: Exhibit) -> Fit:
     below = (abs(x.exact) < x.fmt.normal) & (abs(x.exact) >= x.fmt.tiny)
     # A kernel that zeroes small normal results too has another fault.
     above = zero & x.failed & (abs(x.exact) >= x.fmt.normal) & (abs(x.exact) < 2**8 * x.fmt.normal)
-    return Fit(zero & (abs(x.exact) < x.fmt.normal), x.finite & (above | below & (x.failed | ~zero)))
+    return Fit(
+        zero & (abs(x.exact) < x.fmt.normal) & (x.fault != marks.ZERO_SIGN),
+        x.finite & (above | below & (x.failed | ~zero)),
+    )
 
 
 def _flushed_inputs(x: Exhibit) -> Fit | None:
@@ -37,7 +43,7 @@ def _flushed_inputs(x: Exhibit) -> Fit | None:
     other = x.tested.estimates(flushed)[x.output]
     if other is None:
         return None
-    moved = (other.value != x.exact) & ~np.isnan(x.exact)
+    moved = (other.value != x.exact) & ~np.isnan(x.exact) & (x.fault != marks.ZERO_SIGN)
     agrees = x.passes(flushed, judge=x.tested.judge_allowing("flush-subnormals", "zero-sign"))
     # Where flushing only makes the result zero or infinite, an underflow on the way does the same.
     return Fit(
@@ -83,6 +89,14 @@ def _narrowed(fmt: Format, x: Exhibit) -> Fit | None:
     return Fit(agrees, np.logical_and.reduce([_other_answer(x, agrees).tells, *reach]))
 
 
+def _in_tf32(whole: Callable[[Array], Array], x: Exhibit) -> Fit | None:
+    """The result is right for operands of 11 bits."""
+    if x.call.op != "matmul" or x.call.fmt is not F32:
+        return None
+    cut = x.call.map(lambda y: rounded(as_double(y), _TF32, whole).astype(y.dtype))
+    return Fit(x.passes(cut), x.failed & x.ordinary)
+
+
 def _choice(name: str, x: Exhibit) -> Fit | None:
     if "update" not in x.call.params:
         return None
@@ -110,6 +124,14 @@ def models(conjugates: bool) -> Iterator[tuple[str, Model]]:
     yield from (("narrow-precision", partial(_narrowed, fmt)) for fmt in (BF16, F16, F32, C64))
     yield "quaternion-inverse", _quaternion_inverse
     yield from ((name, partial(_choice, name)) for name in CHOICES)
+
+
+def tensor_cores() -> Iterator[Model]:
+    """Hardware truncates its operands, and libraries round them first, with ties either way."""
+    return (partial(_in_tf32, whole) for whole in (np.floor, np.rint, lambda ulps: np.floor(ulps + 0.5)))
+
+
+def at_the_ends() -> Iterator[tuple[str, Model]]:
     yield "flushed-subnormals", _flushed_results
     yield "flushed-subnormals", _flushed_inputs
     yield "saturation", _saturated

@@ -71,7 +71,8 @@ def workers(jobs: Sequence[Job]) -> Iterator[Runner]:
                 if not future.done() and future.cancel():
                     done_here[parcel[0].job] = _Worker().run(jobs[parcel[0].job], parcel)
             parcel, future = flying.popleft()
-            yield from zip(parcel, done_here.pop(parcel[0].job, None) or future.result(), strict=True)
+            outcomes = done_here.pop(parcel[0].job) if future.cancelled() else future.result()
+            yield from zip(parcel, outcomes, strict=True)
 
     pool = ThreadPoolExecutor(len(children), initializer=hire)
     try:

@@ -13,7 +13,7 @@ from ...core.ops import SIGNATURES
 from . import families
 from .draw import Draw, cross, edge_values, from_double, join, nan_values
 from .generator import Generator
-from .sizes import BROADCASTS, OUTER
+from .sizes import ALIGNED, BROADCASTS, OUTER
 
 _LONG_SUM, _SPARSE_SUM = 10_007, 300
 
@@ -84,7 +84,8 @@ class ElementwiseGenerator(Generator):
             yield from self._nans()
         if draw.inputs == "typical":
             yield self._batched([(0, 3)] * arity)
-            yield self._batched([(67, 131)] * arity)  # more than one tile each way
+            for tiled in () if any(self._components) else ((67, 131), ALIGNED):  # several tiles each way
+                yield self._batched([tiled] * arity)
         if arity == 1 or draw.inputs not in ("typical", "wide"):
             return
         for small in range(arity):

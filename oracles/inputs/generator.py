@@ -72,6 +72,13 @@ def _strided(x: Array) -> Array:
     return spread
 
 
+def _padded(x: Array) -> Array:
+    """A slice of a wider array: each row is dense, and does not start where the last one ends."""
+    wider = np.zeros((*x.shape[:-1], x.shape[-1] + 3), x.dtype)[..., 1:-2]
+    wider[...] = x
+    return wider
+
+
 def _reversed(x: Array) -> Array:
     return np.ascontiguousarray(x[..., ::-1])[..., ::-1]
 
@@ -81,8 +88,8 @@ def _transposed_if(odd: Array, x: Array) -> Array:
 
 
 def _in_each_layout(call: Call) -> Iterator[Call]:
-    """All arrays strided, reversed and transposed; and then each alone transposed."""
-    for layout in (_strided, _reversed, np.asfortranarray):
+    """All arrays strided, padded, reversed and transposed; and then each alone transposed."""
+    for layout in (_strided, _padded, _reversed, np.asfortranarray):
         yield call.map(lambda x, layout=layout: layout(x) if x.ndim else x)  # type: ignore[misc]
     for odd in call.arrays if len(call.arrays) > 1 else ():
         yield call.map(partial(_transposed_if, odd))

@@ -13,7 +13,7 @@ from ..numbers.axes import flat_places
 from . import families
 from .draw import cross, edge_values, from_double, join
 from .generator import Generator
-from .sizes import LONG
+from .sizes import ALIGNED, LONG
 
 _MAX_RANK = 30
 _LONG_SUM = 10_007
@@ -87,6 +87,7 @@ class IndexGenerator(Generator):
             return
         yield self._random(67, 256, (), "duplicate", np.uint8)
         yield self._random(131, 67, (), "skewed", np.int16)
+        yield self._random(ALIGNED[0], 8, (ALIGNED[0],), "uniform")
         # The indices are narrower than the tensor on the other axes too.
         indices = self._indices(self._shape(7, (3, 2)), 128, "unique")
         yield self._filled(self._shape(128, (4, 5)), indices.astype(np.int8))
@@ -138,7 +139,7 @@ class IndexGenerator(Generator):
         uniform = draw.integers(0, slots - 1, shape)
         if pattern == "uniform":
             return uniform
-        skewed = uniform * draw.integers(1, 1024, shape) ** 4 >> 40
+        skewed = uniform * (draw.integers(1, 1024, shape) ** 4 >> 16) >> 24
         return np.where(draw.bits(shape, np.uint8) < 48, skewed, uniform)
 
     def _whole(self, shape: Shape) -> Array:

@@ -68,12 +68,13 @@ def _flat(draw: Draw, shape: Shape) -> Array:
 
 
 def _masked(draw: Draw, shape: Shape) -> Array:
-    """As in attention. By rows, the mask trails, leads, alternates, or leaves only the last element."""
+    """As in attention. By rows, the mask trails, leads, alternates, or leaves only the end, or both ends."""
     low = from_double([-inf if draw.fmt.infinities else -draw.fmt.largest, -draw.fmt.largest], draw.fmt)
     row, place = np.indices(shape, sparse=True)
     edge = draw.integers(0, max(shape[-1] - 1, 0), (shape[0], 1))
-    masks = [place <= edge, place >= edge, place % 2 == edge % 2, place == shape[-1] - 1]
-    return np.where(np.choose(row % 4, masks), _random(draw, shape), low[(row // 4 % 3 == 1).astype(int)])
+    last = place == shape[-1] - 1
+    masks = [place <= edge, place >= edge, place % 2 == edge % 2, last, last | (place == 0)]
+    return np.where(np.choose(row % 5, masks), _random(draw, shape), low[(row // 5 % 3 == 1).astype(int)])
 
 
 def _shifted(draw: Draw, shape: Shape) -> Array:
@@ -125,6 +126,6 @@ class Logits(RowGenerator):
     def special(self) -> Iterator[Call]:
         yield from super().special()
         if self.draw.inputs == "hard":  # long enough that a mask covers whole tiles
-            yield self.call(_masked, self.shape_for(8, 300))
-            yield self.call(_masked, self.shape_for(4, 4099))
+            yield self.call(_masked, self.shape_for(10, 300))
+            yield self.call(_masked, self.shape_for(5, 4099))
             yield self.call(_shifted, self.shape_for(4, 300))

@@ -14,7 +14,7 @@ from .draw import Draw
 from .families import Family, Pairing, by_component, exponents_by_row, probe_terms
 from .generator import Generator
 from .rows import repeats
-from .sizes import LONG
+from .sizes import ALIGNED, LONG
 
 Maker: TypeAlias = Callable[[Draw, Shape, Shape], Call]
 
@@ -204,5 +204,6 @@ class MatrixGenerator(Generator):
         if draw.inputs == "typical":
             yield _PLAIN(draw, (2, 33, 35), (2, 35, 37))
             yield _PROBE(draw, (131, 67), (67, 133))  # more than one tile each way
+            yield _sparse(draw, ALIGNED, ALIGNED[::-1])
             yield from self._summing(_from(_PATTERNS, families.plain), 4099, 5)
             yield from self._summing(_sparse, 4096, 8)

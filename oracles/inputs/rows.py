@@ -15,7 +15,7 @@ from . import families
 from .draw import Draw
 from .families import Family
 from .generator import Generator
-from .sizes import LONG
+from .sizes import ALIGNED, LONG
 
 # A family, the length of its rows, and the share of the samples that it gets.
 Plan: TypeAlias = Sequence[tuple[Family, int, float]]
@@ -125,6 +125,7 @@ class RowGenerator(Generator):
             return
         yield self._patterned(len(self.patterns), 4099)
         yield self._patterned(131, 67)  # more than one tile of rows
+        yield self._patterned(*ALIGNED)
         yield self.call(families.plain, self.shape_for(0, 3))
         if draw.every_axis:
             yield self.call(families.in_turn(*self.patterns), (2, 131, 5), self.params_for([1]))

@@ -13,11 +13,15 @@ RANKS: tuple[Shape, ...] = ((), (5,), (3, 5), (2, 3, 5), (3, 2, 5, 4), (2, 3, 5,
 # Here every axis is alike, so that a transposed result still has the right shape.
 CUBES: tuple[Shape, ...] = ((6, 6), (4, 4, 4))
 
+# Kernels take their fastest path where every axis is a whole number of tiles.
+ALIGNED = (64, 128)
+
 # A whole operand's shape, and one that broadcasts to it: a scalar, a bias, a scale or a mask.
 BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
     ((67,), ()),
     ((67,), (1,)),
     *(((19, 37), small) for small in ((37,), (1, 37), (19, 1))),
+    ((6, 6), (6,)),  # the lengths do not tell which axis is meant
     *(((3, 5, 7), small) for small in ((7,), (5, 7), (5, 1), (3, 1, 1), (3, 1, 7), (3, 5, 1))),
     *(((2, 3, 5, 4), small) for small in ((1, 3, 1, 1), (2, 1, 1, 4))),
 )

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ..core.call import EDGES as EDGES
 from ..core.call import Measure, Mode, Target
+from ..oracles.judge.fast_marks import STEPS
 
 Verdict = Literal["pass", "fail", "inconclusive", "error", "skipped"]
 
@@ -78,11 +79,15 @@ class Tally:
     unspecified: int = 0
     unsettled: int = 0  # still open at the exact tier's highest precision
     excused: int = 0  # passed only under a convention
+    varied: int = 0  # calls whose two runs differed
     nonzero: int = 0  # elements whose exact value does not round to zero
     decisive: int = 0  # those of them at which a zero would have failed
     max_ulp: float | None = None  # in the result's measure
     max_ulp_component: float | None = None  # complex results only
     max_ulp_norm: float | None = None  # complex results only
+    mean_ulp: float | None = None  # of the errors in the histogram; one above 1,024 counts as 1,024
+    error_sum: int = 0  # the mean's numerator, in 2^-16 ulp: integers add up alike in any order
+    excess_sum: int = 0  # of the doublings by which errors exceed 1,024, in 2^-16
     histogram: list[int] = field(default_factory=lambda: [0] * (len(EDGES) + 1))
     # Failures by kind: "nan", "infinity", "zero-sign", "flushed", "tie".
     faults: dict[str, int] = field(default_factory=dict)
@@ -95,13 +100,20 @@ class Tally:
     examples: dict[str, Witness] = field(default_factory=dict)  # by fault; "ulp" is the largest finite error
     digest: str = "0" * 16  # of the inputs; the digests of blocks add up
 
+    def mean(self) -> float | None:
+        return self.error_sum / (STEPS * sum(self.histogram)) if any(self.histogram) else None
+
     def merge(self, other: Tally) -> None:
+        summed = all(x.mean_ulp is not None or not any(x.histogram) for x in (self, other))
+        for name in ("varied", "error_sum", "excess_sum"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in ("count", "failures", "unspecified", "unsettled", "excused", "nonzero", "decisive"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in ("max_ulp", "max_ulp_component", "max_ulp_norm"):
             known = [x for x in (getattr(self, name), getattr(other, name)) if x is not None]
             setattr(self, name, max(known, default=None))
         self.histogram = [a + b for a, b in zip(self.histogram, other.histogram, strict=True)]
+        self.mean_ulp = self.mean() if summed else None  # a stored report may have no sums
         self.ranks, self.lengths = (
             sorted({*self.ranks, *other.ranks}),
             sorted({*self.lengths, *other.lengths}),

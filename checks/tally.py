@@ -16,6 +16,7 @@ from ..oracles.judge.element import rules_for
 from ..oracles.judge.escalate import Judge
 from ..oracles.judge.exact import Mark
 from ..oracles.judge.fast import fast_counts
+from ..oracles.judge.fast_counts import error_sums
 from ..oracles.judge.fast_marks import LEFT
 from ..oracles.judge.marks import Marks
 from ..oracles.numbers.tiers import as_double
@@ -130,6 +131,7 @@ class Tallier:
         final = len(self.judge.criteria) == 1
         found, histogram, failures = fast_counts(oracle, call, output, got, rules, sample, final, errors)
         tally.merge(Tally(sum(histogram) + found.specials, failures, found.unspecified, histogram=histogram))
+        tally.merge(Tally(error_sum=found.sums[0], excess_sum=found.sums[1]))
         self._mark_places(call, outputs, found.left, errors)
         # The fast tier only counts. So one sample in each block, and each new worst element, also go
         # through the precise tier: that audits the counts, and gives the witnesses and the profile.
@@ -170,6 +172,10 @@ class Tallier:
             codes = np.flatnonzero(counts).tolist()
             for code in codes:
                 _count(self.tally, code, int(counts[code]), counted)
+            if counted:
+                steps, excess = error_sums(marked.error[marked.code & (marks.UNSPECIFIED | marks.OPEN) == 0])
+                self.tally.error_sum += steps
+                self.tally.excess_sum += excess
             self._note(call, output, got, marked, codes, places, locate)
             if errors is not None:
                 at = slice(None) if places is None else np.asarray(places)
@@ -232,6 +238,7 @@ class Tallier:
         for k, (_, suspect) in enumerate(() if self.exactly else self._audits):
             if is_cheap(element := suspect.element(judge)):
                 confirm(judge, element, suspect.mark, differences=k == 0)
+        tally.mean_ulp = tally.mean()
         tally.digest = self._digest.hexdigest()
         return tally
 

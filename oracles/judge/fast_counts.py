@@ -10,17 +10,23 @@ import numpy as np
 from ...core.call import Array
 from ...core.compile.cache import sources
 from ...core.compile.kernel import Kernel, Record, Slot
-from ...core.compile.lanes import where
+from ...core.compile.lanes import maximum, minimum, where
 from ...core.targets.cpu import compile_task, parts_for, run_task
 from ...core.targets.machine import Machine, Tensor, dense_strides, restride, take
 from ...core.targets.select import machine
 from .fast_marks import (
     ABOVE,
+    CAP,
+    ERROR_SUM,
+    EXCESS_SUM,
     LEFT,
     LEFTS,
     LEVELS,
+    SHIFT_32,
+    SHIFT_64,
     SPECIAL,
     SPECIALS,
+    STEPS,
     UNSPECIFIED,
     UNSPECIFIEDS,
     WORST,
@@ -29,6 +35,7 @@ from .fast_marks import (
 
 _SLICE = 2**19
 _COLUMNS = 2**13
+_LOW_BITS = 13
 
 
 class Counted(NamedTuple):
@@ -39,14 +46,21 @@ class Counted(NamedTuple):
     specials: int
     unspecified: int
     above: list[int]  # how many errors exceed each level
+    sums: tuple[int, int]  # as `error_sums` gives them
+
+
+def error_sums(errors: Array) -> tuple[int, int]:
+    """A tally's `error_sum` and `excess_sum` for these float64 errors. NaN counts as none."""
+    steps = np.rint(np.minimum(np.fmax(errors, 0), CAP) * STEPS)
+    excess = (errors[errors > CAP].view(np.int64) - np.float64(CAP).view(np.int64)) >> SHIFT_64
+    return int(steps.sum(dtype=np.int64)), int(excess.sum())
 
 
 def _gathered(found: Array, left: Array, sampled: Array) -> Counted:
     top, totals = found[:, WORST].max(), found.sum(0).tolist()
     worst = int(found[found[:, WORST] == top, WORST_PLACE].min()) if top >= 0 else None
-    return Counted(
-        worst, int(top), left, sampled, totals[SPECIALS], totals[UNSPECIFIEDS], totals[ABOVE:][:LEVELS]
-    )
+    above, sums = totals[ABOVE:][:LEVELS], (totals[ERROR_SUM], totals[EXCESS_SUM])
+    return Counted(worst, int(top), left, sampled, totals[SPECIALS], totals[UNSPECIFIEDS], above, sums)
 
 
 @cache
@@ -90,16 +104,24 @@ def _column(levels: tuple[float, ...]) -> Kernel:
     """One step down a column of marks. The total holds the findings, and then the number of the row.
 
     WORST holds the error's bits plus one, so that a total of zeros means that nothing is found yet.
+    The two sums would overflow 32 bits, so their high parts are summed apart, after the findings.
     """
 
     def step(total: Record, marks: Record) -> list[Record]:
         (mark,), (worst, place, *counts, row) = marks, total
         size = mark.view("i32") + 1
-        tests = [*(mark.equals(x) for x in (SPECIAL, UNSPECIFIED, LEFT)), *(mark > x for x in levels)]
-        counts = [count + test.to("i32") for count, test in zip(counts, tests, strict=True)]
+        steps = (minimum(maximum(mark, 0), CAP) * STEPS).rint().to("i32")
+        excess = (maximum(mark, CAP).view("i32") - mark.like(CAP).view("i32")) >> SHIFT_32
+        terms = [
+            *(mark.equals(x).to("i32") for x in (SPECIAL, UNSPECIFIED, LEFT)),
+            *(x & (2**_LOW_BITS - 1) for x in (steps, excess)),
+            *((mark > x).to("i32") for x in levels),
+            *(x >> _LOW_BITS for x in (steps, excess)),
+        ]
+        counts = [count + term for count, term in zip(counts, terms, strict=True)]
         return [[where(size > worst, size, worst), where(size > worst, row, place), *counts, row + 1]]
 
-    return Kernel("the fast tier's count", [Slot("i32", ABOVE + LEVELS + 1), Slot("f32")], step)
+    return Kernel("the fast tier's count", [Slot("i32", ABOVE + LEVELS + 3), Slot("f32")], step)
 
 
 def count_on(
@@ -115,6 +137,7 @@ def count_on(
         on.fold(step, restride(totals, (width,), totals.strides), [part])
     found = on.get(totals).view(np.int32).reshape(_COLUMNS, -1).astype(np.int64)
     found[:, WORST] -= 1
+    found[:, [ERROR_SUM, EXCESS_SUM]] += found[:, -3:-1] << _LOW_BITS
     found[:, WORST_PLACE] = found[:, WORST_PLACE] * _COLUMNS + np.arange(_COLUMNS)
     left = np.flatnonzero(on.get(marks) == LEFT if found[:, LEFTS].any() else [])
     return _gathered(found, left, take(marks, sample))

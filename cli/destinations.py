@@ -21,6 +21,7 @@ class Output:
     baseline: str | None = None
     update_baseline: bool = False
     max_slowdown: float | None = None
+    slack: float | None = None  # in percent
 
     @property
     def files(self) -> dict[str, str]:
@@ -40,6 +41,8 @@ def prepare(out: Output) -> Output:
         raise InputError("--baseline needs a file")
     if out.update_baseline and out.baseline is None:
         raise InputError("--update-baseline needs --baseline FILE")
+    if out.slack is not None and out.baseline is None:
+        raise InputError("--slack needs --baseline FILE")
     taken: dict[object, str] = {}
     for kind, name in (out.files | ({"baseline": out.baseline} if out.baseline else {})).items():
         if (other := taken.setdefault(name if name == "-" else Path(name).resolve(), kind)) != kind:

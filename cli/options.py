@@ -313,8 +313,15 @@ _REPORTS = (
 )
 _BASELINE = destination("--baseline", "baseline", "Fail only on what is worse than in this report.")
 _UPDATE = click.option("--update-baseline", is_flag=True, help="Rewrite the baseline from these results.")
+_SLACK = click.option(
+    "--slack",
+    type=float,
+    callback=reading(_budget),
+    metavar="PERCENT",
+    help="Let errors and their counts grow by this much over the baseline.",
+)
 _KEYS = [field.name for field in fields(Output)]
 # out: Output, which `output.deliver` takes. A command uses one of these three.
 reports = gathered("out", _prepared, _KEYS, *_REPORTS)
-reports_and_baseline = gathered("out", _prepared, _KEYS, *_REPORTS, _BASELINE, _UPDATE)
-reports_of_comparison = gathered("out", Output, _KEYS, *_REPORTS, _UPDATE, _SLOWDOWN)
+reports_and_baseline = gathered("out", _prepared, _KEYS, *_REPORTS, _BASELINE, _UPDATE, _SLACK)
+reports_of_comparison = gathered("out", Output, _KEYS, *_REPORTS, _UPDATE, _SLACK, _SLOWDOWN)

@@ -14,6 +14,7 @@ from ..checks.adapters.spec import Spec
 from ..checks.implementation import Implementation
 from ..checks.reports.baseline import baseline_text, replayer
 from ..checks.reports.compare import Replay, compare
+from ..checks.reports.coverage import why_not_covered
 from ..checks.reports.report import FORMAT, Comparison, Named, Options, Report, Shard, describe, to_json
 from ..checks.results import Result
 from ..checks.settings import Settings
@@ -22,7 +23,9 @@ from .destinations import Output, read_baseline
 from .options import impl_args
 from .render import terminal
 from .render.console import note
-from .render.verdict import Summary
+from .render.failure import subject
+from .render.text import counted
+from .render.verdict import MEND, Summary
 
 
 def write(destination: str, text: str) -> None:
@@ -83,15 +86,22 @@ def hold_to_baseline(report: Report, out: Output, replay: Replay | None = None) 
     """Give the report its comparison with the baseline, and rewrite that if it is asked for."""
     assert out.baseline
     old = read_baseline(out)
-    updating = out.update_baseline and not report.problems and not Summary(report).empty
+    gaps = [result for result in report.results if why_not_covered(result)]
+    updating = out.update_baseline and not (report.problems or gaps) and not Summary(report).empty
     if old:
-        report.comparison = compare(old, report, out.baseline, None if updating else replay, out.max_slowdown)
+        replay = None if updating else replay
+        report.comparison = compare(old, report, out.baseline, replay, out.max_slowdown, out.slack or 0)
     if updating:
         write(out.baseline, baseline_text(report))
         report.comparison = dataclasses.replace(report.comparison or Comparison(out.baseline), accepted=True)
+    elif out.update_baseline and gaps:
+        names = "; ".join(map(subject, gaps[:3])) + "; ..." * bool(gaps[3:])
+        checks = counted(len(gaps), "check")
+        note(f"The baseline {out.baseline} is not written, since it would not cover {checks}: {names}")
+        note(MEND)
     elif out.update_baseline:
         note(f"The baseline {out.baseline} is left as it was, since this run is not whole.")
-    elif report.comparison and (args := click.get_current_context().find_root().obj):
+    elif report.comparison and not gaps and (args := click.get_current_context().find_root().obj):
         end = args.index("--") if "--" in args else len(args)
         report.comparison.renew = shlex.join(["lastbit", *args[:end], "--update-baseline", *args[end:]])
 

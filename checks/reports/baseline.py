@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...core import formats
-from ...core.call import Check
+from ...core.ops import SIGNATURES
 from ..implementation import Implementation
 from ..job import Given, Job
 from ..results import Result, Tally, Witness
 from ..settings import Settings
-from .compare import BAD, Replay
+from .compare import Replay
+from .coverage import BAD
 from .report import Report, keys_of, last_line, lay_out
 
 # A worst input with more elements than this is kept only if a search found it; the seed gives the others.
@@ -31,7 +31,17 @@ _RESULT = (
     "measure",
     "budget",
 )
-_TALLY = ("count", "failures", "unspecified", "unsettled", "excused", "max_ulp")
+_TALLY = (
+    "count",
+    "failures",
+    "unspecified",
+    "unsettled",
+    "excused",
+    "varied",
+    "max_ulp",
+    "mean_ulp",
+    "excess_sum",
+)
 
 
 def baseline_text(report: Report) -> str:
@@ -66,7 +76,8 @@ def _tally(tally: Tally) -> dict[str, Any]:
     used = max((place + 1 for place, count in enumerate(tally.histogram) if count), default=0)
     kept = {key: getattr(tally, key) for key in _TALLY}
     kept |= {"histogram": tally.histogram[:used], "faults": dict(sorted(tally.faults.items()))}
-    wanted = {key: value for key, value in kept.items() if value or (key == "max_ulp" and value == 0)}
+    kept["mean_ulp"] = tally.mean_ulp and float(f"{tally.mean_ulp:.6g}")
+    wanted = {key: value for key, value in kept.items() if value or (key.endswith("_ulp") and value == 0)}
     return wanted | {"digest": tally.digest}
 
 
@@ -86,23 +97,28 @@ def _witness(witness: Witness, searched: bool) -> dict[str, Any] | None:
 
 
 def replayer(impls: Sequence[Implementation], settings: Settings) -> Replay:
-    """Runs a baseline's worst input, unless the new run has just met it as its own worst."""
+    """Runs a baseline's worst input, unless a run on the same inputs has just met it as its own worst."""
     by_name = {impl.name: impl for impl in impls}
 
     def replay(old: Result, new: Result) -> Result | None:
+        from ...oracles.ops import ORACLES
         from ..driver import drive
         from ..io.stored import call_of
 
         if old.worst is None or new.verdict in ("skipped", "error") or new.impl not in by_name:
             return None
-        if new.worst and new.worst.arrays == old.worst.arrays:
+        # The input may lie along another axis than its result names.
+        params = SIGNATURES[new.op].read_params(new.params | old.worst.params)
+        met = new.worst and new.worst.arrays == old.worst.arrays and new.worst.params == params
+        if met and all(new.classes.get(k, Tally()).digest == x.digest for k, x in old.classes.items()):
             return None
-        check = Check(new.op, formats.find(new.dtype), new.mode, new.params)
         same = replace(settings, allow=frozenset(new.conventions))
         if new.name is not None:  # a case may set its own budget
             same = replace(same, max_ulp=new.budget)
-        call = call_of(old.worst, new.op, new.dtype, new.mode)
-        results = drive([Job(by_name[new.impl], check, same, [Given(call, "replay")])])
+        call = call_of(replace(old.worst, params=params), new.op, new.dtype, new.mode)
+        if ORACLES[new.op].invalid(call, same.allow):  # only a convention that is gone gave it a meaning
+            return None
+        results = drive([Job(by_name[new.impl], call.check, same, [Given(call, "replay")])])
         again = next(result for result in results if result.output == new.output)
         # A kernel that takes only some shapes may rightly refuse so small a call.
         return None if settings.shapes and again.verdict == "error" else again

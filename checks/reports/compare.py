@@ -1,52 +1,70 @@
 """What changed between two reports, per op, dtype, mode and input class."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from ...core.errors import InputError
-from ..results import EDGES, Result, Tally, Witness
-from .report import Change, Comparison, Key, Kind, Rate, Report, keys_of, last_line
+from ..results import Result, Witness
+from .coverage import BAD, fault_of, why_not_covered
+from .growth import FAULTS as FAULTS
+from .growth import Allowance, new_faults, past_worst, shown_by, where, worse
+from .report import Change, Comparison, Key, Kind, Rate, Report, Topic, keys_of
+from .terms import changed_terms, widening
 
 # Runs an old result's worst input on the new result's implementation; None if it need not or cannot.
 Replay = Callable[[Result, Result], Result | None]
 
-BAD = ("fail", "inconclusive", "error")
-FAULTS = {
-    "nan": "wrong NaNs",
-    "infinity": "wrong infinities",
-    "zero-sign": "wrong zero signs",
-    "flushed": "flushed subnormals",
-    "tie": "ties sent the wrong way",
-}
+
+class Found(NamedTuple):
+    """A `Change`, without its subject."""
+
+    kind: Kind
+    fails: bool
+    reasons: Sequence[str]
+    inputs: str | None = None
+    witness: Witness | None = None
+    topic: Topic | None = None
 
 
 def compare(
-    old: Report, new: Report, source: str, replay: Replay | None = None, max_slowdown: float | None = None
+    old: Report,
+    new: Report,
+    source: str,
+    replay: Replay | None = None,
+    max_slowdown: float | None = None,
+    slack: float = 0,
 ) -> Comparison:
-    """How `new` differs from `old`, which came from the file `source`."""
-    comparison = Comparison(source)
+    """How `new` differs from `old`, which came from the file `source`. `slack` is in percent."""
+    comparison = Comparison(source, slack=slack)
     pairs = list(_pairs(old.results, new.results))
     for before, place in pairs:
         after = None if place is None else new.results[place]
-        found = list(_changes(before, after, _why_other_inputs(old, new), replay is not None))
-        if before and after and replay and (again := replay(before, after)):
-            comparison.replayed += 1
-            found += _replay_changes(before, again)
+        if before and after and "skipped" not in (before.verdict, after.verdict):
+            pair = _Pair(before, after, old, new, slack)
+            found = [*pair.standard(), *pair.changes(replay is not None)]
+            comparison.varied += pair.allowed.varies
+            if replay and pair.same_ulps and (again := replay(before, after)):
+                comparison.replayed += 1
+                found += pair.replayed(again)
+        else:
+            found = list(_presence(before, after))
         subject = after or before
         assert subject
         comparison.unchanged += bool(before and after and not found)
         comparison.changes += [
             Change(
                 kind=kind,
+                topic=topic,
                 fails=fails,
                 place=place,
                 **{key: getattr(subject, key) for key in ("op", "dtype", "mode", "output", "params", "name")},
                 inputs=inputs,
-                reasons=reasons,
+                reasons=list(reasons),
                 witness=witness and _shrunk(witness, subject),
             )
-            for kind, fails, inputs, reasons, witness in found
+            for kind, fails, reasons, inputs, witness, topic in found
         ]
     comparison.rates = _rates([(b, new.results[p]) for b, p in pairs if b and p is not None], max_slowdown)
     if max_slowdown is not None and not comparison.rates:
@@ -88,146 +106,110 @@ def _why_other_inputs(old: Report, new: Report) -> str:
     return f"the inputs differ: {details}" if details else "the inputs differ"
 
 
-# The kind, whether it fails the gate, the input class, the reasons and the input that shows it.
-Found = tuple[Kind, bool, str | None, list[str], Witness | None]
-
-
-def _changes(old: Result | None, new: Result | None, other_inputs: str, replays: bool) -> Iterator[Found]:
+def _presence(old: Result | None, new: Result | None) -> Iterator[Found]:
+    """For a check that one side lacks, or skipped."""
     if old is None or old.verdict == "skipped":
         if new and new.verdict != "skipped":
             yield _appeared(new, "it is new" if old is None else "it was skipped")
-    elif new is None:
-        yield "vanished", True, None, ["it was not checked"], None
-    elif new.verdict == "skipped":
-        yield "vanished", True, None, [f"it is now skipped: {new.message}"], None
-    elif _fault(new) and _fault(new) != _fault(old):
-        yield "regressed", True, None, [f"{old.verdict} -> {new.verdict}: {_fault(new)}"], None
-    elif _fault(old) and not _fault(new):
-        # The old run may have stopped early, so its figures bound nothing.
-        mended = f"no longer: {_fault(old)}"
-        yield ("improved", False, None, [mended], None) if new.verdict == "pass" else _appeared(new, mended)
-    elif old.measure != new.measure:
-        yield "not comparable", True, None, [f"the measures differ: {old.measure} -> {new.measure}"], None
     else:
-        found = list(_class_changes(old, new, other_inputs, replays))
-        yield from found
-        if new.verdict != old.verdict and not any(fails for _, fails, *_ in found):
-            worse = new.verdict != "pass"
-            if worse or not (found or "search" in old.classes):
-                kind: Kind = "regressed" if worse else "improved"
-                yield kind, worse, None, [f"{old.verdict} -> {new.verdict}"], new.worst if worse else None
+        yield Found("vanished", True, [f"it is now skipped: {new.message}" if new else "it was not checked"])
 
 
 def _appeared(new: Result, why: str) -> Found:
     bad = new.verdict in BAD
-    return "appeared", bad, None, [f"{why}, and its verdict is {new.verdict}"], new.worst if bad else None
+    return Found(
+        "appeared", bad, [f"{why}, and its verdict is {new.verdict}"], None, new.worst if bad else None
+    )
 
 
-def _fault(result: Result) -> str:
-    """What went wrong that is no number, such as an exception or a changed input."""
-    if result.verdict == "error":
-        return last_line(result.message) or "error"
-    searched = result.failures and "search" in result.classes  # its message only says that it is a bound
-    return last_line(result.message) if result.verdict == "fail" and not searched else ""
+class _Pair:
+    """One check that both reports ran."""
 
+    def __init__(self, old: Result, new: Result, older: Report, newer: Report, slack: float) -> None:
+        self.old, self.new = old, new
+        self.allowed = Allowance(
+            slack / 100, bool(old.varied or new.varied), max([0, *old.lengths, *new.lengths])
+        )
+        self.terms = changed_terms(old, new, older.options, newer.options)
+        self.widened = widening(new, newer.options)
+        self.same_ulps = self.widened == widening(old, older.options)
+        self.other_inputs = _why_other_inputs(older, newer)
 
-def _class_changes(old: Result, new: Result, other_inputs: str, replays: bool) -> Iterator[Found]:
-    before, after = old.classes or {"all": old}, new.classes or {"all": new}
-    for name in before | after:
-        was, now = before.get(name), after.get(name)
-        if now is None:
-            # What a search found is held by the replay of its worst input.
-            if not (name == "search" and replays and old.worst):
-                yield "vanished", True, name, ["it was not checked"], None
-        elif was is None:
-            bad = bool(now.failures or now.unsettled)
-            yield (
-                "appeared",
-                bad,
-                name,
-                [f"{now.failures:,} of {now.count:,} fail"],
-                now.worst if bad else None,
-            )
-        elif name == "search":  # its inputs follow the clock, so its counts say nothing
-            if reasons := _past_worst(old, now):
-                yield "regressed", True, name, reasons, _shown_by(old, now)
-        elif was.digest != now.digest:
-            yield "not comparable", True, name, [other_inputs], None
-        elif reasons := _worse(was, now):
-            yield "regressed", True, name, reasons + _where(was, now), _shown_by(was, now)
-        elif reasons := _worse(now, was, backwards=True):
-            yield "improved", False, name, reasons, None
+    def standard(self) -> Iterator[Found]:
+        if self.terms.loosened:
+            yield Found("regressed", True, self.terms.loosened, topic="loosened")
+        if self.terms.tightened:
+            yield Found("improved", False, self.terms.tightened, topic="tightened")
 
+    def changes(self, replays: bool) -> Iterator[Found]:
+        old, new = self.old, self.new
+        fault, gap = fault_of(new), why_not_covered(new)
+        if (fault and fault != fault_of(old)) or (gap and not why_not_covered(old)):
+            yield Found("regressed", True, [f"{old.verdict} -> {new.verdict}: {fault or gap}"])
+        elif gap:
+            yield Found("not comparable", True, [gap], topic="not covered")
+        elif old_gap := why_not_covered(old):  # the old figures bound nothing
+            mended = f"in the baseline {old_gap}"
+            yield Found("improved", False, [mended]) if new.verdict == "pass" else _appeared(new, mended)
+        elif old.measure != new.measure:
+            yield Found("not comparable", True, [f"the measures differ: {old.measure} -> {new.measure}"])
+        elif self.same_ulps:
+            found = list(self._by_class(replays))
+            yield from found
+            yield from self._overall(found)
+        elif not self.widened:  # a new --out-dtype is told as a looser standard
+            yield Found("not comparable", True, ["--out-dtype is gone, so the errors are in other ulps"])
 
-def _replay_changes(old: Result, again: Result) -> Iterator[Found]:
-    reasons = [_fault(again)] if _fault(again) and not _fault(old) else []
-    if again.measure == old.measure:
-        reasons += _past_worst(old, again)
-    if reasons:
-        yield "regressed", True, "replay", reasons, _shown_by(old, again) or old.worst
+    def _overall(self, found: list[Found]) -> Iterator[Found]:
+        """What no slack and no noise excuses, and what is better though no figure is."""
+        old, new = self.old, self.new
+        if any(change.fails for change in found):
+            return
+        verdicts = f"{old.verdict} -> {new.verdict}"
+        if new.verdict not in (old.verdict, "pass"):
+            yield Found("regressed", True, [verdicts], None, new.worst)
+        elif reasons := new_faults(old, new) or ["it has wrong values"] * bool(
+            new.failures and not old.failures
+        ):
+            yield Found("regressed", True, reasons, None, shown_by(old, new))
+        elif fault_of(old) and not fault_of(new):
+            yield Found("improved", False, [f"no longer: {fault_of(old)}"])
+        elif new.verdict != old.verdict and not (found or self.terms.loosened or "search" in old.classes):
+            yield Found("improved", False, [verdicts])
 
+    def _by_class(self, replays: bool) -> Iterator[Found]:
+        old, new, allowed = self.old, self.new, self.allowed
+        before, after = old.classes or {"all": old}, new.classes or {"all": new}
+        for name in before | after:
+            was, now = before.get(name), after.get(name)
+            if now is None:
+                # What a search found is held by the replay of its worst input.
+                if not (name == "search" and replays and old.worst):
+                    yield Found("vanished", True, ["it was not checked"], name)
+            elif was is None:
+                bad = bool(now.failures or now.unsettled)
+                reason = f"{now.failures:,} of {now.count:,} fail"
+                yield Found("appeared", bad, [reason], name, now.worst if bad else None)
+            elif name == "search":  # its inputs follow the clock, so its counts say nothing
+                if reasons := past_worst(old, now, allowed):
+                    yield Found("regressed", True, reasons, name, shown_by(old, now))
+            elif was.digest != now.digest:
+                yield Found("not comparable", True, [self.other_inputs], name)
+            else:
+                if old.failures and new.budget != old.budget:  # the same errors give other counts
+                    was = replace(was, failures=now.failures, excused=now.excused)
+                if reasons := worse(was, now, allowed):
+                    yield Found("regressed", True, reasons + where(was, now), name, shown_by(was, now))
+                elif (reasons := worse(now, was, allowed, backwards=True)) and not self.terms.loosened:
+                    yield Found("improved", False, reasons, name)
 
-def _past_worst(old: Tally, new: Tally) -> list[str]:
-    """How `new` is worse than anything in `old`, for tallies of different inputs."""
-    reasons = [f"{FAULTS.get(fault, fault)} are new" for fault in new.faults if not old.faults.get(fault)]
-    if (new.max_ulp or 0) > (old.max_ulp or 0):
-        reasons.append(_errors(old.max_ulp or 0, new.max_ulp or 0))
-    return reasons or (["it fails, and did not"] if new.failures and not old.failures else [])
-
-
-def _worse(good: Tally, bad: Tally, backwards: bool = False) -> list[str]:
-    """Each way in which `bad` is worse than `good`, on the same inputs. `backwards`: `good` is the newer."""
-
-    def rise(what: str, low: int, high: int) -> list[str]:
-        first, second = (high, low) if backwards else (low, high)
-        return [f"{what} {first:,} -> {second:,}"] if high > low else []
-
-    reasons = []
-    low, high = good.max_ulp or 0, bad.max_ulp or 0
-    if high > low:
-        reasons.append(_errors(high, low) if backwards else _errors(low, high))
-    above = zip(EDGES, _above(good), _above(bad), strict=True)
-    reasons += [text for edge, a, b in above for text in rise(f"errors above {edge:g} ulp", a, b)][-1:]
-    for fault, count in sorted(bad.faults.items()):
-        reasons += rise(FAULTS.get(fault, fault), good.faults.get(fault, 0), count)
-    reasons += rise("failures", good.failures, bad.failures)
-    if not reasons:
-        # A new convention must not hide new errors.
-        reasons += rise("failed or excused", good.failures + good.excused, bad.failures + bad.excused)
-        reasons += rise("not judged", good.unspecified + good.unsettled, bad.unspecified + bad.unsettled)
-    return reasons
-
-
-def _above(tally: Tally) -> list[int]:
-    """The number of errors above each edge."""
-    return list(accumulate(reversed(tally.histogram[1:])))[::-1]
-
-
-def _errors(first: float, second: float) -> str:
-    """Both errors, to as many digits as tell them apart."""
-    digits = next((n for n in range(3, 17) if f"{first:.{n}g}" != f"{second:.{n}g}"), 17)
-    return f"largest error {first:.{digits}g} -> {second:.{digits}g} ulp"
-
-
-def _where(old: Tally, new: Tally) -> list[str]:
-    """What is known of a rise that hides under the old maximum, and so has no input of its own."""
-    if _new_kinds(old, new):
-        return []
-    bands = [band for band, error in new.profile.items() if error > old.profile.get(band, error)]
-    span = " to ".join(dict.fromkeys(f"2^{band}" for band in sorted(bands)[:1] + sorted(bands)[-1:]))
-    grew = [f"errors grew where the first input is near {span}"] if bands else []
-    return [*grew, "the worst input is no worse than before"]
-
-
-def _new_kinds(old: Tally, new: Tally) -> list[str]:
-    """The keys of `examples` under which `new` is worse."""
-    larger = ["ulp"] if (new.max_ulp or 0) > (old.max_ulp or 0) else []
-    return larger + [fault for fault, count in sorted(new.faults.items()) if count > old.faults.get(fault, 0)]
-
-
-def _shown_by(old: Tally, new: Tally) -> Witness | None:
-    """The input that best shows how `new` is worse."""
-    return next((new.examples[kind] for kind in _new_kinds(old, new) if kind in new.examples), new.worst)
+    def replayed(self, again: Result) -> Iterator[Found]:
+        old = self.old
+        reasons = [fault_of(again)] if fault_of(again) and not why_not_covered(old) else []
+        if again.measure == old.measure:
+            reasons += past_worst(old, again, self.allowed)
+        if reasons:
+            yield Found("regressed", True, reasons, "replay", shown_by(old, again) or old.worst)
 
 
 def _rates(pairs: list[tuple[Result, Result]], max_slowdown: float | None) -> list[Rate]:

@@ -74,9 +74,13 @@ def _checked(report: Report) -> Report:
 
 
 def _check_tally(tally: Tally) -> None:
+    counts = [tally.varied, tally.excused, tally.unspecified, tally.unsettled]
+    counts += [*tally.faults.values(), *tally.lengths]
     missing = len(EDGES) + 1 - len(tally.histogram)
     if missing < 0 or not all(0 <= n < 2**64 for n in (tally.count, tally.failures, *tally.histogram)):
         raise InputError("its counts are not those of an error histogram")
+    if not all(0 <= n < 2**96 for n in (tally.error_sum, tally.excess_sum, *counts)):
+        raise InputError("its counts or its sums of errors are out of range")
     tally.histogram += [0] * missing  # a baseline leaves out the empty bins at the end
     if not re.fullmatch(r"[0-9a-f]{16}", tally.digest):
         raise InputError(f"{tally.digest!r} is no digest")

@@ -22,6 +22,7 @@ PACKAGES = ("numpy", "numba", "llvmlite", "mpmath", "ml_dtypes", "numba-cuda", "
 
 Named = Literal["name", "op", "dtype", "mode"]
 Kind = Literal["regressed", "not comparable", "vanished", "appeared", "improved"]
+Topic = Literal["not covered", "loosened", "tightened"]
 
 
 @dataclass(kw_only=True)
@@ -102,6 +103,7 @@ class Change:
     """One difference from an older report."""
 
     kind: Kind
+    topic: Topic | None = None  # a closer name than `kind`, for a change that is not in the kernel's figures
     fails: bool
     place: int | None  # among the new results; None where the whole check vanished
     op: str
@@ -113,6 +115,10 @@ class Change:
     inputs: str | None  # the input class, or None for the whole check
     reasons: list[str]
     witness: Witness | None = None  # an input that shows it
+
+    @property
+    def label(self) -> str:
+        return self.topic or self.kind
 
 
 @dataclass
@@ -133,6 +139,8 @@ class Comparison:
     unchanged: int = 0
     rates: list[Rate] = field(default_factory=list)
     replayed: int = 0  # worst inputs of the older report that were run apart from the rest
+    slack: float = 0  # the percentage by which errors and their counts could grow
+    varied: int = 0  # checks that were allowed the noise of a kernel whose bits vary
     renew: str | None = None  # the command that renews the older report
     accepted: bool = False  # the older report was rewritten from this one, so no change fails
 

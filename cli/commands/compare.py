@@ -18,9 +18,10 @@ STORED = click.Path(exists=True, dir_okay=False, path_type=Path)
 def command(old: Path, new: Path, out: Output) -> int:
     """List what regressed, improved, appeared and vanished from report OLD to report NEW.
 
-    It exits 1 on a larger error, even inside the budget; on more errors above any edge of the
-    histogram; on more wrong special values; on a check that vanished, or that is new and fails; and
-    on reports made from different inputs. --update-baseline rewrites OLD from NEW.
+    It exits 1 on a larger maximum or mean error, even inside the budget; on more errors above any edge
+    of the histogram; on more wrong special values; on a looser standard; on a check that judged nothing,
+    that vanished, or that is new and fails; and on reports made from different inputs.
+    --update-baseline rewrites OLD from NEW.
 
     \b
     Example:

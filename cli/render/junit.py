@@ -1,6 +1,7 @@
 """A report as JUnit XML: a suite for each op, and a test case for each result."""
 
 from collections import defaultdict
+from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...checks.reports.report import Change, last_line
@@ -12,7 +13,10 @@ from .verdict import Summary
 
 def _summary(result: Result) -> str:
     if result.failures:
-        return f"{result.failures:,} of {result.count:,} wrong; largest error {ulps(result.max_ulp)} ulp"
+        mean = "" if result.mean_ulp is None else f", mean {ulps(result.mean_ulp)}"
+        return (
+            f"{result.failures:,} of {result.count:,} wrong; largest error {ulps(result.max_ulp)} ulp{mean}"
+        )
     return last_line(result.message) or result.verdict
 
 
@@ -52,8 +56,14 @@ def to_junit(summary: Summary) -> str:
         test = case(result.op, subject(result), result.impl, result.seconds)
         if place in summary.failing:
             mine = changes[place]
-            message = f"{mine[0].kind}: {'; '.join(mine[0].reasons)}" if mine else _summary(result)
-            text = "\n\n".join([*map(summary.text_of_change, mine), summary.text_of(result)])
+            message = f"{mine[0].label}: {'; '.join(mine[0].reasons)}" if mine else _summary(result)
+            # Inputs that differ do so in every class, which is said once.
+            told = dict.fromkeys(
+                summary.text_of_change(replace(c, inputs=None) if c.kind == "not comparable" else c)
+                + summary.advice(c)
+                for c in mine
+            )
+            text = "\n\n".join([*told, summary.text_of(result)])
             _mark(test, "error" if result.verdict == "error" else "failure", message, text)
         elif place in known:
             _mark(test, "skipped", f"known failure: {_summary(result)}", summary.text_of(result))

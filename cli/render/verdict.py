@@ -1,18 +1,34 @@
 """What a report comes to: its exit status, and the findings and closing lines that every format shows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 
-from ...checks.reports.compare import BAD
+from ...checks.reports.coverage import BAD
 from ...checks.reports.report import Change, Report
 from ...checks.results import Result, Verdict
 from .failure import change_text, failure_text, headline, subject
 from .status import BAD_INPUT, FAILED
 from .tables import grouped, totals
 from .text import counted, printable
+
+MEND = "Mend the kernel, or leave the check out with --dtype, --mode or --param; then renew the baseline."
+_ORDER = (
+    "regressed",
+    "not covered",
+    "loosened",
+    "not comparable",
+    "vanished",
+    "appeared",
+    "tightened",
+    "improved",
+)
+_ADVICE = {
+    "not covered": ["The gate could not see this kernel get worse, so this is no known failure.", MEND],
+    "loosened": ["If that is meant, renew the baseline."],
+    "not comparable": ["Run the gate as the baseline was made, or renew it from a kernel that you trust."],
+}
 
 
 @dataclass
@@ -21,6 +37,16 @@ class Finding:
 
     text: str
     tone: Verdict
+
+
+def _of_the_run(change: Change) -> bool:
+    """Whether it is likely to be the same in many checks, and so is told once."""
+    return bool(change.topic) or change.kind == "not comparable"
+
+
+def _same_in(subjects: list[str]) -> str:
+    names = "; ".join(subjects[:3]) + ("; ..." if subjects[3:] else "")
+    return f"\n  The same in {counted(len(subjects), 'more check')}: {names}" if subjects else ""
 
 
 class Summary:
@@ -85,7 +111,13 @@ class Summary:
     def text_of_change(self, change: Change) -> str:
         result = None if change.place is None else self.report.results[change.place]
         args = self.report.implementations.get(result.impl) if result else None
-        return change_text(change, result, args, self.settings)
+        text = change_text(change, result, args, self.settings)
+        return change.label.upper() + text.removeprefix(change.kind.upper())
+
+    def advice(self, change: Change) -> str:
+        """What to do about a change, as more lines of its text."""
+        accepted = self.report.comparison and self.report.comparison.accepted
+        return "" if accepted else "".join(f"\n  {line}" for line in _ADVICE.get(change.label, ()))
 
     def failures(self) -> Iterator[Finding]:
         """Each failure that fails the run, unless a change already shows it. One traceback is told once."""
@@ -100,8 +132,7 @@ class Summary:
             if first.verdict == "skipped":
                 text += "\n  This was asked for by name, so the run fails."
             if rest:
-                others = "; ".join(map(subject, rest[:3])) + ("; ..." if rest[3:] else "")
-                text += f"\n  The same in {counted(len(rest), 'more check')}: {others}"
+                text += _same_in([subject(result) for result in rest])
             yield Finding(text, "fail" if first.verdict == "skipped" else first.verdict)
 
     def known_failures(self, verbose: bool) -> Iterator[Finding]:
@@ -114,10 +145,17 @@ class Summary:
 
     def differences(self, verbose: bool) -> Iterator[Finding]:
         """The changes, those that fail first. A result's classes are told together, with one input."""
-        order = ("regressed", "not comparable", "vanished", "appeared", "improved")
-        ranked = sorted(self.changes, key=lambda change: (not change.fails, order.index(change.kind)))
-        for _, group in groupby(ranked, lambda c: (c.kind, c.place, subject(c))):
-            changes = list(group)
+        groups: dict[object, list[Change]] = defaultdict(list)
+        for c in sorted(self.changes, key=lambda c: (not c.fails, _ORDER.index(c.label))):
+            groups[c.fails, c.label, tuple(c.reasons) if _of_the_run(c) else (c.place, subject(c))].append(c)
+        for changes in groups.values():
+            if _of_the_run(first := changes[0]):
+                _, *others = {(c.place, subject(c)): subject(c) for c in changes}.values()
+                text = (
+                    self.text_of_change(replace(first, inputs=None)) + _same_in(others) + self.advice(first)
+                )
+                yield Finding(text, "fail" if first.fails else "pass")
+                continue
             best = max(changes, key=lambda c: c.witness.badness if c.witness else (False, -2.0, []))
             parts = [c for c in changes if c is not best] + [best]
             texts = [
@@ -135,7 +173,7 @@ class Summary:
                 f"This is shard {report.shard.number} of {report.shard.total}; `lastbit report` merges them."
             )
         if comparison:
-            kinds = Counter(kind for kind, *_ in {(c.kind, c.place, subject(c)) for c in self.changes})
+            kinds = Counter(kind for kind, *_ in {(c.label, c.place, subject(c)) for c in self.changes})
             counts = [f"{n:,} {kind}" for kind, n in sorted(kinds.items())] + [
                 f"{comparison.unchanged:,} unchanged"
             ]
@@ -143,6 +181,11 @@ class Summary:
             counts += [f"{counted(comparison.replayed, 'worst input')} replayed"] * bool(comparison.replayed)
             if self.changes or comparison.unchanged:
                 lines.append(f"Against {comparison.old}: {', '.join(counts)}")
+            if comparison.slack:
+                lines.append(f"Errors and their counts had a slack of {comparison.slack:g}%.")
+            if comparison.varied:
+                varied = counted(comparison.varied, "check")
+                lines.append(f"The bits vary between calls in {varied}; the gate allowed for that noise.")
             if comparison.accepted:
                 lines.append(f"The baseline {comparison.old} now holds these results.")
             elif self.changes and comparison.renew:

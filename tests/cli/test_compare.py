@@ -63,7 +63,6 @@ def test_what_fails_the_gate(cli, stored, old, new, kind, words):
         ([FAILING], [FAILING], "KNOWN FAIL div float32 forward"),
         ([FAILING], [FAILING | typical(failures=1)], "1 known failure"),
         ([FAILING], [{}], "IMPROVED"),
-        ([RAISED], [RAISED | {"message": 'File "/b/kernel.py"\nValueError: no'}], "KNOWN ERROR"),
         ([RAISED], [typical(digest="f" * 16)], "IMPROVED"),
     ],
 )

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 RELEASED = Path(__file__).parent.parent / "released"
 KERNEL = "--impl kernels.py:divide --impl-vjp kernels.py:backward --impl-jvp kernels.py:tangent"
+GATE = f"check div --dtype f32 --inputs hard --samples 16 --shape 4 {KERNEL} --baseline baseline.json"
 
 
 @pytest.fixture(autouse=True)
@@ -54,11 +55,28 @@ def test_a_baseline_equals_the_report_of_its_run(cli):
     assert done.status == 0 and "3 unchanged" in done.out
 
 
-def test_a_baseline_gates_a_new_run(cli):
-    done = cli(
-        f"check div --dtype f32 --inputs hard --samples 16 --shape 4 {KERNEL} --baseline baseline.json"
-    )
+def regressions(name):
+    changes = json.loads(Path(name).read_text())["comparison"]["changes"]
+    return [(c["mode"], c["inputs"]) for c in changes if c["kind"] == "regressed" and not c["topic"]]
+
+
+def test_a_baseline_of_other_inputs_says_so_once_and_is_renewed(cli):
+    done = cli(f"{GATE} --json r.json")
+    assert (done.status, regressions("r.json")) == (1, [])
+    assert done.out.count("generator version 1 ->") == done.out.count("--update-baseline") == 1
+    assert "3 worst inputs replayed" in done.out
+    assert cli(done.out.split("To renew the baseline: lastbit ")[1]).status == 0
+    done = cli(GATE)
     assert done.status == 0 and "3 unchanged, 3 known failures" in done.out
+
+
+def test_its_worst_input_is_still_held(cli):
+    """The kernel is worse only at a divisor of the baseline's worst input."""
+    worse = "(b.view('u4') == 0x40C00000) & (a.view('u4') == 0x0043AD58)"
+    source = Path("kernels.py").read_text().replace("a * (1 / b)", f"np.where({worse}, b, a * (1 / b))")
+    Path("kernels.py").write_text(f"import numpy as np\n{source}")
+    assert cli(f"{GATE} --json r.json").status == 1
+    assert regressions("r.json") == [("forward", "replay")]
 
 
 @pytest.mark.parametrize("wrong", [False, True])

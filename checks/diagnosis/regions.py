@@ -41,14 +41,14 @@ def _traits(failing: Sequence[Call], usual: Call) -> Iterator[Trait]:
     if usual.inputs[1:] and len({x.shape for x in usual.inputs}) == 1:
         yield "where an input is broadcast", lambda call: len({x.shape for x in call.inputs}) > 1
     low, high = min(map(_rank, failing)), max(map(_rank, failing))
-    yield (
-        f"at rank {low}" if low == high else f"at ranks {low} to {high}",
-        lambda call: low <= _rank(call) <= high,
-    )
+    yield f"at rank {low} or more", lambda call: _rank(call) >= low
+    yield f"at rank {low}", lambda call: _rank(call) == low == high
     least, most, size = min(map(_longest, failing)), max(map(_longest, failing)), min(map(_size, failing))
-    yield f"with an axis of {least:,} or more", lambda call: _longest(call) >= least
-    yield f"on arrays of {size:,} elements or more", lambda call: _size(call) >= size
-    yield f"where the longest axis has {least:,} to {most:,}", lambda call: least <= _longest(call) <= most
+    if least >= TILES[0]:  # that tiny calls pass says nothing of a kernel's paths
+        yield f"with an axis of {least:,} or more", lambda call: _longest(call) >= least
+        yield f"on arrays of {size:,} elements or more", lambda call: _size(call) >= size
+        between = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        yield f"where the longest axis has {between}", lambda call: least <= _longest(call) <= most
     for tile in TILES:
         yield f"at lengths that are multiples of {tile}", lambda call, n=tile: _longest(call) % n == 0  # type: ignore[misc]
         yield f"at lengths that are no multiple of {tile}", lambda call, n=tile: _longest(call) % n != 0  # type: ignore[misc]
@@ -85,10 +85,24 @@ def _spans(name: str, values: Array, failed: Array) -> Iterator[tuple[str, Array
             {"NaN": np.isnan, "infinite": np.isinf}.get(kind, lambda x: ~np.isfinite(x))(values),
         )
     elif not np.isnan(bad).any():
-        for label, x in [(name, values)] * (values.dtype.kind == "f") + [(f"|{name}|", abs(values))]:
-            low, high = x[failed].min(), x[failed].max()
-            span = f"is {low:.3g}" if low == high else f"is from {low:.3g} to {high:.3g}"
-            yield f"{label} {span}", (x >= low) & (x <= high)
+        if values.dtype.kind == "f" and (bad.min() > 0 or bad.max() < 0):
+            yield _between(name, values, failed)
+        yield _between(f"the size of {name}" if " " in name else f"|{name}|", abs(values), failed)
+
+
+def _between(name: str, values: Array, failed: Array) -> tuple[str, Array]:
+    low, high = values[failed].min(), values[failed].max()
+    seen = values[np.isfinite(values)]
+    # An end that no judged value lies beyond is no limit of the fault's.
+    if low == high:
+        span = f"{low:.3g}"
+    elif high >= seen.max():
+        span = f"{low:.3g} or more"
+    elif low <= seen.min():
+        span = f"{high:.3g} or less"
+    else:
+        span = f"from {low:.3g} to {high:.3g}"
+    return f"{name} is {span}", (values >= low) & (values <= high)
 
 
 def magnitudes(exhibits: Sequence[Exhibit]) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .checks.adapters.dynamo import clean_slate
 from .checks.adapters.load import load, wrap
 from .checks.adapters.spec import Spec
 from .checks.driver import drive
@@ -48,6 +49,7 @@ def check(
     out_dtype: Any = None,
     max_ulp: float | None = None,
     allow: str | Iterable[str] = (),
+    deterministic: bool = False,
     target: Target = "cpu",
     arrays: str = "numpy",
     jvp: Function | None = None,
@@ -80,6 +82,7 @@ def check(
         out_format=formats.find(_names(out_dtype)[0]) if out_dtype else None,
         max_ulp=max_ulp,
         allow=read_conventions(_names(allow)),
+        deterministic=bool(deterministic),
     )
     ops = _names(op)
     if reference is not None:
@@ -91,7 +94,8 @@ def check(
         kernel = load(Spec(impl, target, arrays))
     else:
         kernel = wrap(impl, target=target, arrays=arrays, jvp=jvp, vjp=vjp)
-    return drive([Job(kernel, one, settings) for one in checks])
+    with clean_slate():
+        return drive([Job(kernel, one, settings) for one in checks])
 
 
 def assert_accurate(op: str | None, impl: str | Function, **options: Any) -> list[Result]:

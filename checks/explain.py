@@ -18,13 +18,18 @@ def explain(job: Job, outcomes: Iterable[tuple[str, Outcome]]) -> list[Result]:
     problem, seconds = None, 0.0
     for name, outcome in outcomes:
         seconds += outcome.seconds
-        if problem := outcome.problem:
-            break
         for output, tally in outcome.tallies.items():
             classes[output].setdefault(name, Tally()).merge(tally)
+        if problem := outcome.problem:
+            break
     results = [_result(job, output, classes[output], problem, seconds / len(classes)) for output in classes]
-    for result in () if problem else results:
-        _look_into(job, result)
+    for result in results:
+        if not problem:
+            _look_into(job, result)
+        if result.failures:
+            from .diagnosis.diagnose import diagnose  # late, since most runs never need it
+
+            diagnose(job, result)
     return results
 
 
@@ -48,6 +53,8 @@ def _result(
         total.merge(tally)
     generated = not classes or not classes.keys() <= {"given", "replay"}
     verdict, message = (problem.verdict, problem.message) if problem else _verdict(total, generated)
+    if total.failures and verdict in ("skipped", "inconclusive"):
+        verdict = "fail"
     defined = check.fmt in SIGNATURES[check.op].formats
     budget = standard(job, output, job.allow).budget if defined else _NO_BUDGET
     return Result(
@@ -57,6 +64,7 @@ def _result(
         mode=check.mode,
         output=output,
         params=dict(check.params),
+        every_axis=check.every_axis,
         impl=job.impl.name,
         target=job.impl.target,
         conventions=sorted(job.allow),
@@ -72,7 +80,7 @@ def _result(
 
 
 def _look_into(job: Job, result: Result) -> None:
-    """Add what changes no verdict. The diagnosis is imported late, since most runs never need it."""
+    """Add what changes no verdict."""
     if "search" in result.classes:
         result.message = (
             result.message or "a search tries only some inputs: its largest error is a lower bound"
@@ -84,7 +92,3 @@ def _look_into(job: Job, result: Result) -> None:
         from .diagnosis.consistency import consistency
 
         result.consistency = consistency(job)
-    if result.verdict == "fail":
-        from .diagnosis.diagnose import diagnose
-
-        diagnose(job, result)

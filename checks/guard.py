@@ -1,54 +1,57 @@
 """Running an implementation, and catching the faults that are no wrong number."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from ..core.call import Array, Call, Outputs, map_present
-from ..core.formats import Format
 from ..core.ops import SIGNATURES
+from ..core.signature import Due
+from ..oracles.ops import ORACLES
 from .implementation import Implementation, Misbehaved
 from .io.stored import lay_out, layout_of
-from .job import Job
+from .isolation.layout import same_bits
+from .job import Block, Job
 
 # Longer calls are not run a second time: the short ones show whether a kernel repeats itself.
 SHORT = 2**18
+# Calls that follow a block's first kept result. They find up to so many buffers that are used by turns.
+_TURNS = 8
 
 
 def _copy(x: Array) -> Array:
     return x.copy() if x.flags.c_contiguous or not x.size else lay_out(x, layout_of(x))
 
 
-def _same_bits(x: Array, y: Array) -> bool:
-    if x.shape != y.shape or x.dtype != y.dtype:
-        return False
-    if x.size < 4096 or not (x.flags.c_contiguous and y.flags.c_contiguous) or x.nbytes % 8:
-        return x.tobytes() == y.tobytes()
-    return np.array_equal(x.reshape(-1).view(np.uint64), y.reshape(-1).view(np.uint64))
-
-
-def _repeats(x: Array, y: Array) -> bool:
+def _repeats(x: Array | None, y: Array | None) -> bool:
     """NaN payloads may differ."""
+    if x is None or y is None or same_bits(x, y):
+        return True
     with np.errstate(invalid="ignore"):
-        return _same_bits(x, y) or _same_bits(
+        return same_bits(
             *(np.where(z != z, z.dtype.type(np.nan), z) if (z != z).any() else z for z in (x, y))
         )
 
 
+def differing(first: Outputs, second: Outputs) -> list[int]:
+    """The places of the outputs that two runs of a call disagree on."""
+    return [k for k, pair in enumerate(zip(first, second, strict=True)) if not _repeats(*pair)]
+
+
 def refuse_changes(call: Call, pairs: Iterable[tuple[Array, Array]]) -> None:
     """There is one pair, of before and after, for each of the call's arrays that is not empty."""
-    names = [f"input {name}" for name in SIGNATURES[call.op].input_names]
-    names += ["a tangent" if call.mode == "jvp" else "the gradient"] * (len(call.arrays) - len(names))
-    filled = [name for name, x in zip(names, call.arrays, strict=True) if x.size]
-    for name, pair in zip(filled, (pair for pair in pairs if pair[0].size), strict=True):
-        if not _same_bits(*pair):
-            raise Misbehaved("changed-input", f"it changed {name}")
+    for k, pair in enumerate(pair for pair in pairs if pair[0].size):
+        if not same_bits(*pair):
+            names = [f"input {name}" for name in SIGNATURES[call.op].input_names]
+            names += ["a tangent" if call.mode == "jvp" else "the gradient"] * (len(call.arrays) - len(names))
+            filled = [name for name, x in zip(names, call.arrays, strict=True) if x.size]
+            raise Misbehaved("changed-input", f"it changed {filled[k]}")
 
 
-def _fitting(call: Call, outputs: Outputs, widened: Format | None) -> Outputs:
+def _fitting(call: Call, outputs: Outputs, dues: Sequence[Due | None]) -> Outputs:
     """The outputs that are due, if each has its shape and dtype."""
-    op = SIGNATURES[call.op]
-    names, dues = op.returned(call.mode), op.due(call, widened)
+    names = SIGNATURES[call.op].returned(call.mode)
     if len(outputs) != len(names):
         wanted = f"a tuple of {', '.join(names)}" if names[1:] else "one array"
         got = f"a tuple of {len(outputs)}" if len(outputs) != 1 else "one array"
@@ -68,23 +71,67 @@ def _fitting(call: Call, outputs: Outputs, widened: Format | None) -> Outputs:
     return tuple(output if due else None for output, due in zip(outputs, dues, strict=True))
 
 
-def _once(impl: Implementation, call: Call, widened: Format | None, copies: bool) -> Outputs:
+def _once(impl: Implementation, call: Call, dues: Sequence[Due | None], copies: bool) -> Outputs:
     copies &= not impl.isolated
     handed = call.map(_copy) if copies else call
     outputs = impl(handed)
     if copies:
         refuse_changes(call, zip(call.arrays, handed.arrays, strict=True))
-    return _fitting(call, outputs, widened)
+    outputs = _fitting(call, outputs, dues)
+    return map_present(np.ndarray.copy, outputs) if impl.may_overwrite and not impl.isolated else outputs
+
+
+def guarded_runs(job: Job, call: Call) -> tuple[Outputs, ...]:
+    """The call's outputs; and those of a second run, if they differ and may."""
+    impl, op, strict = job.impl.following(job.settings.allow), SIGNATURES[call.op], job.settings.deterministic
+    short, dues = max(x.size for x in call.inputs) <= SHORT, op.due(call, job.settings.out_format)
+    first = _once(impl, call, dues, short or not impl.direct)
+    if not short and (impl.direct or not strict):
+        return (first,)
+    second = _once(impl, call, dues, not impl.direct)
+    places = differing(first, second)
+    for k in places:
+        if strict or impl.deterministic or not ORACLES[call.op].may_vary(call, k, job.allow):
+            name = op.returned(call.mode)[k]
+            raise Misbehaved("nondeterministic", f"{name} differs between two calls on the same inputs")
+    return (first, second) if places else (first,)
 
 
 def run_guarded(job: Job, call: Call) -> Outputs:
-    impl, widened = job.impl.following(job.settings.allow), job.settings.out_format
-    short = max(x.size for x in call.inputs) <= SHORT
-    outputs = _once(impl, call, widened, short or not impl.direct)
-    if short:
-        outputs = map_present(lambda x: x.copy(), outputs)  # it may hand out the same buffer again
-        again = _once(impl, call, widened, not impl.direct)
-        for name, x, y in zip(SIGNATURES[call.op].returned(call.mode), outputs, again, strict=True):
-            if x is not None and y is not None and not _repeats(x, y):
-                raise Misbehaved("nondeterministic", f"{name} differs between two calls on the same inputs")
-    return outputs
+    return guarded_runs(job, call)[0]
+
+
+def _levelled(call: Call) -> Call:
+    """With each array full of its last value: other inputs, but in the same layout and the same range."""
+    later = call.map(_copy)
+    for x in later.arrays:
+        x[...] = x.flat[-1]
+    return later
+
+
+@contextmanager
+def keeping(job: Job, block: Block) -> Iterator[Callable[[Call], None]]:
+    """Gives a function to show a block's calls to. A few of their results must be unchanged at the end.
+
+    A second run writes the same bits, and few calls share a shape. So each kept result is followed at once
+    by calls of its own shape on other values.
+    """
+    impl, bands = job.impl, set[int]()
+
+    def keep(call: Call) -> None:
+        if block.number or not impl.may_overwrite:
+            return
+        # One call for each factor of four in size, since a kernel may have buffers only for some.
+        size = max(x.size for x in call.arrays)
+        if (band := (size.bit_length() + 1) // 2) in bands or not all(x.size for x in call.arrays):
+            return
+        turns = 2 if bands or size > SHORT else _TURNS
+        bands.add(band)
+        impl.keep(call, _levelled(call), turns)
+
+    try:
+        yield keep
+    finally:
+        overwritten = bool(bands) and impl.release()
+    if overwritten:
+        raise Misbehaved("overwritten-result", "a later call changed a result that the caller still held")

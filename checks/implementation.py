@@ -15,8 +15,16 @@ class Died(Raised):
     """Its process is gone."""
 
 
+class Unsupplied(Raised):
+    """The autodiff has no rule for this function in this mode."""
+
+
+class Severed(Raised):
+    """The output is cut off from autodiff, so there is no derivative to judge."""
+
+
 class Misbehaved(Exception):
-    """The implementation changed an input, gave a wrong shape or dtype, or did not repeat itself."""
+    """A fault that is no wrong number: a changed input or result, a wrong shape or dtype, or varying bits."""
 
     def __init__(self, cause: str | None, message: str) -> None:
         super().__init__(cause, message)
@@ -37,6 +45,10 @@ class Implementation(ABC):
     widens = True
     # False for stored outputs, which answer only the calls that they were made from.
     live = True
+    # Whether it promises the same bits on every call, of a sum too.
+    deterministic = False
+    # Whether it may hand out memory that it writes to again. If so, it has `keep` and `release`.
+    may_overwrite = False
 
     def lacks(self, check: Check) -> str | None:
         """Why this check is skipped, or None."""
@@ -65,6 +77,14 @@ class Implementation(ABC):
         The pipeline passes copies, in the same layout, and looks afterwards for changes to them. So
         an adapter that moves an input elsewhere writes it back. Failures are raised as `Raised`.
         """
+
+    def keep(self, call: Call, later: Call, times: int) -> None:
+        """Run `call` and hold on to its outputs, as a caller would. Then run `later` so many times."""
+        raise NotImplementedError
+
+    def release(self) -> bool:
+        """Let go of the outputs that are kept, and say whether any of them has changed."""
+        raise NotImplementedError
 
     def try_invalid(self, check: Check, inputs: Sequence[Any], params: Params) -> None:
         """Run it on inputs that it should refuse. They and the params are as a case file has them."""

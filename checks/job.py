@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ..core.call import Call, Check, Outputs
@@ -40,7 +41,7 @@ class Job:
     def outputs(self) -> dict[str, tuple[int, ...]]:
         return SIGNATURES[self.check.op].judged(self.check.mode)
 
-    @property
+    @cached_property
     def allow(self) -> frozenset[str]:
         """The conventions in force: the user's, and those that the implementation declares."""
         return self.settings.allow | self.impl.conventions(self.check)

@@ -78,6 +78,7 @@ class Tally:
     unspecified: int = 0
     unsettled: int = 0  # still open at the exact tier's highest precision
     excused: int = 0  # passed only under a convention
+    varied: int = 0  # calls whose two runs gave different bits
     nonzero: int = 0  # elements whose exact value does not round to zero
     decisive: int = 0  # those of them at which a zero would have failed
     max_ulp: float | None = None  # in the result's measure
@@ -98,6 +99,7 @@ class Tally:
     def merge(self, other: Tally) -> None:
         for name in ("count", "failures", "unspecified", "unsettled", "excused", "nonzero", "decisive"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.varied += other.varied
         for name in ("max_ulp", "max_ulp_component", "max_ulp_norm"):
             known = [x for x in (getattr(self, name), getattr(other, name)) if x is not None]
             setattr(self, name, max(known, default=None))
@@ -139,6 +141,7 @@ class Result(Tally):
     # "out", "jvp" or "vjp"; for an op with several outputs, a name such as "y", "jvp.y" or "vjp.x".
     output: str = ""
     params: dict[str, Any]
+    every_axis: bool = False  # whether some calls named other axes than `params` does
     impl: str
     target: Target
     conventions: list[str]
@@ -175,7 +178,7 @@ class Problem:
 
 @dataclass
 class Outcome:
-    """What one block gave: a tally for each output, or a problem."""
+    """What one block gave: a tally for each output, or a problem with any failures that came before it."""
 
     tallies: dict[str, Tally] = field(default_factory=dict)
     problem: Problem | None = None

@@ -1,6 +1,9 @@
 """Running: one block's calls go through the implementation and the judge, into tallies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import prod
 from time import perf_counter
 
 import numpy as np
@@ -9,10 +12,12 @@ from ..core.call import Array, Call, Outputs
 from ..core.errors import InputError
 from ..core.ops import SIGNATURES
 from ..core.targets.select import machine
+from ..oracles.judge import marks
 from ..oracles.ops import ORACLES
-from .guard import SHORT, run_guarded
-from .implementation import Died, Misbehaved, Raised
-from .job import Block, Job
+from .guard import SHORT, differing, guarded_runs, keeping
+from .implementation import Died, Misbehaved, Raised, Severed, Unsupplied
+from .isolation.flushing import Flushing, refuse_flushing_here, refuse_flushing_in_pool
+from .job import Block, Given, Job
 from .plan import calls
 from .results import Outcome, Problem, Tally
 from .standards import judge_for
@@ -30,6 +35,23 @@ class Talliers:
             for output, places in job.outputs.items()
         }
 
+    def worse(self, call: Call, runs: Sequence[Outputs]) -> Outputs:
+        """Where a call's two runs differ, both are judged, and each result counts its worse one.
+
+        So a call counts once whether or not it varied. A run is taken whole, since what is right for one
+        element may depend on the others.
+        """
+        if len(runs) == 1:
+            return runs[0]
+        chosen, places = list(runs[0]), set(differing(*runs))
+        for tallier in self.each.values():
+            if places.intersection(tallier.places):
+                tallier.tally.varied += 1
+                run = max(runs, key=partial(_badness, tallier, call))
+                for k in tallier.places:
+                    chosen[k] = run[k]
+        return tuple(chosen)
+
     def add(self, call: Call, outputs: Outputs, errors: Array | None = None) -> None:
         for tallier in self.each.values():
             tallier.add(call, outputs, errors)
@@ -38,60 +60,100 @@ class Talliers:
         return {output: tallier.finish() for output, tallier in self.each.items()}
 
 
-def attempt(work: Callable[[], dict[str, Tally]]) -> Outcome:
-    """The tallies, or what the implementation did instead of giving numbers."""
+def _badness(tallier: Tallier, call: Call, outputs: Outputs) -> tuple[bool, bool, float]:
+    own = tuple(x if k in tallier.places else None for k, x in enumerate(outputs))
+    found = tallier.judge.mark(tallier.judge.oracle.observed(call, outputs), own, tallier.exactly)
+    codes, errors, _ = (np.concatenate(x) for x in zip(*filter(None, found), strict=True))
+    return (codes & marks.FAILED).any(), (codes & marks.OPEN).any(), np.fmax.reduce(errors, initial=0)
+
+
+def _problem(error: Raised | Misbehaved) -> Problem:
+    if isinstance(error, Misbehaved):
+        return Problem("fail", str(error), error.cause)
+    if isinstance(error, Severed):
+        return Problem("inconclusive", str(error))
+    return Problem("skipped" if isinstance(error, Unsupplied) else "error", str(error))
+
+
+def attempt(talliers: Talliers, work: Callable[[], None]) -> Outcome:
+    """The tallies that `work` adds to, or what the implementation did instead of giving numbers."""
     outcome, start = Outcome(), perf_counter()
     try:
-        outcome.tallies = work()
+        with _trusted(talliers):
+            try:
+                work()
+            except (Died, Flushing):  # a diagnosis would wait for the same hang again
+                raise
+            except (Raised, Misbehaved) as error:
+                outcome.problem = _problem(error)
+            tallies = talliers.finish()
+        if not outcome.problem or any(tally.failures for tally in tallies.values()):
+            outcome.tallies = tallies
     except Raised as error:
-        outcome.problem = Problem("error", str(error))
-    except Misbehaved as error:
-        outcome.problem = Problem("fail", str(error), error.cause)
+        outcome.problem = _problem(error)
     outcome.seconds = perf_counter() - start
     return outcome
 
 
+@contextmanager
+def _trusted(talliers: Talliers) -> Iterator[None]:
+    """Flushing can also make the tiers disagree, and is then the error to report."""
+    small = all(tallier.exactly for tallier in talliers.each.values())  # such work starts no threads
+    refuse = refuse_flushing_here if small else refuse_flushing_in_pool
+    refuse()
+    try:
+        yield
+    finally:
+        refuse()
+
+
 def run_block(job: Job, block: Block) -> Outcome:
-    return attempt(lambda: (_given if job.given else _generated)(job, block))
-
-
-def _given(job: Job, block: Block) -> dict[str, Tally]:
-    call, _, outputs = job.given[block.number]
-    outputs = outputs or run_guarded(job, call)
-    if job.watch:
-        job.watch(call, outputs)
-    size = sum(x.size for x in (*call.arrays, *outputs) if x is not None)
+    if not job.given:
+        talliers = Talliers(job, block.number)
+        return attempt(talliers, partial(_generated, job, block, talliers))
+    given = job.given[block.number]
+    dues = filter(None, SIGNATURES[given.call.op].due(given.call))
+    size = sum(x.size for x in given.call.arrays) + sum(prod(due.shape) for due in dues)
     talliers = Talliers(job, block.number, exactly=size <= _EXACT_UP_TO)
-    talliers.add(call, outputs)
-    return talliers.finish()
+    return attempt(talliers, partial(_given, job, given, talliers))
 
 
-def _generated(job: Job, block: Block) -> dict[str, Tally]:
-    impl, check, talliers = job.impl, job.check, Talliers(job, block.number)
+def _given(job: Job, given: Given, talliers: Talliers) -> None:
+    outputs = given.outputs or talliers.worse(given.call, guarded_runs(job, given.call))
+    if job.watch:
+        job.watch(given.call, outputs)
+    talliers.add(given.call, outputs)
+
+
+def _generated(job: Job, block: Block, talliers: Talliers) -> None:
+    impl, check = job.impl, job.check
     # Long calls stay on the GPU if the implementation takes them there and the fast tier can judge them.
     fmts = check.fmt, *SIGNATURES[check.op].out_formats(check.fmt, check.params)
     resident = impl.direct and impl.target == "cuda" and all(x.is_fast(fmts) for x in talliers.each.values())
-    for call in calls(job, block, "cuda" if resident else "cpu"):
-        if resident and all(x.size > SHORT and x.shape == call.inputs[0].shape for x in call.arrays):
-            call = call.map(machine("cuda").put)  # type: ignore[arg-type]
-        elif block.inputs == "exhaustive" and not impl.direct:  # a broadcast operand may take another path
-            call = call.map(np.ravel)
-        if outputs := _unless_refused(job, call):
-            talliers.add(call, outputs)
-    return talliers.finish()
+    with keeping(job, block) as keep:
+        for call in calls(job, block, "cuda" if resident else "cpu"):
+            if resident and all(x.size > SHORT and x.shape == call.inputs[0].shape for x in call.arrays):
+                call = call.map(machine("cuda").put)  # type: ignore[arg-type]
+            elif (
+                block.inputs == "exhaustive" and not impl.direct
+            ):  # a broadcast operand may take another path
+                call = call.map(np.ravel)
+            if runs := _unless_refused(job, call):
+                talliers.add(call, talliers.worse(call, runs))
+                keep(call)
 
 
-def _unless_refused(job: Job, call: Call) -> Outputs | None:
+def _unless_refused(job: Job, call: Call) -> Sequence[Outputs]:
     """An invalid call may always be refused, and must be unless a convention gives it a meaning."""
     oracle = ORACLES[call.op]
     if not oracle.invalid(call, frozenset()):
-        return run_guarded(job, call)
+        return guarded_runs(job, call)
     try:
-        outputs = run_guarded(job, call)
-    except Died:
+        runs = guarded_runs(job, call)
+    except (Died, Flushing):
         raise
     except (Raised, InputError):
-        return None
+        return ()
     if why := oracle.invalid(call, job.allow):
         raise Misbehaved(None, why)
-    return outputs
+    return runs

@@ -15,7 +15,7 @@ from ..oracles.ops import ORACLES
 from .guard import run_guarded
 from .job import Block, Job
 from .plan import draw
-from .results import Outcome, Tally
+from .results import Outcome
 from .run import Talliers, attempt, run_block
 from .settings import Settings
 
@@ -87,19 +87,19 @@ def rounds(job: Job) -> Iterator[Outcome]:
     ends = ordinal_range(settings.range or (-fmt.largest, fmt.largest), fmt.part)
     boxes = Boxes(*ends, oracle.arity * (fmt.bits // fmt.part.bits), _SURVEY * _BOXES)
 
-    def try_boxes(number: int, low: Array, width: Array) -> dict[str, Tally]:
+    def try_boxes(talliers: Talliers, number: int, low: Array, width: Array) -> None:
         drawn = replace(draw(check, settings, Block("typical", number)), range=None)
         call = drawn.call(_inside(drawn, low, width), params=oracle.scalar_params(check.params))
-        talliers, errors = Talliers(job, number), np.zeros(len(call.inputs[0]))
+        errors = np.zeros(len(call.inputs[0]))
         talliers.add(call, run_guarded(job, call), errors)
         boxes.put(low, width, errors.reshape(len(low), _TRIES).max(1))
-        return talliers.finish()
 
     for number in count(_FIRST_BLOCK):
         low, width = boxes.take()
         if not len(low):
             return
-        yield attempt(partial(try_boxes, number, low, width))
+        talliers = Talliers(job, number)
+        yield attempt(talliers, partial(try_boxes, talliers, number, low, width))
         if number % 8 == 7:
             usual = replace(job, settings=replace(settings, samples=Settings.samples))
             yield run_block(usual, Block("hard", number))

@@ -19,3 +19,4 @@ class Settings:
     index_format: Format | None = None  # for a kernel that takes one type of indices
     max_ulp: float | None = None
     allow: frozenset[str] = frozenset()
+    deterministic: bool = False  # whether even a sum must give the same bits on every call

@@ -196,6 +196,10 @@ shape = click.option(
 max_ulp = click.option(
     "--max-ulp", type=float, callback=reading(_budget), metavar="X", help="Replace the op's error budget."
 )
+# deterministic: bool
+deterministic = click.option(
+    "--deterministic", is_flag=True, help="Fail a sum whose bits vary between calls."
+)
 # out_format: Format | None
 out_dtype = click.option(
     "--out-dtype",

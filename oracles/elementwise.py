@@ -123,6 +123,9 @@ class Elementwise(Oracle, ElementwiseInputs):
             return None
         return call.map(lambda x: _spread(x, shape or (1,)))
 
+    def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
+        return call.mode == "vjp" and call.inputs[output].size < call.grad.size
+
     def joinable(self, call: Call) -> bool:
         return call.mode != "vjp" or all(x.size == call.grad.size for x in call.inputs)
 

@@ -125,6 +125,10 @@ class Oracle(ABC):
         """What to say of a kernel that takes this call, if under these conventions it must refuse it."""
         return None
 
+    def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
+        """Whether this output's bits may differ between two runs, as a sum's do with the order of terms."""
+        return True
+
     def joinable(self, call: Call) -> bool:
         """Whether `join` takes this call."""
         return False

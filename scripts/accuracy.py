@@ -11,8 +11,8 @@ import lastbit
 from confirm import confirm
 from lastbit.checks.results import Result
 from lastbit.core.files import replacing
-from lastbit.core.targets.select import machine
 from lastbit.core.ops import SIGNATURES
+from lastbit.core.targets.select import machine
 
 IMPLS = {"engine": "engine", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
 DTYPES = ("bfloat16", "float16", "float32", "float64", "complex64", "complex128")

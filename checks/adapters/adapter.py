@@ -16,6 +16,7 @@ from ...core.call import MODES, Array, Call, Check, Mode, Outputs, Params
 from ...core.formats import Format
 from ...core.shapes import trailing_axes
 from ..implementation import Implementation, Raised
+from ..isolation.flushing import refuse_flushing_here
 from .arrays import Arrays, Function, Run
 
 HERE = str(Path(__file__).parent)
@@ -44,7 +45,7 @@ class Adapter(Implementation):
         self.name, self.arrays, self.target = name, arrays, arrays.target
 
     def conventions(self, check: Check) -> frozenset[str]:
-        return self.arrays.conventions(check.fmt, check.mode)
+        return self.arrays.conventions(check)
 
     @abstractmethod
     def function(self, call: Call) -> Function:
@@ -65,12 +66,7 @@ class Adapter(Implementation):
 
     def __call__(self, call: Call) -> Outputs:
         outputs = self.run(call)
-        # The judge shares this process, and would agree with a kernel that flushes.
-        if not np.uint32(1).view(np.float32).astype(np.float64):
-            raise Raised(
-                "this process now reads subnormals as zero, so nothing can be judged in it; "
-                "name the function as FILE.py:NAME, and it runs in a process of its own"
-            )
+        refuse_flushing_here()  # the judge shares this thread, and would agree with a kernel that flushes
         return outputs
 
     def run(self, call: Call) -> Outputs:

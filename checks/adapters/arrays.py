@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...core import formats
-from ...core.call import Array, Call, Mode, Target
+from ...core.call import Array, Call, Check, Mode, Target
 from ...core.errors import InputError
-from ...core.formats import Format
-from ..implementation import Raised
+from ..implementation import Severed, Unsupplied
 
 Function: TypeAlias = Callable[..., Any]
 # One run on arrays that are already in place. It gives the library's own arrays, one per output.
@@ -23,12 +22,16 @@ Run: TypeAlias = Callable[[], Sequence[Any]]
 PACKAGES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "warp": "warp-lang"}
 
 
-class Unsupplied(Raised):
-    """The autodiff has no rule for this function in this mode."""
-
-
 def unsupplied(mode: Mode, why: str) -> Unsupplied:
     return Unsupplied(f"no {mode} was supplied: {why}")
+
+
+def severed(mode: Mode, autodiff: str, wrapper: str) -> Severed:
+    return Severed(
+        f"its output is cut off from {autodiff}, so a model would get no gradient through it.\n"
+        "That happens where a kernel detaches its input, or goes through NumPy, Triton or C.\n"
+        f"Wrap it in {wrapper}, or name a rule with --impl-{mode}; --mode forward leaves the derivatives out."
+    )
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -56,7 +59,7 @@ class Arrays:
     def use_threads(self) -> None:
         """Apply lastbit's thread count to the library. Only for a process that is lastbit's own."""
 
-    def conventions(self, fmt: Format, mode: Mode) -> frozenset[str]:
+    def conventions(self, check: Check) -> frozenset[str]:
         """What the library documents of every function on these arrays, a user's too."""
         return frozenset()
 

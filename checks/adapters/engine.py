@@ -12,7 +12,7 @@ from ..implementation import Implementation
 
 
 class Engine(Implementation):
-    name, direct, widens = "engine", True, False
+    name, direct, widens, deterministic = "engine", True, False, True
 
     def __init__(self, target: Target = "cpu", conjugates: bool = False) -> None:
         machine(target)  # a missing GPU is said at once
@@ -29,7 +29,8 @@ class Engine(Implementation):
         return OPS[check.op].promise(check.fmt, check.mode, check.params, self.target)
 
     def following(self, allow: frozenset[str]) -> Implementation:
-        return Engine(self.target, "conjugate" in allow)
+        conjugates = "conjugate" in allow
+        return self if conjugates == self._conjugates else Engine(self.target, conjugates)
 
     def __call__(self, call: Call) -> Outputs:
         options = {"target": self.target, **call.params}

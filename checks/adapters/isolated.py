@@ -13,7 +13,7 @@ from .user import small_call
 
 
 class Isolated(Implementation):
-    isolated = True
+    isolated = may_overwrite = True
 
     def __init__(self, spec: Spec) -> None:
         self.name, self.target, self.spec = spec.name, spec.target, spec
@@ -46,13 +46,19 @@ class Isolated(Implementation):
         refuse_changes(call, self._running().shared)
         return tuple(None if x is None else x.copy(order="K") for x in outputs)
 
+    def keep(self, call: Call, later: Call, times: int) -> None:
+        self._ask("keep", call, later, times, calls=1 + times)
+
+    def release(self) -> bool:
+        return bool(self._child and self._child.close.alive and self._ask("release"))
+
     def close(self) -> None:
         if self._child:
             self._child.close()
 
-    def _ask(self, method: str, *args: object) -> Any:
+    def _ask(self, method: str, *args: object, calls: int = 1) -> Any:
         try:
-            return self._running().ask(method, *args)
+            return self._running().ask(method, *args, calls=calls)
         except Raised:
             if self.target == "cuda":  # after a fault on the device every later launch fails too
                 self.close()

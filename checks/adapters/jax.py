@@ -11,15 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...core import formats
-from ...core.call import Array, Call, Mode, Target
+from ...core.call import Array, Call, Check, Mode, Target
 from ...core.errors import InputError
-from ...core.formats import Format
 from .adapter import Entry, Library, by_overload, keywords
-from .arrays import Arrays, Function, Run, as_tuple, is_floating, unsupplied
+from .arrays import Arrays, Function, Run, as_tuple, is_floating, severed, unsupplied
 from .numpy import places
 
 # How JAX says that a function has no rule for a mode.
-NO_RULE = ("to a custom_vjp function", "Pure callbacks do not support JVP", "cannot be differentiated")
+NO_RULE = (
+    "to a custom_vjp function",
+    "Pure callbacks do not support JVP",
+    "cannot be differentiated",
+    "Differentiation rule for",
+)
+# From the docstring of `jax.Array.at`. JAX cannot raise on a bad index: an update there is dropped, and a
+# read gives a filler or the nearest element, both of which `drop-indices` takes.
+INDEXING = (
+    Entry("wrap-indices", ("scatter", "gather")),
+    Entry("drop-indices", ("scatter", "gather")),
+    Entry("any-duplicate", ("scatter",)),
+)
 
 
 class JaxArrays(Arrays):
@@ -35,9 +46,10 @@ class JaxArrays(Arrays):
         except RuntimeError as error:
             raise InputError(f"JAX {jax.__version__} finds no {target} device: {error}") from None
 
-    def conventions(self, fmt: Format, mode: Mode) -> frozenset[str]:
+    def conventions(self, check: Check) -> frozenset[str]:
         # As the docstring of `jax.lax.nextafter` says.
-        return frozenset({"flush-subnormals"} if fmt.floating and self.target == "cpu" else ())
+        flushing = ["flush-subnormals"] if check.fmt.floating and self.target == "cpu" else []
+        return frozenset([*flushing, *(x.text for x in INDEXING if x.covers(check, self.target))])
 
     def scope(self, call: Call) -> AbstractContextManager[Any]:
         # Only where it must be: 64-bit mode changes how a user's constants promote.
@@ -63,7 +75,9 @@ class JaxArrays(Arrays):
 def _ruled(mode: Mode, derive: Function, *args: Any) -> Any:
     try:
         return derive(*args)
-    except (TypeError, ValueError) as error:
+    except jax.errors.TracerArrayConversionError as error:
+        raise severed(mode, "JAX's autodiff", f"a jax.custom_{mode}") from error
+    except (TypeError, ValueError, NotImplementedError) as error:
         if any(words in str(error) for words in NO_RULE):
             raise unsupplied(mode, str(error).splitlines()[0]) from error
         raise
@@ -163,9 +177,6 @@ class Jax(Library):
     )
 
     documented = (
-        Entry("wrap-indices", ("scatter", "gather")),
-        Entry("drop-indices", ("scatter",)),
-        Entry("any-duplicate", ("scatter",)),
         Entry("tf32", ("matmul",), (formats.F32, formats.C64), target="cuda"),  # `jax.lax.Precision.DEFAULT`
     )
 

@@ -1,5 +1,6 @@
 """PyTorch, with forward-mode AD for the jvp and autograd for the vjp."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -9,13 +10,14 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 from ...core import formats
-from ...core.call import Array, Call, Mode, Target
+from ...core.call import Array, Call, Check, Mode, Target
 from ...core.errors import InputError
-from ...core.formats import C64, C128, E4M3, E5M2, Format
+from ...core.formats import C64, C128, E4M3, E5M2
 from ...core.threads import threads
+from ..implementation import Severed
 from ..isolation.layout import span
 from .adapter import Entry, Library, by_overload
-from .arrays import Arrays, Function, Run, as_tuple, is_floating, unsupplied
+from .arrays import Arrays, Function, Run, as_tuple, is_floating, severed, unsupplied
 
 # How PyTorch says that a custom function has no rule for a mode.
 NO_RULE = (
@@ -23,6 +25,14 @@ NO_RULE = (
     "You must implement either the backward or vjp method",
     "no autograd formula was registered",
 )
+# That a function leaves autograd.
+CUT = ("Can't call numpy() on Tensor that requires grad", "functions with out=", "it is an out= function")
+# That one of its own functions lacks a derivative.
+LACKING = re.compile(r"derivative for \S+ is not implemented|forward AD with \S+ that does not support it")
+
+
+def _cut(mode: Mode) -> Severed:
+    return severed(mode, "PyTorch's autograd", "a torch.autograd.Function")
 
 
 @contextmanager
@@ -32,7 +42,26 @@ def _rules(mode: Mode) -> Iterator[None]:
     except RuntimeError as error:
         if any(words in str(error) for words in NO_RULE):
             raise unsupplied(mode, "a custom function in it has no rule for that") from error
+        if any(words in str(error) for words in CUT):
+            raise _cut(mode) from error
+        if LACKING.search(str(error)):
+            raise unsupplied(mode, f"PyTorch says: {str(error).splitlines()[0]}") from error
         raise
+
+
+def _traced(mode: Mode, function: Function, inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+    """The inputs as leaves of autograd, and the outputs. Raises `Severed` unless the two are connected."""
+    leaves = [x.detach().requires_grad_(is_floating(x)) for x in inputs]
+    with _rules(mode):
+        outs = as_tuple(function(*leaves))
+    if not all(getattr(y, "requires_grad", False) for y in outs if _depends(y, inputs)):
+        raise _cut(mode)
+    return leaves, outs
+
+
+def _depends(out: Any, inputs: Sequence[Any]) -> bool:
+    """Whether an output has a derivative to lose. A kernel may return early where an array is empty."""
+    return is_floating(out) and all(0 not in x.shape for x in (out, *inputs))
 
 
 class Tensors(Arrays):
@@ -46,8 +75,8 @@ class Tensors(Arrays):
     def use_threads(self) -> None:
         torch.set_num_threads(threads())
 
-    def conventions(self, fmt: Format, mode: Mode) -> frozenset[str]:
-        return frozenset({"conjugate"} if fmt.kind == "complex" and mode == "vjp" else ())
+    def conventions(self, check: Check) -> frozenset[str]:
+        return frozenset({"conjugate"} if check.fmt.kind == "complex" and check.mode == "vjp" else ())
 
     def scope(self, call: Call) -> AbstractContextManager[Any]:
         return torch.enable_grad()  # type: ignore[no-any-return]
@@ -101,24 +130,29 @@ class Tensors(Arrays):
                 pairs = zip(primals, tangents, strict=True)
                 outs = as_tuple(function(*(x if t is None else forward_ad.make_dual(x, t) for x, t in pairs)))
                 found = [forward_ad.unpack_dual(y).tangent if torch.is_tensor(y) else None for y in outs]
-            if any(t is None and is_floating(y) for y, t in zip(outs, found, strict=True)):
-                raise unsupplied("jvp", "its output is not connected to PyTorch's forward-mode AD")
-            return found
+            if any(t is None and _depends(y, inputs) for y, t in zip(outs, found, strict=True)):
+                _traced("jvp", function, inputs)
+                # Compiled code and custom ops drop a tangent without a word.
+                raise unsupplied("jvp", "a step in it has a backward, but no rule for forward-mode AD")
+            return [
+                torch.zeros_like(torch.as_tensor(y)) if t is None and is_floating(y) else t
+                for y, t in zip(outs, found, strict=True)
+            ]
 
         return run
 
     def vjp(self, function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Run:
-        leaves = [x.detach().requires_grad_(is_floating(x)) for x in inputs]
+        leaves, every = _traced("vjp", function, inputs)
         wanted = [x for x in leaves if x.requires_grad]
-        pairs = zip(as_tuple(function(*leaves)), grads, strict=True)
-        outs, seeds = zip(*((y, g) for y, g in pairs if g is not None), strict=True)
-        if not all(getattr(y, "requires_grad", False) for y in outs):
-            raise unsupplied("vjp", "its output is not connected to PyTorch's autograd")
+        pairs = [(y, g) for y, g in zip(every, grads, strict=True) if getattr(y, "requires_grad", False)]
+        outs, seeds = [y for y, _ in pairs], [g for _, g in pairs]
 
         def run() -> Sequence[Any]:
             with _rules("vjp"):
                 found = iter(
                     torch.autograd.grad(outs, wanted, seeds, retain_graph=True, materialize_grads=True)
+                    if outs
+                    else map(torch.zeros_like, wanted)
                 )
             return [next(found) if x.requires_grad else None for x in leaves]
 

@@ -2,26 +2,35 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.call import Call, Check, Params
+from ...core.call import Array, Call, Check, Outputs, Params
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
-from ..implementation import Raised
-from .adapter import Adapter, keywords
-from .arrays import Arrays, Function, Run, Unsupplied, as_returned, as_tuple, is_floating
+from ..implementation import Raised, Severed, Unsupplied
+from ..isolation.layout import duplicate, same_bits
+from .adapter import Adapter, blamed, keywords
+from .arrays import Arrays, Function, Run, as_returned, as_tuple, is_floating, unsupplied
+from .dynamo import always_compiled
+
+_MOST_KEPT = 2**25  # bytes of results that are held until `release`
 
 
 class UserFunction(Adapter):
+    may_overwrite = True
+
     def __init__(
         self, name: str, arrays: Arrays, forward: Function, jvp: Function | None, vjp: Function | None
     ) -> None:
         super().__init__(name, arrays)
         self._forward, self._rules = forward, {"jvp": jvp, "vjp": vjp}
+        self._kept: list[tuple[Any, Array]] = []  # the library's arrays, each with a copy of what it held
+        self._overwritten = False
 
     def lacks(self, check: Check) -> str | None:
         return self.lacks_on(check, small_call(check))
@@ -45,6 +54,36 @@ class UserFunction(Adapter):
 
     def takes(self, param: str) -> bool:
         return all(_takes(function, param) for function in (self._forward, *self._rules.values()) if function)
+
+    def run(self, call: Call) -> Outputs:
+        try:
+            with always_compiled():
+                return super().run(call)
+        except Severed:
+            if any(self._rules.values()):  # its derivatives are written by hand, and this one is not
+                raise unsupplied(call.mode, f"give --impl-{call.mode} too") from None
+            raise
+
+    def keep(self, call: Call, later: Call, times: int) -> None:
+        def outputs(asked: Call) -> Sequence[Any]:
+            # On copies: a result may be a view of its input, whose memory the next message would reuse.
+            return self.stage(asked.map(duplicate).map(self.arrays.put))()
+
+        # Only the check's own calls must be taken.
+        with suppress(Raised), blamed(), always_compiled(), self.arrays.scope(call):
+            self._kept += [(y, self.arrays.get(y).copy()) for y in outputs(call) if y is not None]
+            for _ in range(times):
+                self.arrays.wait(outputs(later))
+        if sum(copy.nbytes for _, copy in self._kept) > _MOST_KEPT:
+            self._overwritten = self.release()
+
+    def release(self) -> bool:
+        kept, overwritten, self._kept, self._overwritten = self._kept, self._overwritten, [], False
+        try:
+            with blamed():
+                return overwritten or not all(same_bits(self.arrays.get(y), copy) for y, copy in kept)
+        except Raised:  # PyTorch refuses to read an output of a CUDA graph that has run again
+            return True
 
     def function(self, call: Call) -> Function:
         forward = _with_params(self._forward, call.params)

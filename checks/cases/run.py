@@ -38,6 +38,7 @@ def run_case(
         settings,
         max_ulp=settings.max_ulp if body.max_ulp is None else body.max_ulp,
         allow=settings.allow | set(body.allow),
+        deterministic=settings.deterministic or body.deterministic,
         out_format=(body.out_dtype or settings.out_format) if impl.widens else None,
     )
     run = _generated if body.generate else _refused if body.raises else _given

@@ -1,8 +1,10 @@
 """Failures as a case file, bit for bit and in their layout, so that each fails again."""
 
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,24 @@ from ...core.files import replacing
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
 from ...oracles.numbers.rounding import round_bits
+from ...oracles.ops import ORACLES
 from ..io.text import join_complex, nest, show
 from ..results import Result, Stored, Witness
 from ..settings import Settings
 from . import FORMAT
+
+# An array with more elements is written as bits: nobody reads it, and its shortest decimals take long.
+_LONG = 1024
+# Of long witnesses in one file, which must stay within a reader's limits. The rest are saved as sweeps.
+_MOST_WORDS = 2**20
+_MARK = "LONG_LIST_OF_WORDS"
+
+
+@dataclass(frozen=True)
+class _Words:
+    """A long list of bit patterns, already as YAML."""
+
+    text: str
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -46,20 +62,29 @@ def _number(word: str, fmt: Format) -> Any:
     return {"bits": f"0x{word}"} if text == "nan" and int(word, 16) != round_bits(math.nan, fmt) else text
 
 
+def _words(stored: Stored, fmt: Format) -> _Words:
+    items = [f"0x{word}" for word in stored.bits.split()]
+    if fmt.kind == "complex":
+        items = [f"{{re: {x}, im: {y}}}" for x, y in zip(items[::2], items[1::2], strict=True)]
+    return _Words(f"[{', '.join(items)}]")
+
+
 def literal_of(stored: Stored, assumed: Format) -> Any:
     """The literal that gives this array back to a reader who assumes the format `assumed`."""
-    fmt = formats.find(stored.dtype)
-    items = [_number(word, fmt.part) for word in stored.bits.split()]
-    if fmt.kind == "complex":
-        items = [
-            join_complex(re, im) if isinstance(re, str) and isinstance(im, str) else {"re": re, "im": im}
-            for re, im in zip(items[::2], items[1::2], strict=True)
-        ]
+    fmt, long = formats.find(stored.dtype), math.prod(stored.shape) > _LONG
     more: dict[str, Any] = {} if fmt is assumed else {"dtype": fmt.name}
-    if 0 in stored.shape[:-1]:
+    if long or 0 in stored.shape[:-1]:
         more["shape"] = stored.shape
     if stored.layout:
         more["layout"] = {"strides": stored.layout.strides, "offset": stored.layout.offset}
+    if long:
+        return {**_texts(more), "bits": _words(stored, fmt)}
+    items = [_number(word, fmt.part) for word in stored.bits.split()]
+    if fmt.kind == "complex":
+        items = [
+            join_complex(x, y) if isinstance(x, str) and isinstance(y, str) else {"re": x, "im": y}
+            for x, y in zip(items[::2], items[1::2], strict=True)
+        ]
     values = nest(items, stored.shape) if "shape" not in more else []
     return {"values": values, **_texts(more)} if more else values
 
@@ -86,24 +111,38 @@ def literals_of(result: Result, witness: Witness) -> dict[str, Any]:
     return found
 
 
-def _cases(result: Result, settings: Settings) -> Iterator[dict[str, Any]]:
+def sweep_params(result: Result) -> dict[str, Any]:
+    """The params that give a result's check again. One that tried every axis must name none."""
+    params = dict(result.params)
+    if result.op in ORACLES.names and (axis := ORACLES[result.op].axis_param):
+        if result.every_axis:
+            del params[axis]
+        elif params[axis] is None:
+            params[axis] = "all"
+    return params
+
+
+def _cases(result: Result, settings: Settings, fits: Callable[[Witness], bool]) -> Iterator[dict[str, Any]]:
     subject = f"{result.name or result.op} {result.dtype} {result.mode} in {result.impl}"
     head = {"op": result.op, "dtype": result.dtype, "mode": result.mode}
     terms = {"max_ulp": settings.max_ulp, "allow": sorted(settings.allow), "out_dtype": settings.out_format}
     tail = _texts({key: value for key, value in terms.items() if value not in (None, [])})
-    seen: list[dict[str, Any]] = []
+    tail |= {"deterministic": "true"} if settings.deterministic else {}
+    generated = result.name is None and not result.classes.keys() & {"given", "search"}
+    seen: list[object] = []
     for witness in (result.worst, *result.examples.values()):
-        if witness and witness.failed:
-            case = {**_params(witness.params), **literals_of(result, witness)}
-            if case not in seen:
-                seen.append(case)
-                where = f"{witness.output}{witness.index or ''}"
-                name = f"{subject}, {where} is {witness.got.text} for {witness.exact.text}"
-                yield {"name": name, **head, **case, **tail}
-    if not seen and result.name is None:  # it raised, or its fault is no number: the whole sweep shows that
+        if witness and witness.failed and (call := (witness.params, witness.arrays)) not in seen:
+            if generated and not fits(witness):
+                continue
+            seen.append(call)
+            where = f"{witness.output}{witness.index or ''}"
+            name = f"{subject}, {where} is {witness.got.text} for {witness.exact.text}"
+            yield {"name": name, **head, **_params(witness.params), **literals_of(result, witness), **tail}
+    # Where it raised, or has a fault that is no number, the whole sweep shows that.
+    if result.name is None and (not seen or (generated and result.message)):
         sweep = {"inputs": settings.inputs, "samples": settings.samples, "seed": settings.seed}
         sweep |= {"shapes": settings.shapes} if settings.shapes else {}
-        yield {"name": subject, **head, **_params(result.params), "generate": _texts(sweep), **tail}
+        yield {"name": subject, **head, **_params(sweep_params(result)), "generate": _texts(sweep), **tail}
 
 
 def _params(params: dict[str, Any]) -> dict[str, Any]:
@@ -111,17 +150,41 @@ def _params(params: dict[str, Any]) -> dict[str, Any]:
     return {"params": _texts(given)} if given else {}
 
 
+def _text(cases: list[dict[str, Any]]) -> str:
+    """PyYAML takes seconds over a long list, so it is given a mark in each one's place."""
+    lists: list[str] = []
+
+    class Marking(_Dumper):
+        pass
+
+    def mark(dumper: Marking, words: _Words) -> yaml.Node:
+        lists.append(words.text)
+        return dumper.represent_str(_MARK)
+
+    Marking.add_representer(_Words, mark)
+    document = {"format": str(FORMAT), "cases": cases}
+    text = yaml.dump(document, None, Marking, default_flow_style=None, sort_keys=False, width=110)
+    return re.sub(f"(?<=bits: ){_MARK}", lambda _: lists.pop(0), text)
+
+
 def save_cases(path: Path | str, results: Iterable[Result], settings: Settings | None = None) -> int:
     """Write the failures among `results`, and count the cases. With none, the file is left as it is.
 
     `settings` are those of the run. Its budget, conventions and output dtype go into each case.
     """
+    room = _MOST_WORDS
+
+    def fits(witness: Witness) -> bool:
+        nonlocal room
+        words = sum(x.bits.count(" ") + 1 for x in witness.arrays)
+        if words > max(room, _LONG):
+            return False
+        room -= words
+        return True
+
     failed = (result for result in results if result.verdict in ("fail", "error"))
-    cases = [case for result in failed for case in _cases(result, settings or Settings())]
+    cases = [case for result in failed for case in _cases(result, settings or Settings(), fits)]
     if cases:
         with replacing(Path(path)) as file:
-            document = {"format": str(FORMAT), "cases": cases}
-            yaml.dump(
-                document, file, _Dumper, default_flow_style=None, sort_keys=False, width=110, encoding="utf-8"
-            )
+            file.write(_text(cases).encode())
     return len(cases)

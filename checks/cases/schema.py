@@ -60,6 +60,10 @@ def _budget(text: str) -> float:
     return math.fabs(ulps)
 
 
+def _truth(text: str) -> bool:
+    return choice("truth value", "true", "false")(text) == "true"
+
+
 def _words(text: str) -> str:
     if not text.strip():
         raise InputError("it is empty")
@@ -144,6 +148,9 @@ class Body(_Model):
     )
     allow: Annotated[tuple[str, ...], *_some(lambda x: min(read_conventions([x])), CONVENTIONS, 0)] = _key(
         "Conventions that are accepted.", ()
+    )
+    deterministic: Annotated[bool, *_one(_truth, type="boolean")] = _key(
+        "Whether a sum whose bits vary between calls fails.", False
     )
     out_dtype: Annotated[Format | None, *_one(formats.find, enum=list(formats.NAMES))] = _key(
         "The result's dtype, for a kernel that widens it."

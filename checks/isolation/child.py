@@ -59,14 +59,18 @@ class Child:
             self._starting = False
             self._answer(max(self._timeout, STARTUP))
 
-    def ask(self, method: str, *args: object) -> Any:
-        """What the object's method returns. Arrays in it hold until the next request."""
+    def ask(self, method: str, *args: object, calls: int = 1) -> Any:
+        """What the object's method returns. Arrays in it hold until the next request.
+
+        It has the time of so many calls.
+        """
         self.ready()
+        timeout = self._timeout * calls
         try:
-            self.shared = self._channel.send((self._timeout, method, args))
+            self.shared = self._channel.send((timeout, method, args))
         except ConnectionError:
-            raise self._death(self._timeout) from None
-        return self._answer(self._timeout)
+            raise self._death(timeout) from None
+        return self._answer(timeout)
 
     def _answer(self, timeout: float) -> Any:
         deadline = time.monotonic() + timeout + GRACE

@@ -1,4 +1,4 @@
-"""Where an array lies in memory."""
+"""Arrays as the bytes in memory that they are."""
 
 import numpy as np
 
@@ -13,3 +13,19 @@ def span(array: Array) -> tuple[Array, int]:
     lowest = array[tuple(slice(-1, None) if r < 0 else slice(1) for r in reach)].reshape(1).view(np.uint8)
     size = sum(map(abs, reach)) + array.itemsize
     return np.lib.stride_tricks.as_strided(lowest, (size,), (1,)), -sum(r for r in reach if r < 0)
+
+
+def duplicate(array: Array) -> Array:
+    """A copy with the same strides."""
+    if not array.size:
+        return array.copy()
+    own, first = span(array)
+    return np.ndarray(array.shape, array.dtype, own.copy(), first, array.strides)
+
+
+def same_bits(x: Array, y: Array) -> bool:
+    if x.shape != y.shape or x.dtype != y.dtype:
+        return False
+    if x.size < 4096 or not (x.flags.c_contiguous and y.flags.c_contiguous) or x.nbytes % 8:
+        return x.tobytes() == y.tobytes()
+    return np.array_equal(x.reshape(-1).view(np.uint64), y.reshape(-1).view(np.uint64))

@@ -51,6 +51,7 @@ class Options:
     index_dtype: str | None = None
     max_ulp: float | None = None
     allow: tuple[str, ...] = ()
+    deterministic: bool = False
 
     @staticmethod
     def of(settings: Settings) -> Options:
@@ -72,7 +73,7 @@ class Options:
         )
 
 
-_SAME = ("inputs", "samples", "seed", "exhaustive", "search", "shapes", "max_ulp")
+_SAME = ("inputs", "samples", "seed", "exhaustive", "search", "shapes", "max_ulp", "deterministic")
 
 
 def read_range(text: str) -> tuple[float, float]:

@@ -47,6 +47,7 @@ from ..sweep import Spread
 @options.out_dtype
 @options.max_ulp
 @options.allow
+@options.deterministic
 @options.threads
 @sweep.spread
 @options.destination("--save-cases", "save", "Write the failures as a case file.")

@@ -47,6 +47,7 @@ _HERE = Path()
 @options.out_dtype
 @options.max_ulp
 @options.allow
+@options.deterministic
 @options.threads
 @click.option("--bits", is_flag=True, help="Show bit patterns too.")
 @click.option(

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 @click.option("--reference", metavar="FILE.py:NAME", help="An op of your own that the cases use.")
 @options.max_ulp
 @options.allow
+@options.deterministic
 @options.out_dtype
 @options.threads
 @options.destination("--save-cases", "save", "Write the failures as a case file.")
@@ -50,6 +51,7 @@ def command(
     reference: str | None,
     max_ulp: float | None,
     allow: frozenset[str],
+    deterministic: bool,
     out_format: Format | None,
     save: str | None,
     out: Output,
@@ -79,7 +81,7 @@ def command(
     if save and Path(save).resolve() in {path.resolve() for path in {case.path for case in suite.cases}}:
         raise InputError(f"--save-cases would replace {save}, whose cases are being checked")
     cases = [case for case in suite.cases if not ops or case.body.op in ops]
-    settings = Settings(max_ulp=max_ulp, allow=allow, out_format=out_format)
+    settings = Settings(max_ulp=max_ulp, allow=allow, out_format=out_format, deterministic=deterministic)
     impls = [load_impl(spec) for spec in specs] if cases else []
     results, problems = list[Result](), suite.problems
     with progress(len(cases)) as advance:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...checks.cases.save import literals_of, one_line, save_cases
+from ...checks.cases.save import literals_of, one_line, save_cases, sweep_params
 from ...checks.results import Result, Witness
 from ...checks.settings import Settings
 from .console import note
@@ -46,7 +46,7 @@ def replay_command(
     validate = shlex.join(["lastbit", "validate", SAVED, *impl_args])
     if result.name is not None:
         return f"{validate}  # after this run with --save-cases {SAVED}"
-    words = ["lastbit", "check", result.op, "--mode", result.mode, *_params(result.params)]
+    words = ["lastbit", "check", result.op, "--mode", result.mode, *_params(sweep_params(result))]
     check = shlex.join([*words, *_sweep(settings), *terms])
     return f"{check} --save-cases {SAVED}; {validate}" if witness.failed else f"{check} --verbose"
 
@@ -61,7 +61,7 @@ def _terms(settings: Settings) -> list[str]:
         words += ["--max-ulp", repr(settings.max_ulp)]
     if settings.out_format:
         words += ["--out-dtype", settings.out_format.name]
-    return words
+    return words + ["--deterministic"] * settings.deterministic
 
 
 def _sweep(settings: Settings) -> list[str]:

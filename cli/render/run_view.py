@@ -15,6 +15,7 @@ from ...core.call import Array, Call
 from ...core.ops import SIGNATURES
 from .console import console, table
 from .failure import MEASURES, headline
+from .tables import variation
 from .terminal import STYLES
 from .text import counted, printable, ulps
 
@@ -81,6 +82,8 @@ def _closing(run: Run) -> Iterator[str]:
         yield f"{counted(result.unspecified, 'element')} unspecified, and not judged"
     if result.excused:
         yield f"{counted(result.excused, 'element')} excused by {', '.join(result.conventions)}"
+    if result.varied:
+        yield variation(result.varied)
     yield from (f"cause: {cause}" for cause in result.causes)
     yield from (result.message or "").rstrip().expandtabs().splitlines()
 

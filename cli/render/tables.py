@@ -230,10 +230,17 @@ def skips(results: Sequence[Result]) -> Sheet:
     return sheet
 
 
+def variation(calls: int) -> str:
+    where = f"the bits varied between two runs of {counted(calls, 'call')}"
+    return f"{where}; both were judged, and --deterministic makes this a failure"
+
+
 def notes(results: Sequence[Result]) -> Sheet:
     sheet = Sheet("Notes", ["op", "note"], [])
     for op, message in dict.fromkeys((r.op, r.message) for r in results if r.verdict == "pass" and r.message):
         sheet.add(op, message)
+    for (op, impl), group in grouped((r for r in results if r.varied), lambda r: (r.op, r.impl)).items():
+        sheet.add(op, f"{impl}: " * _several(results) + variation(sum(r.varied for r in group)))
     return sheet
 
 

@@ -43,6 +43,9 @@ class Gather(Indexed):
             return [replace(found, nearest=lambda got: np.where(read, found.value, load(tier, plain(got))))]
         return [found]
 
+    def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
+        return call.mode == "vjp"
+
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         return focused(call, call.mode == "vjp", index)
 

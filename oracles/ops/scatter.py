@@ -94,6 +94,12 @@ class Scatter(Indexed):
             return Observed(**{**vars(call), "seen": outputs})
         return call
 
+    def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
+        update = call.params["update"]
+        if update in _ORDERED:  # a derivative may be shared among ties in any way
+            return call.mode != "forward"
+        return "any-duplicate" in allow if update == "assign" else update == "mul" or call.mode != "vjp"
+
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         return focused(call, output == 0, index)
 

@@ -85,6 +85,9 @@ class Sum(Oracle):
             return [Expected(tier.load(_gradient(call, call.grad)))]
         return [dots(tier, call, standard, as_rows(call.arrays[-1], axes)[..., None, :])]
 
+    def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
+        return call.mode != "vjp"
+
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         x, axes = call.inputs[0], call.params["axes"]
         # The witness keeps the kind of axes, since a kernel may take no others.

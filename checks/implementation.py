@@ -16,7 +16,11 @@ class Died(Raised):
 
 
 class Unsupplied(Raised):
-    """The autodiff has no rule for this function in this mode."""
+    """It lacks what is asked for, as where the autodiff has no rule for a mode."""
+
+
+class Untaken(Unsupplied):
+    """A library has the op in this dtype, but not for these shapes. A check leaves the call out."""
 
 
 class Severed(Raised):

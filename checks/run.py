@@ -15,7 +15,7 @@ from ..core.targets.select import machine
 from ..oracles.judge import marks
 from ..oracles.ops import ORACLES
 from .guard import SHORT, differing, guarded_runs, keeping
-from .implementation import Died, Misbehaved, Raised, Severed, Unsupplied
+from .implementation import Died, Misbehaved, Raised, Severed, Unsupplied, Untaken
 from .isolation.flushing import Flushing, refuse_flushing_here, refuse_flushing_in_pool
 from .job import Block, Given, Job
 from .plan import calls
@@ -147,7 +147,10 @@ def _unless_refused(job: Job, call: Call) -> Sequence[Outputs]:
     """An invalid call may always be refused, and must be unless a convention gives it a meaning."""
     oracle = ORACLES[call.op]
     if not oracle.invalid(call, frozenset()):
-        return guarded_runs(job, call)
+        try:
+            return guarded_runs(job, call)
+        except Untaken:
+            return ()
     try:
         runs = guarded_runs(job, call)
     except (Died, Flushing):

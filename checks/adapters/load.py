@@ -1,9 +1,13 @@
 """From a name or a Python callable to an implementation."""
 
+import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ...core.call import Target
+from ...core.compile.cache import cache_folder
 from ...core.errors import InputError, unknown
 from ..implementation import Implementation
 from .arrays import library
@@ -22,6 +26,20 @@ def load(spec: Spec) -> Implementation:
     from .isolated import Isolated
 
     return Isolated(spec)
+
+
+def cache_jax() -> None:
+    """JAX compiles for every shape, so let it keep its code. Only for a process that is lastbit's own.
+
+    It reads these variables on import, in a child process too.
+    """
+    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError, RuntimeError):  # without a cache folder it only takes longer
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(cache_folder(), os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "jax")
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def wrap(

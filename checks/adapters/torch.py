@@ -10,11 +10,11 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 from ...core import formats
-from ...core.call import Array, Call, Check, Mode, Target
+from ...core.call import Array, Call, Check, Mode, Outputs, Target
 from ...core.errors import InputError
 from ...core.formats import C64, C128, E4M3, E5M2
 from ...core.threads import threads
-from ..implementation import Severed
+from ..implementation import Raised, Severed, Untaken
 from ..isolation.layout import span
 from .adapter import Entry, Library, by_overload
 from .arrays import Arrays, Function, Run, as_tuple, is_floating, severed, unsupplied
@@ -197,15 +197,21 @@ FUNCTIONS: dict[str, Function] = {
     "softmax": lambda x, axis, **out: torch.softmax(x, axis, **out),
 }
 WIDE_UNSIGNED = tuple(formats.find(f"uint{bits}") for bits in (16, 32, 64))
+FLOAT8, PRODUCTS = (E4M3, E5M2), ("mul", "matmul")
 MUL = (("update", "mul"),)
 
 
 class Torch(Library):
     functions = FUNCTIONS
     gaps = (
+        Entry("PyTorch only converts {dtype}", tuple(FUNCTIONS.keys() - {"cast"}), WIDE_UNSIGNED),
         Entry(
-            "PyTorch only converts {dtype}", tuple(FUNCTIONS.keys() - {"cast"}), (E4M3, E5M2, *WIDE_UNSIGNED)
+            "PyTorch only converts and multiplies {dtype}",
+            tuple(FUNCTIONS.keys() - {"cast", *PRODUCTS}),
+            FLOAT8,
         ),
+        Entry("PyTorch cannot add {dtype}, as the jvp of a product must", PRODUCTS, FLOAT8, ("jvp",)),
+        Entry("on CUDA PyTorch only converts {dtype}", PRODUCTS, FLOAT8, target="cuda"),
         Entry("PyTorch has no jvp of a multiplying scatter", ("scatter",), modes=("jvp",), params=MUL),
         Entry(
             "PyTorch has no vjp of a complex multiplying scatter", ("scatter",), (C64, C128), ("vjp",), MUL
@@ -221,6 +227,10 @@ class Torch(Library):
     documented = (
         Entry("any-duplicate", ("scatter",)),
         Entry("gradient-to-duplicates", ("scatter",), modes=("vjp",)),
+        # Every rounding to this format does, by `fp8e4m3fn_from_fp32_value` in Float8_e4m3fn.h.
+        Entry("saturate", ("cast",), params=(("to", E4M3.name),)),
+        Entry("saturate", ("cast",), (E4M3,), ("vjp",)),
+        Entry("saturate", PRODUCTS, (E4M3,)),
         # `torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction` and its twin are on.
         Entry("narrow-accumulation", ("matmul",), (formats.F16, formats.BF16), target="cuda"),
     )
@@ -228,6 +238,15 @@ class Torch(Library):
 
     def __init__(self, target: Target) -> None:
         super().__init__("torch", Tensors(target))
+
+    def run(self, call: Call) -> Outputs:
+        try:
+            return super().run(call)
+        except Raised as error:
+            # In float8 it has no product with a single number, of a vector or of batches, and no sum.
+            if call.fmt in FLOAT8 and isinstance(error.__cause__, NotImplementedError):
+                raise Untaken(f"PyTorch has no {call.fmt} {call.op} for these shapes") from None
+            raise
 
 
 ARRAYS, ADAPTER = Tensors, Torch

@@ -84,7 +84,7 @@ def command(
     if not (ops or reference or ir) and not all(spec.built_in for spec in specs):
         raise InputError("name the op that your function computes, as in `lastbit check div --impl ...`")
 
-    from ...checks.adapters.load import load
+    from ...checks.adapters.load import cache_jax, load
     from ...checks.plan import plan
     from ...checks.sweeps.sweep import Sweep
     from ..output import deliver
@@ -101,6 +101,8 @@ def command(
         ops, dtypes, params = (check.op,), (check.fmt.name,), dict(check.params)
         settings = replace(settings, shapes=shapes, index_format=index_format)
     checks = plan(ops, dtypes, modes, params)
+    if any("jax" in (spec.name, spec.arrays) for spec in specs):
+        cache_jax()
     impls = {spec: load(spec) for spec in specs}
     work = Sweep(impls, checks, settings, spread.shard or (1, 1), reference)
     checkpoint = sweep.open_checkpoint(work, spread)

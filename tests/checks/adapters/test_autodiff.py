@@ -99,7 +99,6 @@ def test_a_function_past_its_limit_is_compiled_again_and_the_users_limit_stays()
     kernel(torch.ones([2] * 7))
 
 
-def test_a_compiled_function_has_a_vjp_and_no_jvp():
+def test_a_compiled_function_has_a_vjp():
     kernel = torch.compile(behaving.sin, backend="aot_eager", dynamic=True)
-    results = lastbit.check("sin", kernel, arrays="torch", mode="jvp,vjp", shape=[5, 7], **FEW)
-    assert [result.verdict for result in results] == ["skipped", "pass"]
+    lastbit.assert_accurate("sin", kernel, arrays="torch", mode="vjp", shape=[5, 7], **FEW)

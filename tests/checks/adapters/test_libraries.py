@@ -204,3 +204,29 @@ def test_on_a_gpu_addition_passes_in_every_layout(name):
     library(name, "cuda")
     results = lastbit.check("add", name, dtype="bf16,f32", mode="forward", inputs="typical", target="cuda")
     assert [result.verdict for result in results] == ["pass", "pass"]
+
+
+def test_pytorch_saturates_and_multiplies_in_float8():
+    library("torch")
+    lastbit.assert_accurate("cast", "torch", dtype="f32", to="e4m3")
+    results = lastbit.check("mul", "torch", dtype="e4m3", mode="forward,jvp")
+    assert [result.verdict for result in results] == ["pass", "skipped"]
+    (batched,) = lastbit.check("matmul", "torch", dtype="e5m2", mode="forward", shape=(2, 3, 3))
+    assert batched.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("mode", ["forward", "vjp"])
+def test_a_function_on_jax_arrays_inherits_what_its_indexing_does(mode):
+    library("jax")
+    from lastbit.checks.adapters.numpy import places
+
+    def verdict(kernel, **more):
+        few = {"dtype": "f32", "mode": mode, "inputs": "hard", "samples": 50, "dim": 0}
+        return lastbit.check("gather", kernel, arrays="jax", **few, **more)[0].verdict
+
+    def reading(how):
+        return lambda tensor, indices: tensor.at[places(indices, 0)].get(mode=how)
+
+    assert [verdict(kernel) for kernel in ("jax", reading(None), reading("fill"))] == ["pass"] * 3
+    assert verdict(reading("clip"), allow="clip-indices") == "pass"
+    assert verdict(lambda tensor, indices: reading(None)(tensor, abs(indices))) == "fail"

@@ -1,7 +1,9 @@
 """Division in Triton, whose `/` is not correctly rounded, and its fix. This needs a GPU.
 
-lastbit check div --impl examples/triton_divide.py:divide --arrays torch --target cuda --dtype float32
-lastbit check div --impl examples/triton_divide.py:fixed --arrays torch --target cuda --dtype float32
+lastbit check div --impl examples/triton_divide.py:divide --arrays torch --target cuda \\
+    --dtype float32 --mode forward
+lastbit check div --impl examples/triton_divide.py:fixed --arrays torch --target cuda \\
+    --dtype float32 --mode forward
 """
 
 from functools import partial

@@ -30,5 +30,5 @@ def test_tritons_division_fails_and_its_fix_passes():
     pytest.importorskip("triton")
     options = {"arrays": "torch", "target": "cuda", "inputs": "typical"}
     verdicts = [verdict for verdict, _ in outcome("div", "triton_divide.py:divide", **options)]
-    assert verdicts == ["fail", "skipped", "skipped"]
+    assert verdicts == ["fail", "inconclusive", "inconclusive"]
     assert outcome("div", "triton_divide.py:fixed", mode="forward", **options) == [("pass", [])]

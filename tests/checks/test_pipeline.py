@@ -189,14 +189,15 @@ def test_a_wrong_stride_in_any_one_operand_is_caught(operand):
     assert (result.verdict, result.causes) == ("fail", ["layout"])
 
 
-def test_a_kernel_may_hand_out_one_buffer_again():
+def test_a_buffer_that_is_handed_out_again_gives_no_wrong_number():
     buffer = np.empty(2**21, np.float32)
 
     def reusing(a, b):
         shape = np.broadcast_shapes(a.shape, b.shape)
         return np.divide(a, b, out=buffer[: np.prod(shape, dtype=int)].reshape(shape))
 
-    lastbit.assert_accurate("div", reusing, dtype="f32", mode="forward", inputs="typical", samples=2**19)
+    (result,) = lastbit.check("div", reusing, dtype="f32", mode="forward", inputs="typical", samples=2**19)
+    assert (result.causes, result.failures) == (["overwritten-result"], 0)
 
 
 @pytest.mark.parametrize("shape", [(100_000, 100_000), [(100_000, 1), (100_000,)]])

@@ -66,7 +66,8 @@ def _added(parts: list[Result], options: Options) -> Result:
         total.worst = part.worst if met.worst == worst else total.worst
         total.examples |= {k: x for k, x in part.examples.items() if met.examples.get(k) == examples.get(k)}
     # A shard that held only zeros is inconclusive, and is so no longer beside one that decides.
-    decided = not total.unsettled and (total.decisive or not total.nonzero)
+    stopped = any(x.verdict == "inconclusive" and (x.decisive or not x.classes) for x in parts)
+    decided = not (total.unsettled or stopped) and (total.decisive or not total.nonzero)
     order = ["error", "fail", *(["pass", "inconclusive"] if decided else ["inconclusive", "pass"]), "skipped"]
     leader = min(parts, key=lambda part: (order.index(part.verdict), part.message is None))
     return replace(

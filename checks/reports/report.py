@@ -52,6 +52,7 @@ class Options:
     index_dtype: str | None = None
     max_ulp: float | None = None
     allow: tuple[str, ...] = ()
+    deterministic: bool = False
 
     @staticmethod
     def of(settings: Settings) -> Options:
@@ -73,7 +74,7 @@ class Options:
         )
 
 
-_SAME = ("inputs", "samples", "seed", "exhaustive", "search", "shapes", "max_ulp")
+_SAME = ("inputs", "samples", "seed", "exhaustive", "search", "shapes", "max_ulp", "deterministic")
 
 
 def read_range(text: str) -> tuple[float, float]:

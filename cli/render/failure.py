@@ -55,7 +55,7 @@ def failure_text(
         lines += [
             f"  {line}" for line in printable(result.message.rstrip().expandtabs(), lines=True).split("\n")
         ]
-    rows = _counts(result) if result.count else []
+    rows = _counts(result) if result.count else [("cause", cause) for cause in result.causes]
     witness = result.worst if result.failures or result.verdict == "pass" else None
     if witness:
         rows += _witness_rows(result, witness, impl_args, settings)

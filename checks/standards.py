@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..core.call import Budget
+from ..oracles.conventions import INDEX_MEANINGS
 from ..oracles.judge.escalate import Criterion, Judge
 from ..oracles.ops import ORACLES
 from ..oracles.oracle import Standard
@@ -24,13 +25,13 @@ def standard(job: Job, output: str, allow: frozenset[str]) -> Standard:
 
 
 def judge_for(job: Job, output: str) -> Judge:
-    """Every convention is one more way to be right, except `conjugate`, which takes the place of ours."""
+    """A convention is one more way to be right, unless it defines what is right."""
     check, allow = job.check, job.allow
-    criteria = [Criterion(standard(job, output, frozenset()))]
+    criteria = [Criterion(standard(job, output, allow & INDEX_MEANINGS))]
     lenient = allow - {"conjugate"}
     # A kernel that promises its own accuracy, as the engine does, is not excused a partial's overflow.
     two_step = check.mode != "forward" and ORACLES[check.op].has_partials and not job.impl.promise(check)
-    if lenient or two_step:
+    if lenient - INDEX_MEANINGS or two_step:
         criteria.append(Criterion(replace(standard(job, output, lenient), two_step=two_step)))
     if "flush-subnormals" in allow:
         criteria.append(replace(criteria[-1], flushed=True))

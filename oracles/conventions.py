@@ -22,6 +22,8 @@ CONVENTIONS = {
     "narrow-steps": "a 16-bit op may round each step to the dtype, and need not work in float32",
     "tf32": "matmul may cut float32 operands to 11 significant bits, as tensor cores do",
 }
+# Without one of these, a call with an index out of range has no exact value at all.
+INDEX_MEANINGS = frozenset({"wrap-indices", "drop-indices", "clip-indices"})
 
 
 def read_conventions(names: Iterable[str]) -> frozenset[str]:

@@ -13,6 +13,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=1, help="how many seeds each twin is checked on")
+
+
 @cache
 def missing_gpu():
     from lastbit.core.errors import InputError

@@ -48,7 +48,8 @@ def _ranges(x: Exhibit) -> tuple[Array, Array, Array, Array]:
         values = np.concatenate([as_double(y) for y in small.arrays if of(y.dtype).floating], None)
         sizes, seen[index] = abs(values), True
         if x.call.op == "softmax":  # only a kernel that subtracts no maximum leaves the range
-            top = as_double(small.inputs[0]).max()
+            top = (logits := as_double(small.inputs[0])).max()
+            seen[index] = np.isfinite(logits).all()  # a mask brings faults of its own
             over[index], under[index] = (
                 top + np.log(len(values)) > np.log(fmt.largest),
                 top < np.log(fmt.normal),

@@ -89,7 +89,7 @@ def _counts(result: Result) -> list[tuple[str, str]]:
     if result.max_ulp is not None:
         bound = "at least" if "search" in result.classes else "up to"
         rows.append(("error", f"{bound} {ulps(result.max_ulp)} {MEASURES[result.measure]}"))
-    if result.max_abs is not None:
+    if result.max_abs:
         usual = result.classes["typical"].max_abs if "typical" in result.classes else None
         typical = f"; {usual:.3g} on typical inputs" if usual is not None and usual < result.max_abs else ""
         rows.append(("absolute", f"up to {result.max_abs:.3g}{typical}"))

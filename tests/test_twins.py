@@ -1,0 +1,17 @@
+"""The checker, judged by kernels whose verdicts are known. `--seeds 5` tries five seeds."""
+
+import pytest
+from twins import KERNELS
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+def test_a_kernel_gets_its_verdict_and_no_wrong_cause(kernel, request):
+    for seed in range(request.config.getoption("seeds")):
+        result = kernel.check(seed)
+        assert result.verdict == kernel.verdict, f"at seed {seed}"
+        assert set(result.causes) <= kernel.causes, f"at seed {seed}"
+
+
+def test_each_faulty_kernel_has_a_sound_twin():
+    sound = {kernel.name for kernel in KERNELS if kernel.verdict == "pass"}
+    assert {kernel.twin for kernel in KERNELS if kernel.verdict != "pass"} <= sound

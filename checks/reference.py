@@ -18,10 +18,11 @@ from ..core.params import Param, choice, integer
 from ..core.signature import Operand, Signature
 from ..core.threads import threads
 from ..oracles.ops import ORACLES
-from ..oracles.references.calculus import MOST_BITS, Answer, Calculus, Task
+from ..oracles.references.calculus import MOST_BITS, Calculus, Question, T_co
 from ..oracles.references.definition import Declaration
+from ..oracles.references.elementwise import DefinedElementwise
 from ..oracles.references.inputs import out_shape
-from ..oracles.references.oracle import Defined, DefinedElementwise
+from ..oracles.references.oracle import Defined
 from .adapters.source import find
 from .adapters.spec import TIMEOUT, Spec
 from .implementation import Died, Raised
@@ -87,14 +88,14 @@ class _Workers:
     def declared(self) -> Declaration:
         return self._ask(self._hire(1)[0], "declared")  # type: ignore[no-any-return]
 
-    def solve(self, tasks: Sequence[Task]) -> list[list[Answer]]:
+    def solve(self, tasks: Sequence[Question[T_co]]) -> list[T_co]:
         step = max(_PARCEL // sum(map(len, tasks[0].inputs)), 1)
         parcels = [tasks[start : start + step] for start in range(0, len(tasks), step)]
         idle: SimpleQueue[Child] = SimpleQueue()
         for child in (hired := self._hire(min(threads(), len(parcels)))):
             idle.put(child)
 
-        def send(parcel: Sequence[Task]) -> Any:
+        def send(parcel: Sequence[Question[T_co]]) -> Any:
             child = idle.get()
             try:
                 return self._ask(child, "solve", parcel)

@@ -40,6 +40,8 @@ def exact_value(components: tuple[Exact | int, ...], fmt: Format) -> Value:
         fmt.bits // part.bits
     )
     texts = [_decimal(x, part.precision * 3 // 10 + 6) for x in estimates]
+    if not any(isinstance(x, Exact) and x.isnan() for x in components):  # then NaN means that it is open
+        texts = ["unknown" if text == "nan" else text for text in texts]
     bits = " ".join(f"{round_bits(x, part):0{part.bits // 4}x}" for x in estimates)
     return Value(join_complex(*texts) if len(texts) == 2 else texts[0], bits)
 

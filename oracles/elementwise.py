@@ -119,7 +119,7 @@ class Elementwise(Oracle, ElementwiseInputs):
     def _derived(self, tier: Tier, call: Call, standard: Standard, wrt: int | None) -> Expected:
         """The jvp, or the gradient of input `wrt`."""
         terms, sizes = tier.map(self.derivative, *call.arrays, wrt=wrt, **call.params)
-        axes = [] if wrt is None else _summed_axes(call.inputs[wrt].shape, terms.shape)
+        axes = [] if wrt is None else summed_axes(call.inputs[wrt].shape, terms.shape)
         if axes:
             found = self._sum(tier, call, standard, terms, sizes, axes)
         else:
@@ -193,7 +193,7 @@ class Elementwise(Oracle, ElementwiseInputs):
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         call = self.aligned(call)
         shape = np.broadcast_shapes(*(x.shape for x in call.inputs))
-        axes = _summed_axes(call.inputs[output].shape, shape) if call.mode == "vjp" else []
+        axes = summed_axes(call.inputs[output].shape, shape) if call.mode == "vjp" else []
         place = np.unravel_index(index, [1 if i in axes else n for i, n in enumerate(shape)])
         key = (*(slice(None) if i in axes else at for i, at in enumerate(place)), ...)
         small = call.map(lambda x: _spread(x, shape)[key].reshape(-1 if axes else ()).copy())
@@ -222,6 +222,6 @@ def _spread(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else np.broadcast_to(x, shape)
 
 
-def _summed_axes(own: Shape, shape: Shape) -> list[int]:
+def summed_axes(own: Shape, shape: Shape) -> list[int]:
     own = (1,) * (len(shape) - len(own)) + own
     return [i for i, n in enumerate(shape) if own[i] != n]

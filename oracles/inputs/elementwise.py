@@ -156,7 +156,7 @@ class ElementwiseGenerator(Generator):
         """The classes that list their inputs, fitted to the shapes that the op or the user needs."""
         draw = self.draw
         if draw.inputs == "edges":
-            columns = cross([edge_values(draw.fmt)] * self.oracle.arity)
+            columns = self._edge_columns()
             # A derivative meets each edge of its inputs along many directions, as these are drawn at random.
             rounds = 1 if draw.mode == "forward" else max(1000 // len(columns[0]), 1)
             columns = [draw.with_payloads(np.tile(x, rounds)) for x in columns]
@@ -177,6 +177,9 @@ class ElementwiseGenerator(Generator):
         for start in range(0, min(count, 256 * size), size):
             inputs = [np.resize(x[order[start:]], shape) for x, shape in zip(columns, shapes, strict=True)]
             yield self._directed(inputs, out_shape) if draw.inputs == "hard" else draw.call(inputs)
+
+    def _edge_columns(self) -> list[Array]:
+        return cross([edge_values(self.draw.fmt)] * self.oracle.arity)
 
     def _hard_columns(self) -> list[Array]:
         draw = self.draw

@@ -1,191 +1,211 @@
-"""A definition's values and derivatives, at a precision that rises until two evaluations agree."""
+"""A definition's values and one-sided slopes, at a precision that rises until their error is small."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from enum import Enum
 from math import frexp
-from random import Random
 from threading import Lock
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from mpmath import mp
 
-from ...core.formats import F32, Format
+from ...core.call import Params
+from ...core.formats import Format
 from ..numbers.exact import FAR
-from .definition import Declaration, Definition, Numbers
+from .definition import Declaration, Definition
+from .radii import WATCH, Ball, Unsure, with_radius
 
 Floats: TypeAlias = tuple[tuple[float, ...], ...]  # one row, or one number, for each input
-Rows: TypeAlias = Sequence[Numbers]
+Move: TypeAlias = tuple[Floats, Any]  # a direction, and how far to go along it
+T_co = TypeVar("T_co", covariant=True)
 
-FIRST_BITS, MOST_BITS = 320, 2**14
-_AGREEMENT = 100  # bits
-_NUDGE = 70  # a relative change of 2^-70 measures sensitivity, and is far below any format's ulp
-_PATTERNS = 4
+MOST_BITS = 2**14
+_FIRST_BITS, _FIRST_STEP, _LAST_STEP = 144, 64, 4096  # a step of 64 moves an input by 2^-64 of itself
+_SHORTER = 16  # the second step is this many bits shorter than the first
+_VALUE_BITS, _SLOPE_BITS = 100, 90  # how well they must be known
 _TURN = Lock()  # mpmath's precision belongs to the whole process
+# It stands for a number known only to be negligible, and is shown as "tiny".
+TINY = mp.ldexp(1, -4 * FAR)
 
 
-@dataclass(frozen=True)
-class Task:
-    """The values; with tangents, their jvp; and with a gradient too, the dot product of the two."""
-
-    fmt: Format
-    params: tuple[tuple[str, Any], ...]
-    inputs: Floats
-    tangents: Floats = ()
-    grad: tuple[float, ...] = ()
+class Missing(Enum):
+    UNSPECIFIED = "not defined, or a jump or a pole"
+    OPEN = "not known at the highest precision"
 
 
-class Answer(NamedTuple):
-    value: Fraction | None  # None where nothing is specified
-    scale: Fraction = Fraction(0)  # the size in whose ulps an error is measured
-    converged: bool = True  # whether two precisions agreed
+class _Want(Enum):
+    BITS = "a higher precision"
+    STEP = "a shorter step"
 
 
-class _Point(NamedTuple):
-    inputs: Rows
-    tangents: Rows
-    grad: Numbers
+class Slope(NamedTuple):
+    left: Any
+    right: Any  # the same, except at a kink
+    bend: Any  # a lower bound on the second derivative's magnitude
+    step: Any  # the step and the precision that gave them
+    bits: int
 
 
-def _exponent(rows: Floats) -> int:
+def exponent(rows: Floats) -> int:
     return max((abs(frexp(x)[1]) for row in rows for x in row), default=0)
 
 
-def _fraction(x: Any) -> Fraction:
-    negative, mantissa, exponent, bits = x._mpf_
-    return (-1) ** negative * int(mantissa) * Fraction(2) ** (min(max(exponent + bits, -FAR), FAR) - bits)  # type: ignore[no-any-return]
+def _rounded(x: Any, bits: int) -> Any:
+    with mp.workprec(max(bits, 1)):
+        return +x
 
 
-class _Solver:
-    def __init__(self, definition: Definition, task: Task) -> None:
-        self.definition, self.task, fmt = definition, task, task.fmt
-        self.params, self.by_rows = dict(task.params), any(definition.declared.rows)
-        self.range = fmt.emax - fmt.emin + fmt.precision
-        self.negligible = mp.ldexp(1, fmt.emin - fmt.precision - _AGREEMENT - 60)
-        # A tiny input is lost beside 1, and 1 beside a huge one, unless the precision spans the gap.
-        self.span = _exponent(task.inputs) + _exponent((*task.tangents, task.grad))
-        with mp.workprec(53):
-            inputs, tangents = (
-                [list(map(mp.mpf, row)) for row in rows] for rows in (task.inputs, task.tangents)
-            )
-            self.point = _Point(inputs, tangents, list(map(mp.mpf, task.grad)))
+class Sampler:
+    """The definition at one input, and near it."""
 
-    def _step(self, bits: int) -> Any:
-        """So short that no input moves by more than 2^(-bits / 3) of the lesser of itself and 1."""
-        moves = zip(sum(self.task.inputs, ()), sum(self.task.tangents, ()), strict=True)
-        return mp.ldexp(
-            1, min((min(frexp(x)[1], 0) - frexp(t)[1] for x, t in moves if t), default=0) - bits // 3
-        )
+    def __init__(self, definition: Definition, fmt: Format, params: Params, inputs: Floats) -> None:
+        self.definition, self.params, self.inputs = definition, params, inputs
+        self.negligible = mp.ldexp(1, fmt.emin - fmt.precision - 64)
+        # A start that spares a few rounds: a tiny input is lost beside 1, and 1 beside a huge one.
+        self.span = exponent(inputs)
+        self.reached = 0  # the highest precision so far
+        self._seen: dict[object, list[Ball | None]] = {}
 
-    def evaluate(self, point: _Point, bits: int, bends: bool = False) -> tuple[Numbers, Numbers]:
-        """The results, and with `bends` how far the slopes on the two sides differ."""
-        with mp.workprec(bits + self.span):
-            if not point.tangents:
-                return self.definition(point.inputs, self.params), []
-            h = self._step(bits)
-
-            def at(step: Any) -> Numbers:
-                rows = zip(point.inputs, point.tangents, strict=True)
-                moved = [[x + step * t if t else x for x, t in zip(*pair, strict=True)] for pair in rows]
-                return self.definition(moved, self.params)
-
-            def combined(formula: Callable[..., Any], *sides: Numbers) -> Numbers:
-                found = [
-                    None if any(y is None for y in ys) else formula(*ys) for ys in zip(*sides, strict=True)
+    def at(self, *moves: Move) -> list[Ball | None]:
+        """At mpmath's present precision. It may raise `Unsure`."""
+        if (key := (mp.prec, moves)) not in self._seen:
+            rows = [[mp.mpf(x) for x in row] for row in self.inputs]
+            for direction, step in moves:
+                rows = [
+                    [mp.fadd(x, step * t, exact=True) if t else x for x, t in zip(*pair, strict=True)]
+                    for pair in zip(rows, direction, strict=True)
                 ]
-                if not point.grad:
-                    return found
-                return [None if any(y is None for y in found) else mp.fdot(found, point.grad)]
+            rows = [[with_radius(x) for x in row] for row in rows]
+            found = WATCH.enclose(lambda: self.definition(rows, self.params, watched=True))
+            # A zero that was not watched may be all that is left of 1 - 1.
+            if WATCH.blind and mp.prec < MOST_BITS // 4 and any(y and not y.middle for y in found):
+                raise Unsure
+            self._seen[key], self.reached = found, max(self.reached, mp.prec)
+        return self._seen[key]
 
-            up, down = at(h), at(-h)
-            slopes = combined(lambda a, b: (a - b) / (2 * h), up, down)
-            return slopes, combined(lambda a, b, c: (a + b - 2 * c) / h, up, down, at(0)) if bends else []
+    def own_error(self, bits: int) -> Any:
+        """A bound on the error of the definition itself, were each of its steps rounded to so many bits."""
+        rows = [[with_radius(mp.mpf(x)) for x in row] for row in self.inputs]
+        WATCH.coarse = bits
+        try:
+            with suppress(Unsure), mp.workprec(_FIRST_BITS + self.span):
+                (found,) = WATCH.enclose(lambda: self.definition(rows, self.params, watched=True))
+                if found and not WATCH.blind:
+                    return found.radius
+            return mp.inf
+        finally:
+            WATCH.coarse = 0
 
-    def _hidden(self, found: Numbers) -> int:
-        """How many bits a definition may have cancelled, unnoticed because both evaluations lose them alike.
+    def _precision(self, bits: int, step: int) -> int:
+        """A second difference cancels twice the step's bits."""
+        return bits + self.span + 2 * step
 
-        It may subtract a few terms of a series in x, or two numbers of size e^x. A result that is small or
-        zero may be all that is left of 1 - 1.
-        """
-        largest = max(abs(x) for row in self.task.inputs for x in row)
-        small = max(self.range if not y else min(abs(mp.mag(y)), self.range) for y in found)
-        bits = max(3 * _exponent(self.task.inputs), int(min(3 * largest, self.range)), small)
-        return bits * 3 // 2 if self.task.tangents else bits  # a finite difference cancels a third of them
-
-    def _agree(self, low: Any, high: Any) -> bool:
-        if low is None or high is None:
-            return low is high
-        return bool(abs(low - high) <= max(mp.ldexp(abs(high), -_AGREEMENT), self.negligible))
-
-    def solve(self) -> list[Answer]:
-        bits = FIRST_BITS
-        low, low_bends = self.evaluate(self.point, bits, True)
-        more = bits + 96 + self._hidden(low)
+    def values(self, count: int) -> list[Any]:
+        """`count` numbers, or why they are `Missing`."""
+        bits, found = _FIRST_BITS, [Missing.OPEN] * count
         while True:
-            high, bends = self.evaluate(self.point, more, True)
-            singular = [self._singular(more, *x) for x in zip(low, high, low_bends, bends, strict=False)]
-            singular = singular or [False] * len(high)
-            agreed = [odd or self._agree(*pair) for odd, *pair in zip(singular, low, high, strict=True)]
-            if all(agreed) or more >= MOST_BITS:
-                break
-            low, low_bends, bits, more = high, bends, more, min(2 * more, MOST_BITS)
-        scales = self._scales(low, bits)
-        return [
-            Answer(None) if y is None or odd else Answer(self._exact(y), _fraction(scale), converged)
-            for y, odd, scale, converged in zip(high, singular, scales, agreed, strict=True)
-        ]
+            with suppress(Unsure), mp.workprec(self._precision(bits, _FIRST_STEP)):
+                found = [self._value(y) for y in self.at()]
+            if all(y is not Missing.OPEN for y in found) or bits >= MOST_BITS:
+                return found
+            bits = min(3 * bits, MOST_BITS)
 
-    def _singular(self, bits: int, low: Any, high: Any, low_bend: Any, bend: Any) -> bool:
-        """At a kink, a jump or a pole, a shorter step brings the two sides' slopes no closer."""
-        if high is None or low is None or low_bend is None or bend is None:
-            return high is not None and low is not None
-        steep = bits >= MOST_BITS and low and abs(high) > mp.ldexp(abs(low), 16)
-        apart = abs(bend) > max(mp.ldexp(abs(high), -60), self.negligible)
-        return bool(steep or (apart and low_bend and abs(bend) > abs(low_bend) / 4))
+    def _value(self, y: Ball | None) -> Any:
+        if y is None:
+            return Missing.UNSPECIFIED
+        if not y.radius:
+            return y.middle
+        if y.radius <= mp.ldexp(abs(y.middle), -_VALUE_BITS):  # without the noise, 3 * (x / 3) is exactly x
+            return _rounded(y.middle, mp.mag(y.middle) - mp.mag(y.radius) - 4)
+        return TINY if abs(y.middle) + y.radius <= self.negligible else Missing.OPEN
 
-    def _exact(self, y: Any) -> Fraction:
-        if abs(y) <= self.negligible:
-            return Fraction(0)
-        with mp.workprec(128):  # rounding drops the step's error, so a slope of 2 is exactly 2
-            return _fraction(+y if self.task.tangents else y)
+    def step(self, direction: Floats, bits: int) -> Any:
+        """So short that no input moves by more than 2^-bits of the lesser of itself and 1."""
+        moves = zip(sum(self.inputs, ()), sum(direction, ()), strict=True)
+        return mp.ldexp(1, min((min(frexp(x)[1], 0) - frexp(t)[1] for x, t in moves if t), default=0) - bits)
 
-    def _nudged(self) -> Iterator[_Point]:
-        """Rows move all at once, in a few patterns of signs. Single numbers move one at a time."""
-        inputs, tangents, grad = self.point
-        nudge, random = mp.ldexp(1, -_NUDGE), Random(0)
+    def slopes(
+        self, direction: Floats, count: int, negligible: Any, grad: Sequence[float] = ()
+    ) -> list[Slope | Missing]:
+        """Of each of `count` results, or of their dot product with `grad`."""
+        bits, step = _FIRST_BITS + exponent(direction), _FIRST_STEP
+        while True:
+            h, found = self.step(direction, step), list[Slope | Missing | _Want]([_Want.BITS] * count)
+            with suppress(Unsure), mp.workprec(self._precision(bits, step)):
+                short = mp.ldexp(h, -_SHORTER)
+                samples = [self.at(), *(self.at((direction, x)) for x in (-h, -short, short, h))]
+                samples = [[_dot(ys, grad)] for ys in samples] if grad else samples
+                # Up to here a slope that grows as the step shrinks may still be that of sin(a * b).
+                final = step >= min(256 + 2 * self.span, _LAST_STEP), step >= _LAST_STEP
+                found = [_slope(ys, h, negligible, *final) for ys in zip(*samples, strict=True)]
+            if _Want.BITS in found and bits < MOST_BITS:
+                bits = min(3 * bits, MOST_BITS)
+            elif _Want.STEP in found:
+                step *= 4
+            else:
+                return [Missing.OPEN if isinstance(x, _Want) else x for x in found]
 
-        def jittered(row: Numbers, alike: bool) -> Numbers:
-            return [x + abs(x) * (nudge if alike or random.random() < 0.5 else -nudge) for x in row]
+    def twist(self, first: Move, second: Move, bits: int) -> Any:
+        """A lower bound on the magnitude of a mixed second derivative, of a function with one result."""
+        with suppress(Unsure), mp.workprec(bits):
+            corners = [self.at(*moves)[0] for moves in ((), (first,), (second,), (first, second))]
+            if total := _dot(corners, (1, -1, -1, 1)):
+                return max(abs(total.middle) - total.radius, 0) / (first[1] * second[1])
+        return mp.zero
 
-        for k in range(_PATTERNS if self.by_rows else 0):
-            moved = [jittered(row, k == 0) for row in inputs]
-            directions = tangents if grad else [jittered(row, k == 1) for row in tangents]
-            yield _Point(moved, directions, jittered(grad, k == 1))
-        for k, ((x,), (t,)) in enumerate(() if self.by_rows else zip(inputs, tangents, strict=False)):
-            yield _Point([*inputs[:k], [x + min(abs(x), 1) * nudge], *inputs[k + 1 :]], tangents, grad)
-            if t and not grad:
-                yield _Point(inputs, [*tangents[:k], [t + t * nudge], *tangents[k + 1 :]], grad)
 
-    def _scales(self, found: Numbers, bits: int) -> Numbers:
-        """Each result's size, and how much it changes with the last bits of what goes into it."""
-        fmt, sizes = self.task.fmt, [abs(y or mp.zero) for y in found]
-        with mp.workprec(bits + self.span):
-            points = list(self._nudged())
-        changes: list[list[Any]] = [[mp.zero] for _ in found]
-        for moved, _ in (self.evaluate(point, bits) for point in points):
-            top = max(*sizes, *(abs(y or 0) for y in moved))
-            for change, y, z in zip(changes, found, moved, strict=True):
-                # A jump, or leaving the domain, does not count as sensitivity.
-                if y is not None and z is not None and (abs(z - y) <= top / 256 or not any(sizes)):
-                    change.append(mp.ldexp(abs(z - y), _NUDGE))
-        if not self.by_rows:
-            alone = bool(self.task.grad)  # then no nudge of a tangent has counted the result itself
-            return [
-                max(size, size * alone + sum(change)) for size, change in zip(sizes, changes, strict=True)
-            ]
-        # A narrow format's values are expected to be worked out in float32.
-        weight = 1 if self.task.tangents else min(2.0 ** (fmt.precision - F32.precision) * 16, 1)
-        return [size + weight * max(change) for size, change in zip(sizes, changes, strict=True)]
+def _dot(ys: Sequence[Ball | None], weights: Sequence[float]) -> Ball | None:
+    pairs = [(y, w) for y, w in zip(ys, weights, strict=True) if y]
+    if len(pairs) < len(ys):
+        return None
+    middle = mp.fdot((y.middle, w) for y, w in pairs)
+    radius = mp.fdot((y.radius + mp.ldexp(abs(y.middle), 2 - mp.prec), abs(w)) for y, w in pairs)
+    return Ball(middle, radius)
+
+
+def _slope(
+    samples: Sequence[Ball | None], h: Any, negligible: Any, steep: bool, last: bool
+) -> Slope | Missing | _Want:
+    """From the value at the point, and at -h, at two shorter steps and at h."""
+    balls = [y for y in samples if y]
+    if len(balls) < len(samples):
+        return Missing.UNSPECIFIED
+    short, centre = mp.ldexp(h, -_SHORTER), balls[0].middle
+    far_left, left, right, far_right = (
+        (y.middle - centre) / x for y, x in zip(balls[1:], (-h, -short, short, h), strict=True)
+    )
+    noise, size = 2 * sum(y.radius for y in balls) / short, max(abs(left), abs(right))
+    if size + noise + abs(far_left) + abs(far_right) <= negligible and (
+        noise > mp.ldexp(size, -_SLOPE_BITS) or abs(far_left - left) + abs(far_right - right) > size / 2**48
+    ):
+        flat = TINY if noise or left + right else mp.zero
+        bend = max(abs(far_right - far_left) - noise, 0) / h
+        return Slope(flat, flat, bend, h, mp.prec)
+    if noise > mp.ldexp(size, -_SLOPE_BITS):
+        # A slope that shrinks with its step, as that of x^3 at 0, needs a shorter step first.
+        return _Want.STEP if noise < abs(far_right - right) / 2**8 and not last else _Want.BITS
+    if max(abs(far_left - left), abs(far_right - right)) > mp.ldexp(size, -48):
+        grows = size > max(abs(far_left), abs(far_right))  # as at a jump or a pole
+        return Missing.UNSPECIFIED if last or (steep and grows) else _Want.STEP
+    # Rounding drops the step's error, so that a slope of 2 is exactly 2.
+    if abs(right - left) <= mp.ldexp(size, -60):
+        slope = _rounded((left + right) / 2, _SLOPE_BITS - 8)
+        return Slope(slope, slope, max(abs(far_right - far_left) - noise / 2**_SHORTER, 0) / h, h, mp.prec)
+    # At a kink each side's error is proportional to its step, and so can be taken off.
+    sides = (near + (near - far) / (2**_SHORTER - 1) for near, far in ((left, far_left), (right, far_right)))
+    left, right = (_rounded(x, 64) if abs(x) > mp.ldexp(size, -60) else mp.zero for x in sides)
+    return Slope(left, right, mp.zero, h, mp.prec)
+
+
+class Question(Protocol[T_co]):
+    @property
+    def inputs(self) -> Floats: ...
+
+    def answer(self, definition: Definition) -> T_co: ...
+
+
+class Solve(Protocol):
+    def __call__(self, questions: Sequence[Question[T_co]], /) -> list[T_co]: ...
 
 
 class Calculus:
@@ -198,6 +218,6 @@ class Calculus:
     def declared(self) -> Declaration:
         return self._definition.declared
 
-    def solve(self, tasks: Sequence[Task]) -> list[list[Answer]]:
-        with _TURN, mp.workprec(128):
-            return [_Solver(self._definition, task).solve() for task in tasks]
+    def solve(self, questions: Sequence[Question[T_co]]) -> list[T_co]:
+        with _TURN, mp.workprec(128), WATCH.installed(self._definition.aliases):
+            return [question.answer(self._definition) for question in questions]

@@ -11,11 +11,11 @@ from mpmath import libmp, mp
 
 from ...core.call import Params
 from ...core.errors import InputError
-from .floats import guarded, refuse_short_constants
+from .floats import aliases, guarded, refuse_short_constants
+from .radii import DOMAIN_ERRORS, WATCH
 
 # mpmath numbers. A scalar input is a list of one. None is a result that is not defined.
 Numbers: TypeAlias = Sequence[Any]
-_DOMAIN_ERRORS = (ValueError, ArithmeticError, libmp.NoConvergence)
 _TRIALS = (0.25, 1.5, -0.75, -3.25, 40.5)  # one of them should lie in any domain
 _TRIAL_LENGTH = 4
 
@@ -68,7 +68,8 @@ def _report(error: BaseException) -> str:
 class Definition:
     def __init__(self, function: Callable[..., Any]) -> None:
         refuse_short_constants(function)
-        self.function, self.declared = function, _read_declaration(function)
+        self.function, self.declared = WATCH.twin(function) or function, _read_declaration(function)
+        self.aliases = aliases(function)
         self._why = "it gives no finite real number"
         for start in _TRIALS:
             inputs = [
@@ -84,17 +85,21 @@ class Definition:
             f"the reference {self.declared.name} is defined at no input that was tried: {self._why}"
         )
 
-    def _call(self, inputs: Sequence[Numbers], params: Params) -> Any:
+    def _call(self, inputs: Sequence[Numbers], params: Params, watched: bool = False) -> Any:
         name, precision = self.declared.name, mp.prec
         args = [list(x) if row else x[0] for x, row in zip(inputs, self.declared.rows, strict=True)]
         keywords = {key: mp.mpf(x) if isinstance(x, float) else x for key, x in params.items()}
         try:
             with guarded():
-                result = self.function(*args, **keywords)
-                result = list(result) if isinstance(result, Iterable) else result
+                WATCH.active = watched
+                try:
+                    result = self.function(*args, **keywords)
+                    result = list(result) if isinstance(result, Iterable) else result
+                finally:
+                    WATCH.active = False
         except InputError:
             raise
-        except _DOMAIN_ERRORS as error:
+        except DOMAIN_ERRORS as error:
             self._why = _report(error) if self._why[0] == "i" else self._why
             return None
         except (Exception, SystemExit) as error:
@@ -121,7 +126,7 @@ class Definition:
             raise InputError(
                 f"the reference {self.declared.name} returned a {type(x).__name__}, not a number"
             )
-        return mp.mpf(x) if mp.isfinite(x) else None
+        return None if not mp.isfinite(x) else x if type(x) is mp.mpf else mp.mpf(x)
 
     def _numbers(self, result: Any, inputs: Sequence[Numbers]) -> Numbers:
         about = self.declared
@@ -135,6 +140,6 @@ class Definition:
             )
         return [x if x is None else self._number(x) for x in (result if listed else [result])]
 
-    def __call__(self, inputs: Sequence[Numbers], params: Params) -> Numbers:
-        """At mpmath's present precision."""
-        return self._numbers(self._call(inputs, params), inputs)
+    def __call__(self, inputs: Sequence[Numbers], params: Params, watched: bool = False) -> Numbers:
+        """At mpmath's present precision. If it is `watched`, the numbers have radii."""
+        return self._numbers(self._call(inputs, params, watched), inputs)

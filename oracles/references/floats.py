@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 from mpmath import ctx_mp_python, libmp, mp
 
 from ...core.errors import InputError
+from .radii import WATCH
 
+Assign: TypeAlias = Callable[[Any], None]
 _SHORT_BITS, _SHORT_DIGITS = 24, 12
 _ENOUGH_BITS = 128
 _FOLDS = ("fsum", "fdot", "fprod")  # they have no floats of their own, and take the user's from generators
@@ -21,8 +24,13 @@ _FOLDS = ("fsum", "fdot", "fprod")  # they have no floats of their own, and take
 def _callers(frame: FrameType) -> tuple[FrameType | None, FrameType]:
     """The outermost of mpmath's frames above this one, and the frame that called it."""
     inner, outer = None, frame
-    while outer.f_back and outer.f_globals.get("__name__", "").partition(".")[0] == "mpmath":
-        inner, outer = outer, outer.f_back
+    while outer.f_back:
+        module = outer.f_globals.get("__name__", "")
+        if module.partition(".")[0] == "mpmath":
+            inner = outer
+        elif module != WATCH.__module__:  # its frames stand between the user's and mpmath's
+            break
+        outer = outer.f_back
     return inner, outer
 
 
@@ -87,28 +95,38 @@ def _names(code: CodeType) -> Iterator[str]:
         yield from _names(inner) if isinstance(inner, CodeType) else ()
 
 
-def refuse_short_constants(function: Callable[..., Any]) -> None:
-    """For mpmath numbers that were worked out beforehand, at a low precision."""
+def _surroundings(function: Callable[..., Any]) -> Iterator[tuple[str, object, Assign | None]]:
+    """What the function and its helpers take from globals and closures: a name, a value, a way to set it."""
     seen: set[int] = set()
 
-    def visit(name: str, value: object) -> None:
+    def visit(name: str, value: object, assign: Assign | None) -> Iterator[tuple[str, object, Assign | None]]:
+        yield name, value, assign
         if id(value) in seen:
             return
         seen.add(id(value))
-        if type(value) is mp.mpf and _SHORT_BITS < value._mpf_[3] < _ENOUGH_BITS and not mp.isint(value):  # type: ignore[attr-defined]
-            raise InputError(
-                f"the constant {name} of the reference has only {value._mpf_[3]} bits; "  # type: ignore[attr-defined]
-                "work it out inside the function"
-            )
         if isinstance(value, list | tuple):
             for item in value:
-                visit(name, item)
+                yield from visit(name, item, None)
         elif isinstance(value, FunctionType) and value.__module__ == function.__module__:
-            code = value.__code__
-            cells = zip(
-                code.co_freevars, (cell.cell_contents for cell in value.__closure__ or ()), strict=True
-            )
-            for found in (*cells, *((key, value.__globals__.get(key)) for key in _names(code))):
-                visit(*found)
+            code, space = value.__code__, value.__globals__
+            for key, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
+                yield from visit(key, cell.cell_contents, partial(setattr, cell, "cell_contents"))
+            for key in _names(code):
+                yield from visit(key, space.get(key), partial(space.__setitem__, key))
 
-    visit("", function)
+    return visit("", function, None)
+
+
+def aliases(function: Callable[..., Any]) -> list[tuple[Assign, Any]]:
+    """Its own names for mpmath's functions, as after `from mpmath import exp`."""
+    return [(assign, value) for _, value, assign in _surroundings(function) if assign and WATCH.twin(value)]
+
+
+def refuse_short_constants(function: Callable[..., Any]) -> None:
+    """For mpmath numbers that were worked out beforehand, at a low precision."""
+    for name, value, _ in _surroundings(function):
+        bits = getattr(value, "_mpf_")[3] if type(value) is mp.mpf else 0  # noqa: B009
+        if _SHORT_BITS < bits < _ENOUGH_BITS and not mp.isint(value):
+            raise InputError(
+                f"the constant {name} of the reference has only {bits} bits; work it out inside the function"
+            )

@@ -1,17 +1,17 @@
-"""Shapes and input classes for an op of which only the signature is known."""
+"""Shapes and input classes for a function of rows, of which only the signature is known."""
 
 from collections.abc import Iterator, Sequence
-from math import log, prod
+from math import prod
 
 import numpy as np
 
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
-from ..inputs.draw import Draw, edge_values, from_double
+from ..inputs.draw import Draw, from_double
 from ..inputs.families import Family, banded, plain, sprinkled
-from ..inputs.hard import nudged
 from ..numbers.tiers import as_double
 from .definition import Declaration
+from .pools import awkward
 
 # Elements in the typical class, unless the user names a count. The other classes need many more bits.
 SAMPLES, OTHER_SHARE = 400, 1 / 4
@@ -34,18 +34,6 @@ def out_shape(about: Declaration, shapes: Sequence[Shape]) -> Shape:
     return batch_shape(about, shapes) + (shapes[about.rows.index(True)][-1:] if about.gives_row else ())
 
 
-def _awkward(draw: Draw, shape: Shape) -> Array:
-    """Where formulas cancel: near 0, near 1, and where e^x leaves the precision or the range."""
-    fmt, p = draw.fmt, draw.fmt.precision
-    options = [
-        draw.scaled(draw.integers(max(-p - 2, fmt.emin), -p // 2, shape)),
-        nudged(draw, draw.pick([1.0, -1.0], shape), 8),
-        draw.integers(p * 2**10 // 2, (p + 4) * 2**10, shape) * draw.pick([-1, 1], shape) * log(2) / 2**10,
-        draw.integers(-(2**20), 2**20, shape) * (log(fmt.tiny) / 2**20),
-    ]
-    return from_double(np.choose(draw.integers(0, 3, shape), options), fmt)
-
-
 def _shifted(draw: Draw, shape: Shape) -> Array:
     """Rows whose mean is far larger than their spread."""
     top = min(draw.fmt.precision * 2 // 3, draw.fmt.emax - 1)
@@ -53,39 +41,30 @@ def _shifted(draw: Draw, shape: Shape) -> Array:
     return from_double(middle + as_double(draw.typical(shape)), draw.fmt)
 
 
-def _listed(draw: Draw, shape: Shape) -> Array:
-    """Every edge value, as far as there is room."""
-    return np.resize(edge_values(draw.fmt)[draw.shuffled(len(edge_values(draw.fmt)))], shape)
-
-
-def _plan(about: Declaration, draw: Draw) -> list[tuple[Family, int]]:
+def _plan(draw: Draw) -> list[tuple[Family, int]]:
     """Families, and the lengths of their rows. Those leave a tail after a vector of any width."""
-    if not any(about.rows):
-        return [({"edges": _listed, "hard": _awkward}.get(draw.inputs, plain), 1)]
     plans: dict[str, list[tuple[Family, int]]] = {
         "typical": [(plain, 7), (plain, 19 if draw.mode == "vjp" else 67)],
         "wide": [(banded, 5)],
         "edges": [(sprinkled, 7)],
-        "hard": [(_shifted, 7), (_awkward, 7)],
+        "hard": [(_shifted, 7), (awkward, 7)],
     }
     return plans[draw.inputs]
 
 
 def calls(about: Declaration, draw: Draw, default: bool) -> Iterator[Call]:
-    arity, plan = len(about.inputs), _plan(about, draw)
+    arity, plan = len(about.inputs), _plan(draw)
     samples = int(SAMPLES * (1 if draw.inputs == "typical" else OTHER_SHARE)) if default else draw.samples
     if draw.mode == "vjp" and default:
-        samples //= arity * (1 + any(about.rows))
+        samples //= 2 * arity
     if len(draw.shapes) not in (0, 1, arity):
         raise InputError(f"{about.name} takes one shape, or one for each of its {arity} inputs")
     for family, length in dict(plan).items() if draw.shapes else plan:
-        count = max(samples // len(plan) // length, 1) | (length == 1)
-        if draw.inputs == "edges" and arity == 1 and not draw.shapes and length == 1:
-            count = len(edge_values(draw.fmt))
+        count = max(samples // len(plan) // length, 1)
         own = [(count, length) if row else (count,) for row in about.rows]
         shapes = draw.shapes * (arity // len(draw.shapes)) if draw.shapes else own
         batch = batch_shape(about, shapes)
-        length = shapes[about.rows.index(True)][-1] if any(about.rows) else 1
+        length = shapes[about.rows.index(True)][-1]
         size = prod(batch) * length
         if draw.mode == "vjp" and draw.shapes and size * length > MOST_VJP_WORK:
             raise InputError(
@@ -93,9 +72,9 @@ def calls(about: Declaration, draw: Draw, default: bool) -> Iterator[Call]:
                 f"the limit is {MOST_VJP_WORK:,}; take fewer or shorter rows, or --mode forward,jvp"
             )
         for _ in range(min(-(-samples // len(plan) // max(size, 1)), 64) if draw.shapes else 1):
-            # Of a function of rows, only the first input is made difficult.
+            # Only the first input is made difficult.
             inputs = [
-                (family if k == 0 or not any(about.rows) else _typical)(draw, shape or (1,)).reshape(shape)
+                (family if k == 0 else _typical)(draw, shape or (1,)).reshape(shape)
                 for k, shape in enumerate(shapes)
             ]
             out = out_shape(about, shapes)

@@ -1,49 +1,42 @@
-"""The oracle over a user's definition. It is not compiled: every element is worked out in mpmath."""
+"""The oracle over a function of rows. It is not compiled: every element is worked out in mpmath."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from math import isfinite, nan, prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...core.call import Array, Budget, Call, Check, Target
-from ..elementwise import Elementwise
 from ..inputs.draw import Draw
-from ..numbers.exact import FAR, Exact
+from ..numbers.exact import PRECISIONS, Exact
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Affords, Expected, Oracle, Standard, T, U
-from .calculus import Answer, Task
+from .calculus import Missing, Solve
 from .definition import Declaration
+from .handover import exact
 from .inputs import batch_shape, calls, out_shape
+from .rows import Answer, Task
 
-Solve: TypeAlias = Callable[[Sequence[Task]], Sequence[list[Answer]]]
 # A task, the output that it belongs to, and the flat places there to which its answers add.
 Share: TypeAlias = tuple[Task, int, Sequence[int]]
 _KEPT = 2**17  # answers
-_VALUE = 4, "as OpenCL allows sin or asin"
-# An error of 4 ulps is up to 8 roundings. g / cosh(x)^2 is such a derivative.
-_DERIVATIVE = 19, "two functions within OpenCL's 4 ulp, and three roundings"
 
 
 def _key(call: Call) -> object:
     return call.fmt, call.mode, repr(call.params), *((x.shape, x.tobytes()) for x in call.arrays)
 
 
-def _number(answers: Sequence[Answer], field: str) -> Exact:
+def _number(answers: Sequence[Answer], field: int) -> Exact:
     """The sum of one field: NaN if any answer is unspecified."""
-    if any(answer.value is None for answer in answers):
+    if any(answer.value is Missing.UNSPECIFIED for answer in answers):
         return Exact.of(nan)
-    total = Exact.of(sum((getattr(answer, field) for answer in answers), Fraction(0)))
-    if field == "scale" or all(answer.converged for answer in answers):
-        return total
-    return total.enclosing(total.context.mpf([-1, 1]) * 2**FAR)  # too wide for any verdict
+    return sum((exact(answer[field], PRECISIONS[0]) for answer in answers), Exact.of(0))
 
 
 class Defined(Oracle):
     compiled = False
-    affords = Affords(exhaustive=2**20, call=256, model=96)
+    affords = Affords(call=256, model=96)
     signed_zeros = False  # mpmath has none
 
     def __init__(self, declared: Declaration, solve: Solve, default_samples: int) -> None:
@@ -53,13 +46,13 @@ class Defined(Oracle):
         self._last: tuple[object, Sequence[Expected]] = None, ()
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
-        rows, narrow, forward = any(self.declared.rows), check.fmt.bits < 32, check.mode == "forward"
-        if narrow:
-            ulps, why = (1, "worked out in float32 and rounded") if forward else (2, "a few roundings")
+        if check.fmt.bits >= 32:
+            ulps, why = 16, "sums and a few functions"
+        elif check.mode == "forward":
+            ulps, why = 1, "worked out in float32 and rounded"
         else:
-            ulps, why = (16, "sums and a few functions") if rows else _VALUE if forward else _DERIVATIVE
-        measure: Any = "flat" if forward and not rows else "terms"
-        return Budget(ulps, measure, f"the default for a reference: {why}; --max-ulp sets another")
+            ulps, why = 2, "a few roundings"
+        return Budget(ulps, "terms", f"the default for a reference: {why}; --max-ulp sets another")
 
     def _shares(self, call: Call) -> Iterator[Share]:
         about, params = self.declared, tuple(call.params.items())
@@ -116,14 +109,14 @@ class Defined(Oracle):
         found: list[list[list[Answer]]] = [[[] for _ in range(prod(shape))] for shape in shapes]
         for task, output, places in shares:
             for place, answer in zip(
-                places, self._answers.get(task, [Answer(None)] * len(places)), strict=True
+                places, self._answers.get(task, [Answer(Missing.UNSPECIFIED)] * len(places)), strict=True
             ):
                 found[output][place].append(answer)
 
-        def numbers(output: int, field: str) -> Array:
+        def numbers(output: int, field: int) -> Array:
             return np.array([_number(x, field) for x in found[output]], object).reshape(shapes[output])
 
-        return [Expected(numbers(k, "value"), numbers(k, "scale")) for k in range(len(shapes))]
+        return [Expected(numbers(k, 0), numbers(k, 1)) for k in range(len(shapes))]
 
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         about, shapes = self.declared, [x.shape for x in call.inputs]
@@ -163,7 +156,3 @@ class Defined(Oracle):
 def _finite(task: Task) -> bool:
     rows = (*task.inputs, *task.tangents, task.grad)
     return all(task.inputs) and all(isfinite(x) for row in rows for x in row)
-
-
-class DefinedElementwise(Defined, Elementwise):
-    """One that can be checked exhaustively, and whose long calls can be split."""

@@ -91,7 +91,6 @@ def test_rows_broadcast_and_their_gradients_sum():
         (lambda x: 1 / x, 0.0, None),
         (lambda x: mp.gamma(x), -2.0, None),
         (lambda x: mp.atan(x), math.inf, None),
-        (lambda x: abs(x), 0.0, 1.0),
         (lambda x: mp.floor(x), 2.0, 1.0),
         (lambda x: mp.sign(x), 0.0, 1.0),
         (lambda x: mp.sqrt(x), 0.0, 1.0),

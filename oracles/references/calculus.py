@@ -64,6 +64,7 @@ class Sampler:
         # A start that spares a few rounds: a tiny input is lost beside 1, and 1 beside a huge one.
         self.span = exponent(inputs)
         self.reached = 0  # the highest precision so far
+        self._bits = _FIRST_BITS  # those that the values took
         self._seen: dict[object, list[Ball | None]] = {}
 
     def at(self, *moves: Move) -> list[Ball | None]:
@@ -100,6 +101,10 @@ class Sampler:
         """A second difference cancels twice the step's bits."""
         return bits + self.span + 2 * step
 
+    def _more(self, bits: int) -> int:
+        """About twice the whole precision."""
+        return min(bits + self._precision(bits, _FIRST_STEP), MOST_BITS)
+
     def values(self, count: int) -> list[Any]:
         """`count` numbers, or why they are `Missing`."""
         bits, found = _FIRST_BITS, [Missing.OPEN] * count
@@ -107,8 +112,9 @@ class Sampler:
             with suppress(Unsure), mp.workprec(self._precision(bits, _FIRST_STEP)):
                 found = [self._value(y) for y in self.at()]
             if all(y is not Missing.OPEN for y in found) or bits >= MOST_BITS:
+                self._bits = bits
                 return found
-            bits = min(3 * bits, MOST_BITS)
+            bits = self._more(bits)
 
     def _value(self, y: Ball | None) -> Any:
         if y is None:
@@ -128,7 +134,8 @@ class Sampler:
         self, direction: Floats, count: int, negligible: Any, grad: Sequence[float] = ()
     ) -> list[Slope | Missing]:
         """Of each of `count` results, or of their dot product with `grad`."""
-        bits, step = _FIRST_BITS + exponent(direction), _FIRST_STEP
+        # What the value has cancelled, its neighbours cancel too.
+        bits, step = max(self._bits, _FIRST_BITS + exponent(direction) - 1), _FIRST_STEP
         while True:
             h, found = self.step(direction, step), list[Slope | Missing | _Want]([_Want.BITS] * count)
             with suppress(Unsure), mp.workprec(self._precision(bits, step)):
@@ -139,7 +146,7 @@ class Sampler:
                 final = step >= min(256 + 2 * self.span, _LAST_STEP), step >= _LAST_STEP
                 found = [_slope(ys, h, negligible, *final) for ys in zip(*samples, strict=True)]
             if _Want.BITS in found and bits < MOST_BITS:
-                bits = min(3 * bits, MOST_BITS)
+                bits = self._more(bits)
             elif _Want.STEP in found:
                 step *= 4
             else:

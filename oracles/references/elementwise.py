@@ -237,16 +237,21 @@ def _part(table: _Table, k: int, t: Array, moved: Array | float) -> _Terms:
     def plain(field: Callable[[Partial], float]) -> Array:
         return table.plain(lambda jet: field(jet.partials[k]))
 
-    sides = [numbers(tier, [_known(x[side]) for x in partials]) for side in (0, 1)]
+    sides = [
+        numbers(tier, list(map(_known, xs))) for xs in ([x.low for x in partials], [x.high for x in partials])
+    ]
     low, high = (x[table.which.reshape(-1)].reshape(table.which.shape) for x in sides)
     near_low, near_high = (np.asarray(tier.nearby(x)[table.which]) for x in sides)
     leeway = plain(lambda x: x.leeway.error) + np.nan_to_num(plain(lambda x: x.by_output) * moved, posinf=0)
+    low, high, size = tier.map(_terms, low, high, table.numbers(lambda jet: jet.partials[k].size), t)
     return _Terms(
-        *tier.map(_terms, low, high, table.numbers(lambda jet: jet.partials[k].size), t),
+        low,
+        high,
+        size,
         leeway=np.where(t == 0, 0, leeway * abs(t)),
         kinked=plain(lambda x: x.low != x.high) > 0,
         open=plain(lambda x: x.low is Missing.OPEN) > 0,
-        void=(plain(lambda x: x.leeway.void) > 0) & (t != 0),
+        void=plain(lambda x: x.leeway.void) > 0,
         # Where the slope may be zero, a kernel may select zero and not multiply.
         reached=~np.isfinite(t) & ((near_low > 0) | (near_high < 0)),
         step=Term(np.where(near_high > -near_low, near_high, near_low), t, plain(lambda x: x.leeway.gain)),

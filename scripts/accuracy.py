@@ -81,7 +81,8 @@ def main(paths: list[str]) -> None:
     head = HEAD.format(
         versions=", ".join(f"{name} {version(key)}" for key, name in IMPLS.items() if key != "engine"),
         cpu=machine("cpu").describe(),
-        failed="these checks fail: " + ", ".join(f"{name} {failed[k]} of {ran[k]}" for k, name in IMPLS.items()),
+        failed="these checks fail: "
+        + ", ".join(f"{name} {failed[k]} of {ran[k]}" for k, name in IMPLS.items()),
     )
     with replacing(Path(__file__).parent.parent / "docs" / "accuracy.md") as file:
         file.write("\n".join([head, *tables(results)]).encode())

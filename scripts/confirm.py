@@ -87,7 +87,9 @@ def _exact(call: Call, found: Witness, conjugates: bool, zeros: bool) -> Any:
         directions[k][index] = 1
 
     def at(shift: Any) -> Any:
-        moved = [x if t is None else np.asarray(x + t * shift) for x, t in zip(inputs, directions, strict=True)]
+        moved = [
+            x if t is None else np.asarray(x + t * shift) for x, t in zip(inputs, directions, strict=True)
+        ]
         return np.asarray(FORMULAS[call.op](*moved, **call.params))
 
     if call.mode == "forward":

@@ -62,7 +62,7 @@ def rows_of(
 def _rows(check: Check, name: str, layout: Layout, size: int, outputs: Sequence[str]) -> Iterator[Row]:
     work, small = (layout(n, len(SIGNATURES[check.op].inputs), check.params) for n in (size, SMALL))
     if work and small:
-        check = replace(check, params={**check.params, **work.params})
+        check = replace(check, params={**check.params, **work.params}, every_axis=False)
         for output in outputs:
             if output == "new" or check.mode == "forward":
                 yield Row(check, name, work, small, output == "out")

@@ -152,7 +152,9 @@ def _causes(tested: UnderTest, place: str | None, exhibits: list[Exhibit]) -> li
                 found.append(name)
         # A wrong formula also gives zeros and overflows at the ends of the range, which then prove nothing.
         if _open(group) and _sound(group):
-            found += [name for name, model in variants.at_the_ends() if matches(model, group)]
+            # A complex formula's overflow leaves zeros too, so one element cannot tell the two apart.
+            least = CONVINCING if group[0].fmt.kind == "complex" else 1
+            found += [name for name, model in variants.at_the_ends() if matches(model, group, least)]
         if _open(group) and _sound(group):
             found += symptoms.losses(group)
             found += ["zero-sign"] * matches(symptoms.zero_sign, group)

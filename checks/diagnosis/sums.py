@@ -129,7 +129,9 @@ def cause(exhibits: Sequence[Exhibit]) -> str | None:
     if _mostly([x is not False for x in missing]):
         telling = sum(bool(x) and not narrow for x, narrow in zip(missing, rounded_sums, strict=True))
         return "dropped-term" if telling >= FEWEST else None
-    if _mostly([_one_survives(x) for x in sums]):
+    # A scatter that leaves the tensor as it was has lost all its updates, as a huge neighbour can make it.
+    untouched = call.op == "scatter" and _mostly([x.got == x.terms[0] for x in sums])
+    if _mostly([_one_survives(x) for x in sums]) and not untouched:
         return "lost-update"
     return (
         "narrow-accumulator"

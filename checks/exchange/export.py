@@ -1,6 +1,7 @@
 """The inputs of a check, as one file."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ def export(path: Path, check: Check, settings: Settings) -> Manifest:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}")
-    made = list(_generated(check, settings))
+    made = list(_generated(replace(check, every_axis=False), settings))  # a file has one set of params
     if not made:
         raise InputError("these options give no inputs")
     op, flat = SIGNATURES[check.op], ORACLES[check.op].flat

@@ -75,6 +75,9 @@ class ElementwiseGenerator(Generator):
     def of_length(self, length: int) -> Iterator[Call]:
         yield self._random(self._shapes_for(length))
 
+    def of_width(self, width: int) -> Iterator[Call]:
+        yield self._batched([(3, width), *[(width,)] * (self.oracle.arity - 1)])
+
     def long(self, length: int) -> Iterator[Call]:
         return self.of_length(length)
 

@@ -4,7 +4,7 @@ The kinds are `elementwise`, `rows` for reductions, `matrices` and `indices`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.call import Array, Call, Shape
 from .draw import Draw
-from .sizes import AROUND_TILES, CUBES, LONG, RANKS
+from .sizes import AROUND_TILES, CUBES, LONG, RANKS, WIDTHS
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,12 @@ class Generator(ABC):
             for shape in (*RANKS, *CUBES):
                 yield from self.ranked(shape)
             yield from _in_each_layout(self.on_matrices())
+            yield from _permuted(next(self.ranked(RANKS[3]), None), (1, 0, 2))  # the sequence comes first
+            yield from _permuted(next(self.ranked(RANKS[4]), None), (0, 2, 3, 1))  # the channels come last
             for length in (0, 1, *AROUND_TILES):
                 yield from self.of_length(length)
+            for width in WIDTHS:
+                yield from self.of_width(width)
             for length in LONG:
                 yield from self.long(length)
         if draw.number == 0:
@@ -56,6 +60,10 @@ class Generator(ABC):
     @abstractmethod
     def of_length(self, length: int) -> Iterator[Call]:
         """Calls in which each axis that a kernel would tile has this length in turn."""
+
+    @abstractmethod
+    def of_width(self, width: int) -> Iterator[Call]:
+        """Calls as a model makes them, on a batch of rows this wide."""
 
     @abstractmethod
     def long(self, length: int) -> Iterator[Call]:
@@ -83,13 +91,31 @@ def _reversed(x: Array) -> Array:
     return np.ascontiguousarray(x[..., ::-1])[..., ::-1]
 
 
-def _transposed_if(odd: Array, x: Array) -> Array:
-    return x.copy(order="F") if x is odd else x
+def _expanded(x: Array) -> Array:
+    """Its first column stands for all the others, by a stride of zero."""
+    column = x[..., :1].copy()
+    return np.ndarray(x.shape, x.dtype, column, strides=(*column.strides[:-1], 0))
+
+
+def _only(odd: Array, layout: Callable[[Array], Array], x: Array) -> Array:
+    return layout(x) if x is odd and x.ndim else x
+
+
+def _stored_as(order: Sequence[int], x: Array) -> Array:
+    return x.transpose(order).copy().transpose(np.argsort(order)) if x.ndim == len(order) else x
+
+
+def _permuted(call: Call | None, order: Sequence[int]) -> Iterator[Call]:
+    """With the axes in this order in memory."""
+    if call:
+        yield call.map(partial(_stored_as, order))
 
 
 def _in_each_layout(call: Call) -> Iterator[Call]:
-    """All arrays strided, padded, reversed and transposed; and then each alone transposed."""
+    """All arrays strided, padded, reversed and transposed; and then each alone transposed, and expanded."""
     for layout in (_strided, _padded, _reversed, np.asfortranarray):
         yield call.map(lambda x, layout=layout: layout(x) if x.ndim else x)  # type: ignore[misc]
-    for odd in call.arrays if len(call.arrays) > 1 else ():
-        yield call.map(partial(_transposed_if, odd))
+    for odd in call.arrays:
+        if len(call.arrays) > 1:
+            yield call.map(partial(_only, odd, np.asfortranarray))
+        yield call.map(partial(_only, odd, _expanded))

@@ -74,6 +74,14 @@ class IndexGenerator(Generator):
     def of_length(self, length: int) -> Iterator[Call]:
         yield self._random(length, length // 3 + 1, (), "uniform")
 
+    def of_width(self, width: int) -> Iterator[Call]:
+        """As in an embedding: whole rows go by one index. The tensor's rows may be longer."""
+        if width < 100:
+            indices = self._indices(self._shape(9, (1,)), 5, "uniform")
+            yield self._filled(
+                self._shape(5, (width + 4,)), np.broadcast_to(indices, self._shape(9, (width,))).copy()
+            )
+
     def long(self, length: int) -> Iterator[Call]:
         """So many slots, with updates among the last. At the greatest length, so many updates too."""
         shape = self._shape(length if length == LONG[-1] else 300)
@@ -114,6 +122,7 @@ class IndexGenerator(Generator):
             # A kernel with no test at all fails at the first, and so never writes before its array.
             yield holding(slots)
             yield holding(-slots - 1 if "wrap-indices" in draw.allow else -1)
+            yield holding(2**32 + 1)  # its lower half is in range
 
     def _laid(self, x: Array) -> Array:
         """The same line along `dim`, for each place on the other axes."""

@@ -134,7 +134,7 @@ _PLANS: dict[str, list[tuple[Maker, int, float]]] = {
 _RANKED: dict[int, list[tuple[Shape, Shape]]] = {
     1: [((7,), (7,)), ((7,), (7, 3)), ((5, 67), (67,)), ((67,), (2, 67, 3)), ((2, 3, 7), (7,))],
     2: [((3, 7), (7, 5)), ((3, 7), (2, 7, 5)), ((1, 7), (7, 1))],
-    3: [((2, 3, 7), (2, 7, 5)), ((2, 3, 7), (7, 5)), ((1, 3, 7), (2, 7, 5)), ((2, 3, 7), (1, 7, 5))],
+    3: [((2, 3, 7), (7, 5)), ((2, 3, 7), (2, 7, 5)), ((1, 3, 7), (2, 7, 5)), ((2, 3, 7), (1, 7, 5))],
     4: [((2, 3, 4, 7), (2, 3, 7, 5)), ((2, 1, 3, 7), (3, 7, 5))],
     5: [((2, 3, 2, 4, 7), (2, 3, 2, 7, 5)), ((2, 1, 2, 4, 3), (1, 3, 1, 3, 5))],
 }
@@ -193,6 +193,12 @@ class MatrixGenerator(Generator):
             )
         else:
             yield from self._spanning(length, 1 + (length < 300))
+
+    def of_width(self, width: int) -> Iterator[Call]:
+        """A batch of one, as in decoding, has kernels of its own."""
+        rows, other = 1 if width % 2 else 4, min(width, 40) + 3
+        yield _PROBE(self.draw, (rows, width), (width, other))
+        yield _PROBE(self.draw, (other, width), (width, rows))
 
     def long(self, length: int) -> Iterator[Call]:
         if length == LONG[0]:

@@ -111,6 +111,10 @@ class RowGenerator(Generator):
     def of_length(self, length: int) -> Iterator[Call]:
         yield self._patterned(len(self.patterns) if length < 300 else 3, length)
 
+    def of_width(self, width: int) -> Iterator[Call]:
+        # Where there are many short rows, several share a warp.
+        yield self._patterned(259 if width <= 32 else 3, width)
+
     def long(self, length: int) -> Iterator[Call]:
         yield self._patterned(2, length)
         if length == LONG[-1] and self.axes_of(self.draw.params) is not None:

@@ -39,14 +39,9 @@ def simulate(op):
 
 
 def fast_tier_on_the_device():
-    """Long generated_calls, made short enough for the simulator."""
-    guard.SHORT, running.SHORT, tally.FAST_FROM, tally._PIECE, fast_counts._COLUMNS = (
-        2048,
-        2048,
-        4096,
-        2048,
-        64,
-    )
+    """Long calls, made short enough for the simulator."""
+    guard.SHORT = running.SHORT = tally._PIECE = tally._SMALL = 2048
+    tally.FAST_FROM, fast_counts._COLUMNS = 4096, 64
     exhaustive.CALL, exhaustive._CALLS_PER_BLOCK = 4096, 1
     sampled = Settings(samples=4099), Block("wide", 1)
     for op, dtype, mode, (settings, block) in [

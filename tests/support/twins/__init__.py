@@ -5,6 +5,7 @@ They are written from how real kernels break, without a look at the inputs that 
 
 from . import (
     arithmetic,
+    assorted,
     behaviour,
     casts,
     derivatives,
@@ -20,6 +21,7 @@ from .twin import Kernel
 
 FAMILIES = (
     arithmetic,
+    assorted,
     casts,
     functions,
     derivatives,

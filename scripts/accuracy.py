@@ -33,7 +33,7 @@ for the worst element of every kind of fault, and finds the result beyond the bu
 
 A cell holds the largest error in ulps on [typical inputs](judge.md#inputs) for the value / the jvp / the vjp,
 in [the measure of each](judge.md#the-error), under the conventions that the library declares. **Bold** fails
-on those inputs, and *italic* only on wide, edge or hard ones. A dash means that the library has no such function.
+on those inputs, and *italic* only on wide, edge or hard ones. A dash means that there is no such function.
 Where an op has params, the worst of them is shown, but scatter is `update=add` and cast is `to=bfloat16`.
 `lastbit check OP --impl torch` shows a failure's input and cause.
 """

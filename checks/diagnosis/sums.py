@@ -49,17 +49,22 @@ def _candidates(x: Exhibit, small: Call) -> Iterator[Array]:
     yield from (a * b for a, b in combinations(numbers(small.arrays), 2) if a.size == b.size)
 
 
+def _modest(values: Array, fmt: Format) -> bool:
+    return bool((abs(np.log2(abs(values[values != 0]))) <= max(fmt.emax // 4, 12)).all())
+
+
 def _sums(exhibits: Sequence[Exhibit]) -> Iterator[Sum]:
     for x in exhibits:
+        # At the ends of the range other faults are at work, and one huge number can spoil other sums.
+        if not all(_modest(as_double(y), x.fmt) for y in x.call.arrays if y.dtype.kind not in "iub"):
+            continue
         usable = x.open & x.finite & np.isfinite(x.got) & (x.scale >= x.fmt.normal)
         for index in () if x.flat or not x.fmt.floating else spaced(np.flatnonzero(usable), PER_EXHIBIT):
             small, _ = x.tested.judge.oracle.focus(x.call, x.output, int(index))
             for terms in _candidates(x, small):
                 found = Sum(terms, x.got[index], x.fmt)
-                # At the ends of the range other faults are at work.
-                modest = (abs(np.log2(abs(terms[terms != 0]))) <= max(x.fmt.emax // 4, 12)).all()
                 if len(terms) > 1 and abs(terms.sum() - x.exact[index]) <= 2.0**-40 * found.size:
-                    yield from [found] if modest else []
+                    yield from [found] if _modest(terms, x.fmt) else []
                     break
 
 
@@ -129,9 +134,7 @@ def cause(exhibits: Sequence[Exhibit]) -> str | None:
     if _mostly([x is not False for x in missing]):
         telling = sum(bool(x) and not narrow for x, narrow in zip(missing, rounded_sums, strict=True))
         return "dropped-term" if telling >= FEWEST else None
-    # A scatter that leaves the tensor as it was has lost all its updates, as a huge neighbour can make it.
-    untouched = call.op == "scatter" and _mostly([x.got == x.terms[0] for x in sums])
-    if _mostly([_one_survives(x) for x in sums]) and not untouched:
+    if _mostly([_one_survives(x) for x in sums]):
         return "lost-update"
     return (
         "narrow-accumulator"

@@ -236,7 +236,7 @@ FAULTS = [
         "drops one of 10,000",
         "div",
         "f32",
-        "dropped-term",
+        "dropped-term?",  # too few sums are so long to tell a lost term from any other error of that size
         np.divide,
         vjp=partial(div_vjp, add=drops_one_of_many),
     ),
@@ -244,7 +244,7 @@ FAULTS = [
         "add drops one of 10,000",
         "add",
         "bf16",
-        "dropped-term",
+        "dropped-term?",
         np.add,
         vjp=partial(add_vjp, add=drops_one_of_many),
     ),

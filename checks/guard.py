@@ -16,6 +16,8 @@ from .job import Block, Job
 
 # Longer calls are not run a second time: the short ones show whether a kernel repeats itself.
 SHORT = 2**18
+# The engine's bits could vary only by a race between threads, so its tiny calls are not repeated either.
+_UNSHARED = 2**10
 # Calls that follow a block's first kept result. They find up to so many buffers that are used by turns.
 _TURNS = 8
 
@@ -84,9 +86,12 @@ def _once(impl: Implementation, call: Call, dues: Sequence[Due | None], copies: 
 def guarded_runs(job: Job, call: Call) -> tuple[Outputs, ...]:
     """The call's outputs; and those of a second run, if they differ and may."""
     impl, op, strict = job.impl.following(job.settings.allow), SIGNATURES[call.op], job.settings.deterministic
-    short, dues = max(x.size for x in call.inputs) <= SHORT, op.due(call, job.settings.out_format)
-    first = _once(impl, call, dues, short or not impl.direct)
-    if not short and (impl.direct or not strict):
+    size, dues = max(x.size for x in call.inputs), op.due(call, job.settings.out_format)
+    first = _once(impl, call, dues, size <= SHORT or not impl.direct)
+    if size > SHORT and (impl.direct or not strict):
+        return (first,)
+    engine = impl.deterministic and impl.target == "cpu"
+    if engine and all(x is None or x.size < _UNSHARED for x in (*call.inputs, *first)):
         return (first,)
     second = _once(impl, call, dues, not impl.direct)
     places = differing(first, second)

@@ -163,7 +163,7 @@ class Elementwise(Oracle, ElementwiseInputs):
         if probe.any():  # an exact sum is measured in its own ulps, so that one lost term shows
             size = np.where(probe, tier.map(_size_unless_nan, total, size), size)
         each = 0 if self.exact_terms else self.budget(call.check, "vjp", allow, standard.target).ulps
-        nonzero = np.count_nonzero(as_rows(as_double(call.grad), axes), -1)
+        nonzero = (as_rows(as_double(call.grad), axes) != 0).sum(-1)
         found = Expected(total, size, *sum_bound(fmt, allow, nonzero, each).unless(probe))
         return excusing_overflow(
             tier,

@@ -6,6 +6,8 @@ from twins import KERNELS
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
 def test_a_kernel_gets_its_verdict_and_no_wrong_cause(kernel, request):
+    if kernel.options.get("arrays") == "torch":
+        pytest.importorskip("torch")
     for seed in range(request.config.getoption("seeds")):
         result = kernel.check(seed)
         assert result.verdict == kernel.verdict, f"at seed {seed}"

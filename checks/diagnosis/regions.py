@@ -74,17 +74,16 @@ def sizes(trials: Sequence[Trial]) -> str | None:
     return best and f"only {best[1]}"
 
 
+def _not_finite(name: str, bad: Array) -> str | None:
+    if np.isfinite(bad).any():
+        return None
+    nan = np.isnan(bad)
+    return f"{name} is {'NaN' if nan.all() else 'not finite' if nan.any() else 'infinite'}"
+
+
 def _spans(name: str, values: Array, failed: Array) -> Iterator[tuple[str, Array]]:
     """Statements that hold at every failure, each with the elements at which it holds."""
-    bad = values[failed]
-    if not np.isfinite(bad).any():
-        nan = np.isnan(bad)
-        kind = "NaN" if nan.all() else "not finite" if nan.any() else "infinite"
-        yield (
-            f"{name} is {kind}",
-            {"NaN": np.isnan, "infinite": np.isinf}.get(kind, lambda x: ~np.isfinite(x))(values),
-        )
-    elif not np.isnan(bad).any():
+    if not np.isnan(bad := values[failed]).any():
         if values.dtype.kind == "f" and (bad.min() > 0 or bad.max() < 0):
             yield _between(name, values, failed)
         yield _between(f"the size of {name}" if " " in name else f"|{name}|", abs(values), failed)
@@ -96,9 +95,9 @@ def _between(name: str, values: Array, failed: Array) -> tuple[str, Array]:
     # An end that no judged value lies beyond is no limit of the fault's.
     if low == high:
         span = f"{low:.3g}"
-    elif high >= seen.max():
+    elif high >= seen.max(initial=high):
         span = f"{low:.3g} or more"
-    elif low <= seen.min():
+    elif low <= seen.min(initial=low):
         span = f"{high:.3g} or less"
     else:
         span = f"from {low:.3g} to {high:.3g}"
@@ -123,9 +122,12 @@ def magnitudes(exhibits: Sequence[Exhibit]) -> str | None:
     }
     columns["the exact result"] = np.concatenate([x.exact for x in exhibits])
     failed, judged = (np.concatenate([getattr(x, key) for x in exhibits]) for key in ("failed", "judged"))
+    # Such values are so rare that this is no chance.
+    if rare := next(filter(None, (_not_finite(name, x[failed]) for name, x in columns.items())), None):
+        return f"only where {rare}"
     passed = judged & ~failed
     spans = [span for name, values in columns.items() for span in _spans(name, values, failed)]
-    text, inside = min(spans, key=lambda span: (span[1] & passed).sum(), default=("", passed))
+    text, inside = min(spans, key=lambda span: (span[1] & passed).sum(), default=("", judged))
     rate = failed.sum() / max((inside & judged).sum(), 1)
     spared = (passed & ~inside).sum()
     return (

@@ -126,7 +126,13 @@ class Exact(Real):
 
     def mul(self, other: Exact) -> Exact:
         if self.special or other.special:
-            return self.constant(self.stand_in() * other.stand_in())
+            odd, plain = (self, other) if self.special else (other, self)
+            try:
+                return self.constant(self.stand_in() * other.stand_in())
+            except Undecided:  # the other may cancel to zero. Then it encloses a zero of either sign, too.
+                if odd.rational != 0:
+                    raise
+                return self.enclosing(plain.interval())
         rests = []
         if self.rest is not None:
             rests.append(self.rest * other.interval())

@@ -219,7 +219,7 @@ class DefinedElementwise(Elementwise):
     ) -> Expected:
         """As a sum in any order. Its terms may be off by the budget, and by `more` of their size."""
         each = self.budget(call.check, "vjp", standard.allow, standard.target).ulps
-        nonzero = np.count_nonzero(as_rows(as_double(call.grad), axes), -1)
+        nonzero = (as_rows(as_double(call.grad), axes) != 0).sum(-1)
         slack, floor = sum_bound(call.fmt, standard.allow, nonzero, each).unless(False)
         found = replace(found, slack=slack + np.nan_to_num(more, posinf=0), floor=floor, extra=None)
         return excusing_overflow(

@@ -173,3 +173,14 @@ def test_an_ir_file_fixes_the_op_its_params_and_its_shapes(cli):
     assert report["options"]["shapes"] == [[2, 4], [2, 3], [2, 3]]
     assert result["count"] % 8 == 0
     assert cli("check div --ir ir.json").status == 2
+
+
+def test_several_processes_find_what_one_does(cli):
+    line = "check add exp --dtype bf16,f32,f64 --samples 500 --json -"
+    one, two = (json.loads(cli(f"{line} --threads {n}").out)["results"] for n in (1, 2))
+    assert len(one) == 18 and [x | {"seconds": 0} for x in one] == [x | {"seconds": 0} for x in two]
+
+
+def test_the_report_says_what_was_covered(cli):
+    assert "Covered ranks 0 to 5; " in cli("check exp --dtype f32").out
+    assert "Covered rank 2; lengths 4, 8." in cli("check exp --dtype f32 --shape 4x8").out

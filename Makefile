@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Arguments for pytest, as in: make test ARGS="-k div"
 ARGS ?=
 
-.PHONY: run test test-gpu lint gate baseline
+.PHONY: run test twins test-gpu lint gate baseline
 
 run: $(VENV)/has-report
 	$(BIN)/lastbit validate
@@ -13,7 +13,12 @@ run: $(VENV)/has-report
 	$(BIN)/lastbit bench div add div_approx scatter --dtype bf16,f32 --output new --rounds 2
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal --ignore tests/test_twins.py $(ARGS)
+
+SEEDS ?= 1
+
+twins: $(VENV)/has-test
+	$(BIN)/pytest -n auto --dist worksteal tests/test_twins.py --seeds $(SEEDS) $(ARGS)
 
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda
 	LASTBIT_NEED_GPU=1 $(BIN)/pytest -n 4 -m gpu $(ARGS)

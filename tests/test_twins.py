@@ -1,4 +1,4 @@
-"""The checker, judged by kernels whose verdicts are known. `--seeds 5` tries five seeds."""
+"""The checker, judged by kernels whose verdicts are known. `make twins` runs this file."""
 
 import pytest
 from twins import KERNELS

@@ -33,8 +33,9 @@ def _products(sizes: list[Array], fmt: Format) -> tuple[Array, Array]:
             *(-a for a in logs),
         ]
     )
-    # Twice a product overflows a binade sooner. The reciprocal of a huge number is no underflow yet.
-    return np.any(found >= fmt.emax, 0), np.any(found < fmt.emin - 2, 0)
+    # Twice a product overflows a binade sooner. A complex formula overflows on a huge number before
+    # its reciprocal can underflow.
+    return np.any(found >= fmt.emax, 0), np.any(found < fmt.emin - 2 * (fmt.kind == "complex"), 0)
 
 
 def _ranges(x: Exhibit) -> tuple[Array, Array, Array, Array]:

@@ -107,7 +107,7 @@ def test_the_engine_may_never_vary():
             return (behaving.sum_by_atomics(*call.inputs),)
 
     (check,) = plan(["sum"], ["f32"], ["forward"], {"axes": -1})
-    settings = Settings(("typical",), shapes=((3, 99),))
+    settings = Settings(("typical",), shapes=((20, 99),))
     assert run_check(Racing(), check, settings).causes == ["nondeterministic"]
     assert run_check(wrap(behaving.sum_by_atomics), check, settings).verdict == "pass"
 

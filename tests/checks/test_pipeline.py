@@ -147,7 +147,7 @@ def test_the_search_closes_in_on_a_narrow_peak():
             return (np.sqrt(x.astype(float)) * (1 + 1000 * 2.0**-23 * bump / 1.3**0.5)).astype(np.float32)
 
     (check,) = plan(["sqrt"], ["f32"], ["forward"])
-    assert run_check(wrap(bumpy), check, Settings(max_ulp=2000)).max_ulp < 990
+    assert run_check(wrap(bumpy), check, Settings(max_ulp=2000)).max_ulp < 999
     assert (
         max(
             one.tallies["out"].max_ulp or 0

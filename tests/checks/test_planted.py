@@ -379,7 +379,12 @@ def test_a_witness_keeps_just_the_length_or_layout_that_the_fault_needs():
     assert transposed.worst.inputs["b"].layout.strides[0] == 1
     after_a_vector = in_tail(8, lambda a, b: a / b * 2)
     tail = failure("div", "f32", wrap(lambda a, b: after_a_vector(a, b) if a.size > 8 else a / b))
-    assert (tail.causes, tail.worst.index) == (["vector-tail"], [8])
+    shape = shapes(tail)[0]
+    assert (tail.causes, np.prod(shape), np.ravel_multi_index(tail.worst.index, shape)) == (
+        ["vector-tail"],
+        9,
+        8,
+    )
 
 
 def test_a_kernel_for_one_shape_is_given_no_other():

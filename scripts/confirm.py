@@ -142,7 +142,7 @@ def _confirmed(result: Result, found: Witness) -> bool:
             except ZeroDivisionError:
                 continue
             got, claimed = (_error(value, exact, fmt) for value in (found.got, found.exact))
-            wrong_tie = got == claimed == 0.5 and int(found.got.bits, 16) % 2
+            wrong_tie = got == 0.5 and int(found.got.bits, 16) % 2
             if claimed <= 0.5 + 2.0**-40 and (wrong_tie or got > max(result.budget, claimed)):
                 return True
     return False

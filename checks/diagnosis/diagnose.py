@@ -91,7 +91,8 @@ def _describe(tested: UnderTest, result: Result, every: dict[Key, Trial]) -> Non
     place = places.cause(tested, list(every.values()))
     exhibits = [x for trial in sample for x in exhibits_of(tested, trial, tail_only=bool(place))]
     result.causes += _causes(tested, place, exhibits)
-    result.where = regions.sizes([trial for key, trial in every.items() if key[:2] == ("typical", 0)])
+    shaped = [trial for key, trial in every.items() if key[:2] == ("typical", 0)]
+    result.where = regions.sizes(shaped, [trial.call for trial in trials])
     if not (result.where or place):
         whole = [x for trial in trials for x in exhibits_of(tested, trial, tail_only=False)]
         result.where = regions.magnitudes(whole)

@@ -54,18 +54,18 @@ def _traits(failing: Sequence[Call], usual: Call) -> Iterator[Trait]:
         yield f"at lengths that are no multiple of {tile}", lambda call, n=tile: _longest(call) % n != 0  # type: ignore[misc]
 
 
-def sizes(trials: Sequence[Trial]) -> str | None:
+def sizes(trials: Sequence[Trial], every_failure: Sequence[Call]) -> str | None:
     """`trials` are all the calls of one block, whose values are alike and whose shapes differ."""
     trials = [trial for trial in trials if trial.count]
     failing, passing = [x for x in trials if x.fails], [x for x in trials if not x.fails]
     if not failing:
         return None
     rate, best = np.median([x.failure_count / x.count for x in failing]), None
-    for text, holds in _traits([x.call for x in failing], trials[0].call):
+    for text, holds in _traits(every_failure, trials[0].call):
         spared = [x for x in passing if not holds(x.call)]
         unexplained = len(passing) - len(spared)
         if (
-            all(holds(x.call) for x in failing)
+            all(map(holds, every_failure))
             and rate * sum(x.count for x in spared) >= _EXPECTED_FAILURES
             and len(failing) >= _MOSTLY * (len(failing) + unexplained)
             and (best is None or unexplained < best[0])

@@ -100,7 +100,8 @@ def _in_tf32(whole: Callable[[Array], Array], x: Exhibit) -> Fit | None:
 def _choice(name: str, x: Exhibit) -> Fit | None:
     if "update" not in x.call.params:
         return None
-    agrees = x.passes(judge=x.tested.judge_allowing(name))
+    # An overflow passes under several conventions, and shows none of them.
+    agrees = x.passes(judge=x.tested.judge_allowing(name)) & ~(np.isinf(x.got) & x.finite)
     return Fit(agrees, x.failed & (x.ordinary | agrees))
 
 

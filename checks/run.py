@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from math import prod
 from time import perf_counter
 
@@ -109,8 +109,18 @@ def _trusted(talliers: Talliers) -> Iterator[None]:
         refuse()
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Otherwise each block's arrays go back to the system, and the next block pays for fresh pages.
+
+    glibc keeps twice as much as the largest allocation, of under 32 MiB, that it has seen freed.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 def run_block(job: Job, block: Block) -> Outcome:
     if not job.given:
+        _keep_freed_memory()
         talliers = Talliers(job, block.number)
         return attempt(talliers, partial(_generated, job, block, talliers))
     given = job.given[block.number]

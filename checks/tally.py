@@ -174,7 +174,10 @@ class Tallier:
             for code in codes:
                 _count(self.tally, code, int(counts[code]), counted)
             if counted:
-                steps, excess = error_sums(marked.error[marked.code & (marks.UNSPECIFIED | marks.OPEN) == 0])
+                unjudged, judged = marks.UNSPECIFIED | marks.OPEN, marked.error
+                if any(code & unjudged for code in codes):
+                    judged = judged[marked.code & unjudged == 0]
+                steps, excess = error_sums(judged)
                 self.tally.error_sum += steps
                 self.tally.excess_sum += excess
             self._note(call, output, got, marked, codes, places, locate)

@@ -51,9 +51,13 @@ class Counted(NamedTuple):
 
 def error_sums(errors: Array) -> tuple[int, int]:
     """A tally's `error_sum` and `excess_sum` for these float64 errors. NaN counts as none."""
-    steps = np.rint(np.minimum(np.fmax(errors, 0), CAP) * STEPS)
-    excess = (errors[errors > CAP].view(np.int64) - np.float64(CAP).view(np.int64)) >> SHIFT_64
-    return int(steps.sum(dtype=np.int64)), int(excess.sum())
+    steps, excess = np.fmax(errors, 0), 0
+    if steps.max(initial=0) > CAP:
+        excess = int(((steps[steps > CAP].view(np.int64) - np.float64(CAP).view(np.int64)) >> SHIFT_64).sum())
+        np.minimum(steps, CAP, out=steps)
+    steps *= STEPS
+    # Whole numbers up to 2^26, so float64 adds those of the largest array exactly.
+    return int(np.rint(steps, out=steps).sum()), excess
 
 
 def _gathered(found: Array, left: Array, sampled: Array) -> Counted:

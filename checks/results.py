@@ -70,6 +70,13 @@ class Witness:
         return self.failed, size, [-place for place in self.origin]
 
 
+_COUNTS = (
+    *("count", "failures", "unspecified", "unsettled", "excused", "varied"),
+    *("nonzero", "decisive", "error_sum", "excess_sum"),
+)
+_MAXIMA = ("max_ulp", "max_abs", "max_ulp_component", "max_ulp_norm")
+
+
 @dataclass
 class Tally:
     """What the judge found on some inputs. Merging gives the same tally in any order."""
@@ -106,19 +113,16 @@ class Tally:
 
     def merge(self, other: Tally) -> None:
         summed = all(x.mean_ulp is not None or not any(x.histogram) for x in (self, other))
-        for name in ("varied", "error_sum", "excess_sum"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        for name in ("count", "failures", "unspecified", "unsettled", "excused", "nonzero", "decisive"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        for name in ("max_ulp", "max_abs", "max_ulp_component", "max_ulp_norm"):
-            known = [x for x in (getattr(self, name), getattr(other, name)) if x is not None]
-            setattr(self, name, max(known, default=None))
+        own, others = vars(self), vars(other)
+        for name in _COUNTS:
+            own[name] += others[name]
+        for name in _MAXIMA:
+            if others[name] is not None and (own[name] is None or others[name] > own[name]):
+                own[name] = others[name]
         self.histogram = [a + b for a, b in zip(self.histogram, other.histogram, strict=True)]
         self.mean_ulp = self.mean() if summed else None  # a stored report may have no sums
-        self.ranks, self.lengths = (
-            sorted({*self.ranks, *other.ranks}),
-            sorted({*self.lengths, *other.lengths}),
-        )
+        self.ranks = sorted({*self.ranks, *other.ranks})
+        self.lengths = sorted({*self.lengths, *other.lengths})
         for fault, count in other.faults.items():
             self.faults[fault] = self.faults.get(fault, 0) + count
         for band, error in other.profile.items():

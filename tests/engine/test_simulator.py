@@ -31,7 +31,7 @@ def simulate(op):
         made = (
             c
             for c in generated_calls(check, few, Block("typical", 0))
-            if max(x.size for x in c.arrays) < (130 if op == "div" else 1000)
+            if max(x.size for x in c.arrays) < 1000
         )
         thorough = op == "div" and check.fmt.name == "bfloat16"
         (result,) = drive([Job(engine, check, few, list(map(Given, islice(made, None if thorough else 1))))])

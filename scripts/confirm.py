@@ -135,6 +135,15 @@ def _confirmed(result: Result, found: Witness) -> bool:
     call = call_of(found, result.op, result.dtype, result.mode)
     fmt = find(call.params.get("to", result.dtype) if call.mode != "vjp" else result.dtype)
     long = max(x.size for x in call.arrays) > _LONG
+    with np.errstate(
+        invalid="ignore"
+    ):  # a sum of whole numbers is exact, and only its last rounding is allowed
+        probe = (
+            call.mode == "vjp"
+            and call.grad.size > 1
+            and all((x % 1 == 0).all() for x in map(abs, call.arrays))
+        )
+    budget = 0.5 if probe else result.budget
     for bits, zeros in [(1000, False)] if long else [(5000, False), (8 * _FAR, False), (8 * _FAR, True)]:
         with mp.workprec(bits):
             try:
@@ -143,7 +152,7 @@ def _confirmed(result: Result, found: Witness) -> bool:
                 continue
             got, claimed = (_error(value, exact, fmt) for value in (found.got, found.exact))
             wrong_tie = got == 0.5 and int(found.got.bits, 16) % 2
-            if claimed <= 0.5 + 2.0**-40 and (wrong_tie or got > max(result.budget, claimed)):
+            if claimed <= 0.5 + 2.0**-40 and (wrong_tie or got > max(budget, claimed)):
                 return True
     return False
 

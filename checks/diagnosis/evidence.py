@@ -8,7 +8,6 @@ import numpy as np
 
 from ...core.call import Array, Call, Outputs
 from ...core.formats import Format, of
-from ...core.ops import SIGNATURES
 from ...oracles.judge import marks
 from ...oracles.judge.escalate import Judge
 from ...oracles.numbers.tiers import as_double
@@ -109,7 +108,7 @@ class Exhibit:
         self.flat, self.places = places is not None, slice(None) if places is None else places
         stored, codes = trial.outputs[output], trial.codes[output]
         assert stored is not None and codes is not None
-        self.stored = stored
+        self.stored, self._outputs = stored, trial.outputs
         self.fmt: Format = of(stored.dtype)
         self.got = as_double(stored).reshape(-1) if self.fmt.floating else stored.reshape(-1)
         self.exact, self.rest, self.scale = estimate
@@ -145,9 +144,11 @@ class Exhibit:
 
     def passes(self, call: Call | None = None, got: Array | None = None, judge: Judge | None = None) -> Array:
         """Which elements would pass, were the call, the output or the standard another."""
-        count = len(SIGNATURES[self.call.op].returned(self.call.mode))
+        got = self.stored if got is None else got
+        # What is right for one gradient of a scatter depends on what the other is.
+        together = not self.flat and got.dtype == self.stored.dtype
         outputs = tuple(
-            (self.stored if got is None else got) if k == self.output else None for k in range(count)
+            got if k == self.output else x if together else None for k, x in enumerate(self._outputs)
         )
         codes = self.tested.mark(call or self.call, outputs, judge).codes[self.output]
         assert codes is not None

@@ -53,3 +53,17 @@ def test_the_convention_that_passes_it(name, convention):
 
 def test_tf32_is_named():
     assert result_of("matmul-in-tf32-for-long-k").causes == ["tf32"]
+
+
+def test_a_gradient_that_a_loser_keeps_is_blamed_on_no_convention():
+    def maximum(tensor, indices, value):
+        return np.maximum(tensor, value)
+
+    def leaky(primals, grad, out):
+        tensor, _, value = primals
+        return grad * np.where(tensor > value, 1, 2.0**-23).astype(grad.dtype), None, grad * (value >= tensor)
+
+    shapes = [(1, 64)] * 2  # one slot in each line, so the scatter is element-wise
+    options = {"dtype": "f32", "mode": "vjp", "inputs": "typical", "update": "max", "dim": 0, "shape": shapes}
+    (result,) = lastbit.check("scatter", maximum, vjp=leaky, **options)
+    assert (result.verdict, result.causes) == ("fail", [])

@@ -45,6 +45,8 @@ def _flushed_inputs(x: Exhibit) -> Fit | None:
         return None
     moved = (other.value != x.exact) & ~np.isnan(x.exact) & (x.fault != marks.ZERO_SIGN)
     agrees = x.passes(flushed, judge=x.tested.judge_allowing("flush-subnormals", "zero-sign"))
+    if not x.flat:  # that convention also widens a sum's bound, which other faults then pass
+        agrees &= (x.got == 0) | x.passes(flushed)
     # Where flushing only makes the result zero or infinite, an underflow on the way does the same.
     return Fit(
         moved & (agrees | np.isnan(other.scale)), moved & ~np.isnan(other.scale) & (x.failed | ~agrees)

@@ -1,0 +1,223 @@
+"""Boxes of elements: cutting an array into tiles, and which elements of its arguments a box depends on.
+
+The values in a box are an array that broadcasts to the box's shape, so a broadcast costs no memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ...core.call import Array, Shape
+from .nodes import Node
+
+Box: TypeAlias = tuple[range, ...]  # each has a step of one
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(map(range, shape))
+
+
+def single(index: Sequence[int]) -> Box:
+    return tuple(range(i, i + 1) for i in index)
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(map(len, box))
+
+
+def size_of(box: Box) -> int:
+    return prod(map(len, box))
+
+
+def key_of(box: Box, within: Box | None = None) -> tuple[slice, ...]:
+    """For indexing an array, or the values in a larger box."""
+    starts = [0] * len(box) if within is None else [r.start for r in within]
+    return tuple(slice(r.start - start, r.stop - start) for r, start in zip(box, starts, strict=True))
+
+
+def cut(array: Array, box: Box) -> Array:
+    return array[key_of(box)] if box else array
+
+
+def filled(values: Array, box: Box) -> Array:
+    return values if values.shape == (shape := shape_of(box)) else np.broadcast_to(values, shape)
+
+
+def along(box: Box, axes: Sequence[int], places: Sequence[range]) -> Box:
+    """With other ranges on these axes."""
+    new = dict(zip(axes, places, strict=True))
+    return tuple(new.get(i, r) for i, r in enumerate(box))
+
+
+def pieces(places: range, most: int) -> list[range]:
+    """Of about equal length."""
+    step = -(-len(places) // max(-(-len(places) // most), 1)) or 1
+    return [places[start : start + step] for start in range(0, len(places), step)]
+
+
+def tiles(box: Box, most: int, uncut: Sequence[int] = ()) -> Iterator[Box]:
+    """In C order, of at most so many elements unless the axes that stay `uncut` have more."""
+    room, cuts = max(most // max(prod(len(box[i]) for i in uncut), 1), 1), []
+    for axis in reversed(range(len(box))):
+        cuts.append([box[axis]] if axis in uncut else pieces(box[axis], room))
+        room = room if axis in uncut else max(room // max(len(box[axis]), 1), 1)
+    return product(*reversed(cuts))
+
+
+def _groups(a: Shape, b: Shape) -> Iterator[tuple[slice, slice]]:
+    """The shortest runs of axes of two shapes that hold the same elements."""
+    i = j = 0
+    while i < len(a) or j < len(b):
+        first, left, right = (i, j), 1, 1
+        while left != right or left == 1:
+            if i < len(a) and (left <= right or j == len(b)):
+                left, i = left * a[i], i + 1
+            elif j < len(b):
+                right, j = right * b[j], j + 1
+            else:
+                break
+        yield slice(first[0], i), slice(first[1], j)
+
+
+def _flat(index: Sequence[int], shape: Shape) -> int:
+    place = 0
+    for i, n in zip(index, shape, strict=True):
+        place = place * n + i
+    return place
+
+
+def reshaped(box: Box, old: Shape, new: Shape) -> Box:
+    """A box in the new shape that holds these elements, and has no gap within any group of axes."""
+    found: list[range] = []
+    for own, others in _groups(old, new):
+        first, last = (_flat([r[end] for r in box[own]], old[own]) for end in (0, -1))
+        step, apart = prod(new[others]), False
+        for n in new[others]:
+            step //= n
+            low, high = first // step % n, last // step % n
+            found.append(range(n) if apart else range(low, high + 1))
+            apart |= low != high
+    return tuple(found)
+
+
+def hull(places: range) -> range:
+    return range(min(places[0], places[-1]), max(places[0], places[-1]) + 1) if places else range(0)
+
+
+def landing(places: range, within: range) -> range:
+    """Which of the `places` lie within these, by their own numbers."""
+    low, high = (
+        end - places.start for end in (within.start, within.stop - 1)[:: 1 if places.step > 0 else -1]
+    )
+    return range(max(-(-low // places.step), 0), min(high // places.step + 1, len(places)))
+
+
+def parts_of(node: Node) -> list[range]:
+    """Where each argument of a `concat` lies."""
+    ends = list(accumulate((x.shape[node.detail] for x in node.args), initial=0))
+    return list(map(range, ends, ends[1:]))
+
+
+def reduced_axes(node: Node) -> tuple[int, ...]:
+    """The axes of its first argument that a step works along."""
+    axes = node.detail[0] if node.op == "max" else node.ndim - 1 if node.op == "matmul" else node.detail
+    return axes if isinstance(axes, tuple) else (axes,)
+
+
+def within(box: Box, shape: Shape) -> Box:
+    """The box in an array that broadcasts to the one that it is in."""
+    return tuple(range(1) if n == 1 else r for r, n in zip(box, shape, strict=True))
+
+
+def sources(node: Node, box: Box) -> list[Box | None]:
+    """The box of each argument on which this one depends; None where it needs nothing."""
+    if node.elementwise or node.op == "detach":
+        return [box] * len(node.args)
+    x = node.args[0]
+    match node.op:
+        case "rule":
+            return [box, None]
+        case "broadcast":
+            return [within(box, x.shape)]
+        case "reshape":
+            return [reshaped(box, node.shape, x.shape)]
+        case "permute":
+            return [tuple(box[node.detail.index(i)] for i in range(x.ndim))]
+        case "slice":
+            axis, places = node.detail
+            return [along(box, [axis], [hull(places[box[axis].start : box[axis].stop])])]
+        case "spread" | "concat":
+            axis, parts = (node.detail, parts_of(node)) if node.op == "concat" else _spread_parts(node)
+            own = [landing(places, box[axis]) for places in parts]
+            return [along(box, [axis], [r]) if r else None for r in own]
+        case "matmul":
+            inner = range(x.shape[-1])
+            left, right = (*box[:-1], inner), (*box[:-2], inner, box[-1])
+            return [within(left, x.shape), within(right, node.args[1].shape)]
+        case "cumsum":
+            return [along(box, [node.detail], [range(box[node.detail].stop)])]
+    axes = reduced_axes(node)
+    rows = along(box, axes, [range(x.shape[i]) for i in axes])
+    return [rows, *(within(box if node.op == "gather" else rows, index.shape) for index in node.args[1:])]
+
+
+def _spread_parts(node: Node) -> tuple[int, list[range]]:
+    return node.detail[0], [node.detail[1]]
+
+
+def _moved_by_reshape(node: Node, box: Box, source: Box, values: Array) -> Array:
+    if (shape := shape_of(box)) and values.size == 1:
+        return values.reshape((1,) * len(shape))
+    values, old = filled(values, source), node.args[0].shape
+    if values.size == prod(shape):
+        return values.reshape(shape)
+    # The source holds more than the box. Within each group of axes, the box is a strided part of it.
+    groups = list(_groups(node.shape, old))
+    values = values.reshape([size_of(source[theirs]) for _, theirs in groups])
+    starts, strides = [], []
+    for (own, theirs), stride in zip(groups, values.strides, strict=True):
+        here, there = ([r.start for r in part] for part in (box[own], source[theirs]))
+        starts.append(slice(_flat(here, node.shape[own]) - _flat(there, old[theirs]), None))
+        strides += [stride * prod(node.shape[own][i + 1 :]) for i in range(len(here))]
+    if values.dtype.isbuiltin == 2:  # `as_strided` cannot name a dtype of ml_dtypes
+        return as_strided(values[*starts].view(f"u{values.itemsize}"), shape, strides).view(values.dtype)
+    return as_strided(values[*starts], shape, strides)
+
+
+def moved(node: Node, box: Box, boxes: Sequence[Box | None], arrays: Sequence[Array | None]) -> Array:
+    """The values of a view in a box, from those of its `sources`."""
+    if node.op in ("spread", "concat"):
+        axis, parts = (node.detail, parts_of(node)) if node.op == "concat" else _spread_parts(node)
+        found = np.zeros(shape_of(box), next((x.dtype for x in arrays if x is not None), float))
+        for places, source, values in zip(parts, boxes, arrays, strict=True):
+            if source is not None:
+                landed = places[source[axis].start : source[axis].stop]
+                np.moveaxis(found, axis, 0)[landed[0] - box[axis].start :: landed.step][: len(landed)] = (
+                    np.moveaxis(np.asarray(values), axis, 0)
+                )
+        return found
+    source, values = boxes[0], arrays[0]
+    assert source is not None and values is not None
+    match node.op:
+        case "reshape":
+            return _moved_by_reshape(node, box, source, values)
+        case "permute":
+            return values.transpose(node.detail)
+        case "slice":
+            axis, places = node.detail
+            return values[*[slice(None)] * axis, :: places.step]
+    return values
+
+
+def scattered(values: Array, index: Array, axis: int, places: range) -> Array:
+    """The sums of the values that an index sends to each of these places along an axis."""
+    found = np.zeros((*values.shape[:axis], len(places) + 1, *values.shape[axis + 1 :]), values.dtype)
+    index = index - places.start
+    key: list[Array] = list(np.indices(values.shape, sparse=True))
+    key[axis] = np.where((index >= 0) & (index < len(places)), index, len(places))  # the last takes the rest
+    np.add.at(found, tuple(key), values)
+    return found[*[slice(None)] * axis, :-1]

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from importlib import import_module
 
 from ..call import TARGETS
 from ..errors import unknown
@@ -19,6 +20,7 @@ def machine(target: str) -> Machine:
             from .cuda import Simulator
 
             return Simulator()
+        import_module(".ptx", __package__)  # it names the `cuda` extra, if that is missing
         from .gpu import Gpu
 
         return Gpu()

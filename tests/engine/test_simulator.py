@@ -85,8 +85,15 @@ def test_without_a_gpu_nothing_falls_back_to_the_cpu():
 
 
 def test_without_the_extra_it_is_named():
-    hide = "import sys; sys.modules['numba_cuda'] = None; from lastbit.cli.main import main; sys.exit(main())"
-    done = run("-c", hide, "check", "div", "--target", "cuda")
+    hide = "import sys; sys.modules['numba_cuda'] = sys.modules['cuda'] = None"
+    done = run(
+        "-c",
+        f"{hide}; from lastbit.cli.main import main; sys.exit(main())",
+        "check",
+        "div",
+        "--target",
+        "cuda",
+    )
     assert done.returncode == 2
     assert "`cuda` extra" in done.stderr
 

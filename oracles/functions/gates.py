@@ -8,7 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..numbers.real import Real, where
-from .primitives import density_at_zero, exp, exponential, mills, refined, small_integral
+from .primitives import (
+    density_at_zero,
+    near_mills,
+    refined,
+    saturating_exp,
+    saturating_exponential,
+    small_integral,
+)
 from .taylor import SMALL
 
 
@@ -57,7 +64,7 @@ class Logistic:
 
     def __init__(self, x: Real, size: Real) -> None:
         self.x = x
-        decay, self._less = exponential(-size)
+        decay, self._less = saturating_exponential(-size)
         self._total = 1 + decay
         self.tail = decay / self._total
 
@@ -81,5 +88,5 @@ class Logistic:
 def normal(x: Real) -> tuple[Gate, Real]:
     """Phi(x), and |x| Phi'(x)."""
     a, peak = where(x.isfinite(), distance(x, 256), 256), density_at_zero(x)
-    density = peak * exp(a * a * -0.5)
-    return Gate.of(x, density * mills(a), lambda: peak * small_integral(a)), a * density
+    density = peak * saturating_exp(a * a * -0.5)
+    return Gate.of(x, density * near_mills(a), lambda: peak * small_integral(a)), a * density

@@ -10,10 +10,12 @@ from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from ..numbers.exact import Exact, intervals
-from .taylor import SATURATION
+from ..numbers.exact import Exact, Undecided, intervals
+from .taylor import MILLS_REACH, SATURATION
 
 _GUARD = 32
+_MOST_EXTRA = 2**14  # bits. With fewer than it needs, an interval is only wider.
+_EXP_BINADES = 1100  # of x. The exponent of e^x is an integer of as many bits.
 
 
 def _binade(x: Exact) -> int:
@@ -28,7 +30,7 @@ def _enclose(
 ) -> Exact:
     """`function(context, x)`, as `limit` plus a rest, worked out with `extra` more bits."""
     # Each precision's context is cached, so round up to a multiple of 128 bits.
-    precision = x.precision + _GUARD + -(-max(extra, 0) // 128) * 128
+    precision = x.precision + _GUARD + -(-min(max(extra, 0), _MOST_EXTRA) // 128) * 128
     context = intervals(precision)
     value = function(
         context, Exact(x.rational, None if x.rest is None else context.convert(x.rest), precision).interval()
@@ -56,11 +58,18 @@ def exponential(x: Exact) -> tuple[Exact, Exact]:
         return x.constant(math.exp(x.rational)), x.constant(math.expm1(x.rational))
     if (binade := _binade(x)) < 0:
         whole = 1 + (_beside(x) or _enclose(x, lambda iv, t: iv.exp(t), -binade, Fraction(1)) - 1)
+    elif binade < _EXP_BINADES:
+        whole = _enclose(x, lambda iv, t: iv.exp(t), binade - _GUARD // 2)
+    elif x < -(2**30):
+        whole = x.enclosing(x.context.mpf([0, x.context.ldexp(1, -(2**30))]))
     else:
-        if binade > 13 and abs(x) > SATURATION:
-            x = x.constant(SATURATION * x.sign())
-        whole = _enclose(x, lambda iv, t: iv.exp(t))
+        raise Undecided
     return whole, whole - 1
+
+
+def saturating_exponential(x: Exact) -> tuple[Exact, Exact]:
+    far = not x.special and _binade(x) > 13 and abs(x) > SATURATION
+    return exponential(x.constant(SATURATION * x.sign()) if far else x)
 
 
 def log(x: Exact) -> Exact:
@@ -77,11 +86,15 @@ def log1p(x: Exact) -> Exact:
 
 def sin(x: Exact, quarters: int) -> Exact:
     if x.special:
-        return x.constant(math.nan) if not x.iszero() else [x, x.constant(1), -x][quarters]
+        return (
+            x.constant(math.nan) if not x.iszero() else [x, x.constant(1), -x, x.constant(-1)][quarters % 4]
+        )
     binade, name = _binade(x), "cos" if quarters % 2 else "sin"
+    if binade > _MOST_EXTRA:
+        return x.enclosing(x.context.mpf([-1, 1]))
     limit = Fraction(0) if binade >= 0 else Fraction(1) if quarters % 2 else x.rational
     value = _enclose(x, lambda iv, t: getattr(iv, name)(t), max(binade, -2 * binade), limit)
-    return -value if quarters == 2 else value
+    return -value if quarters % 4 >= 2 else value
 
 
 @cache
@@ -104,10 +117,28 @@ def _monotone(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return over
 
 
-def mills(a: Exact) -> Exact:
+def near_mills(a: Exact) -> Exact:
     if a.isnan():
         return a
     return _enclose(a, _monotone(lambda mp, t: mp.ncdf(-t) / mp.npdf(t)))
+
+
+def _mills_tail(iv: Any, t: Any) -> Any:
+    """The asymptotic series, whose error is less than the first term left out."""
+    total, term, n = iv.mpf(0), iv.mpf(1), 1
+    while abs(term).b > iv.ldexp(1, -iv.prec):
+        total, term, n = total + term, -term * n / (t * t), n + 2
+    return (total + term * iv.mpf([-1, 1])) / t
+
+
+def mills(a: Exact) -> Exact:
+    if a.isinf():
+        return a.constant(math.inf if a.signbit() else 0.0)
+    if a.special or _binade(a) <= MILLS_REACH.bit_length():
+        return near_mills(a)
+    if a > MILLS_REACH:
+        return _enclose(a, _mills_tail)
+    raise Undecided
 
 
 def density_at_zero(model: Exact) -> Exact:

@@ -1,6 +1,7 @@
 """Each primitive encloses its function, in the kind of number that it is given.
 
-e^x clamps x to ±2^15: beyond that, every format overflows or underflows alike.
+They take any argument, exact or not, and compose freely. The exceptions say so: they are shortcuts for the
+built-in formulas, which apply them to inputs.
 """
 
 from collections.abc import Callable
@@ -17,10 +18,12 @@ class _Primitives(Protocol):
     """What each of the three `on_` modules defines. Only the two finer tiers need the last two."""
 
     def exponential(self, x: Real, /) -> tuple[Real, Real]: ...
+    def saturating_exponential(self, x: Real, /) -> tuple[Real, Real]: ...
     def log(self, x: Real, /) -> Real: ...
     def log1p(self, x: Real, /) -> Real: ...
     def sin(self, x: Real, quarters: int, /) -> Real: ...
     def mills(self, a: Real, /) -> Real: ...
+    def near_mills(self, a: Real, /) -> Real: ...
     def density_at_zero(self, model: Real, /) -> Real: ...
     def small_tanh(self, x: Real, /) -> Real: ...
     def small_integral(self, x: Real, /) -> Real: ...
@@ -40,6 +43,19 @@ def exp(x: Real) -> Real:
     return exponential(x)[0]
 
 
+def saturating_exponential(x: Real) -> tuple[Real, Real]:
+    """`exponential` with a finite x clamped to ±2^15, or to ±400 in the fast tier.
+
+    It is no enclosure out there. It serves a formula whose result then overflows, underflows or reaches its
+    limit in every format, and it keeps that result's sign and side.
+    """
+    return _on(x).saturating_exponential(x)
+
+
+def saturating_exp(x: Real) -> Real:
+    return saturating_exponential(x)[0]
+
+
 def log(x: Real) -> Real:
     return _on(x).log(x)
 
@@ -49,13 +65,18 @@ def log1p(x: Real) -> Real:
 
 
 def sin(x: Real, quarters: int = 0) -> Real:
-    """sin(x + quarters pi / 2), of an input."""
+    """sin(x + quarters pi / 2)."""
     return _on(x).sin(x, quarters)
 
 
 def mills(a: Real) -> Real:
-    """Mills's ratio sqrt(pi / 2) e^(a^2 / 2) erfc(a / sqrt(2)), of an input in [0, 256]."""
+    """Mills's ratio sqrt(pi / 2) e^(a^2 / 2) erfc(a / sqrt(2)). For a ball below zero it is unknown."""
     return _on(a).mills(a)
+
+
+def near_mills(a: Real) -> Real:
+    """`mills` of an input in [0, 256], for less."""
+    return _on(a).near_mills(a)
 
 
 def density_at_zero(model: Real) -> Real:

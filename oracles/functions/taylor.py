@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from math import factorial
+from math import factorial, prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ...core.compile.cache import cached, sources
 from ...core.compile.lanes import Lanes, exponent_field, fma, lookup, maximum, minimum, power_of_two
 
 SATURATION = 2**15
+MILLS_REACH = 256  # of the table
 SMALL = 2.0**-10
 UNIT = 2.0**-53
 
@@ -29,7 +30,7 @@ class Series:
 
     @staticmethod
     def of(term: Callable[[int], Fraction], reach: float) -> Series:
-        return Series([term(n) for n in range(20)], reach)
+        return Series([term(n) for n in range(24)], reach)
 
     def size(self, n: int) -> float:
         return abs(float(self.terms[n])) * self.reach**n
@@ -54,6 +55,8 @@ SIN = Series.of(lambda n: Fraction((-1) ** (n + 1), factorial(2 * n + 3)), 0.62)
 COS = Series.of(lambda n: Fraction((-1) ** (n + 1), factorial(2 * n + 2)), 0.62)  # (cos r - 1) / r^2 in r^2
 TANH = Series([Fraction(-1, 3), Fraction(2, 15), Fraction(-17, 315), Fraction(62, 2835)], SMALL**2)
 INTEGRAL = Series.of(lambda n: Fraction(-1, 2) ** (n + 1) / (factorial(n + 1) * (2 * n + 3)), SMALL**2)
+# a M(a) in 1 / a^2, for Mills's ratio M. It diverges, but its error is less than the first term left out.
+MILLS_TAIL = Series.of(lambda n: Fraction((-1) ** n * prod(range(1, 2 * n, 2))), 1.01 / MILLS_REACH**2)
 
 
 def horner(z: Lanes, terms: Sequence[Lanes | Fraction]) -> Lanes:
@@ -126,13 +129,13 @@ def quarter_turns(x: Lanes) -> tuple[Lanes, Lanes, Lanes, list[Lanes]]:
 
 def quadrant(k: Lanes, quarters: int) -> tuple[Lanes, Lanes]:
     """For sin(r + (k + quarters) pi / 2): whether it is ±sin r and not ±cos r, and whether it is minus."""
-    # Adding 2^52 puts the whole number in the low bits; 16 keeps it positive, and is a multiple of 4.
-    bits = (k + (2.0**52 + 16 + quarters)).bits
+    # Adding 2^52 puts the whole number in the low bits; 64 keeps it positive, and is a multiple of 4.
+    bits = (k + (2.0**52 + 64 + quarters)).bits
     return (bits & 1).equals(0), (bits & 2).equals(2)
 
 
 # Mills's ratio is expanded about 32 nodes in each binade of a + 1, in the offset over that binade's start.
-MILLS_TERMS, MILLS_DOUBLED = 13, 4
+MILLS_TERMS, MILLS_DOUBLED = 16, 7
 _COLUMNS = MILLS_TERMS + 1 + MILLS_DOUBLED
 
 
@@ -158,12 +161,21 @@ def mills_bounds() -> Series:
     return Series([Fraction(1.001 * x) for x in abs(rows / rows[:, :1]).max(0)], 1.001 / 64)
 
 
+def _mills_node(a: Lanes) -> Lanes:
+    """The node nearest to a + 1, as the top 17 bits of a float. It is in the table for any a."""
+    # Just under half, so that rounding a + 1 never picks a node over twice a.
+    return ((minimum(abs(a), MILLS_REACH) + 1).bits + (2**46 - 2)) >> 47
+
+
+def mills_scale(a: Lanes) -> Lanes:
+    """The power of two that turns a distance from the nearest node into an offset."""
+    return power_of_two(-exponent_field((_mills_node(a) << 47).view("f64")))
+
+
 def mills_row(a: Lanes) -> tuple[Lanes, list[Lanes], list[Lanes]]:
     """The exact offset from the nearest node, that node's terms, and the low words of the first few."""
-    # Just under half, so that rounding a + 1 never picks a node over twice a.
-    rounded = ((minimum(a, 256) + 1).bits + (2**46 - 2)) >> 47
-    node = (rounded << 47).view("f64")
+    rounded = _mills_node(a)
     row = (rounded - (1023 << 5)) * _COLUMNS
     columns = [lookup(_mills(), row + i) for i in range(_COLUMNS)]
-    offset = (a - (node - 1)) * power_of_two(-exponent_field(node))
+    offset = (a - ((rounded << 47).view("f64") - 1)) * mills_scale(a)
     return offset, columns[:MILLS_TERMS], columns[MILLS_TERMS + 1 :]

@@ -55,7 +55,8 @@ def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) 
     if not value.once and value.radius is not None:
         reach = abs(units - nearest) + value.radius * per_ulp
         clear = (reach < 0.5) & (value.radius <= abs(value.mid)) if signed else reach < 0.5
-        hit &= clear | ~value.isfinite() | (abs(value.mid) - value.radius > 2 * fmt.largest)
+        special = ~value.mid.isfinite() & value.radius.equals(0)
+        hit &= clear | special | (abs(value.mid) - value.radius > 2 * fmt.largest)
     return hit, where(finite, abs(error), SPECIAL)
 
 
@@ -132,7 +133,8 @@ def _kernel(
             return [[mark]]
         # What a direction that is not finite must give is for the precise tier to say.
         directed = reduce(and_, [x.isfinite() for operand in operands[oracle.arity :] for x in operand])
-        return [[where(scale.isnan(), where(directed, mark.like(UNSPECIFIED), LEFT), mark)]]
+        sure = directed & scale.doubt.isfinite()
+        return [[where(scale.isnan(), where(sure, mark.like(UNSPECIFIED), LEFT), mark)]]
 
     return Kernel(f"the fast tier for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2))
 

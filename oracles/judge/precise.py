@@ -15,8 +15,9 @@ from ...core.call import Array
 from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.compile.lanes import usually, where
 from ...core.targets.select import machine
+from ..numbers.real import joined, parts
 from ..numbers.tiers import as_double, ball_of, slot_of
-from ..numbers.word_ball import SLOT, WordBall
+from ..numbers.word_ball import SLOT, ZERO_EXPONENT, WordBall
 from ..oracle import Expected
 from . import marks
 from .marks import Marks
@@ -40,6 +41,7 @@ def _full_mark(element: Element) -> Record:
     # Of a ball with no finite radius, it is not even known whether it is finite.
     unknown = reduce(or_, [~part.value.span.filled()[2].isfinite() for part in element.components])
     unsure |= unknown & ~(flags.scaled & element.unit_nan)
+    unsure |= flags.scaled & ~element.unit.span.filled()[2].isfinite()
 
     if other is not error:  # it decides nothing, so a lower bound will do
         other = other[0], where(too_wide(other), other[0], other[1])
@@ -47,12 +49,17 @@ def _full_mark(element: Element) -> Record:
     return [where(unsure, marks.NO_BIN + marks.OPEN, code), *figures]
 
 
+def _lowered(x: WordBall) -> WordBall:
+    """The short path reads a number's binade from its exponent, which is arbitrary for a zero."""
+    return WordBall(x.span, where(x.is_exactly_zero(), ZERO_EXPONENT, x.exponent))
+
+
 def _body(
     got: Record, value: Record, scale: Record, slack: Record, floor: Record, extra: Record, uniforms: Record
 ) -> list[Record]:
     precision, emin, emax, largest, budget, cap, *flags = uniforms
     s = Setting(precision, emin, emax, largest, budget + extra[0], cap, Flags(*(flag > 0 for flag in flags)))
-    operands = got, ball_of(value), WordBall.unpack(scale)
+    operands = got, joined([_lowered(x) for x in parts(ball_of(value))]), _lowered(WordBall.unpack(scale))
     code, error, other = usually(
         *plain_pass(*operands, s), _full_mark(Element(*operands, slack[0], floor[0], s))
     )

@@ -85,7 +85,7 @@ def _compare(bounds: Bounds, point: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 
 def _sign_unsure(x: WordBall) -> Lanes:
     """Whether the ball holds zero, and is not just zero."""
-    return x.size_bounds()[0].equals(0) & ~x.iszero()
+    return x.size_bounds()[0].equals(0) & ~x.is_exactly_zero()
 
 
 class _Component:
@@ -107,7 +107,7 @@ class _Component:
         else:  # float64's threshold has 54 bits, so take the sign of a difference of balls
             excess = abs(self.value) - point
             below, unsure = excess.signbit(), _sign_unsure(excess)
-            above = ~below & ~excess.iszero()
+            above = ~below & ~excess.is_exactly_zero()
         self.doubts.append(asked & unsure)
         return asked & below, asked & above
 
@@ -119,9 +119,9 @@ class _Component:
         """The point is chosen first, so that one subtraction of balls serves all three targets."""
         sideless = self.got_nan | self.got_zero
         negative = (sideless & self.value.signbit()) | (~sideless & self.got.signbit())
-        landmark = self.landmarks["threshold"].choose(target.threshold, self.landmarks["normal"])
-        point = WordBall.of(self.got).choose(target.result, (-landmark).choose(negative, landmark))
-        self.distance = abs(self.value - point).choose(reduce(or_, target), self.value.constant(0))
+        landmark = self.landmarks["threshold"].pick(target.threshold, self.landmarks["normal"])
+        point = WordBall.of(self.got).pick(target.result, (-landmark).pick(negative, landmark))
+        self.distance = abs(self.value - point).pick(reduce(or_, target), self.value.constant(0))
         self.error = _in_units(self.distance, self.ulp)
 
     def is_halfway(self, asked: Lanes) -> Lanes:
@@ -146,7 +146,7 @@ class Element:
         self.doubts: list[Lanes] = []
         self.components = [_Component(g, v, s, self.doubts) for g, v in zip(got, parts(value), strict=True)]
         self.size = magnitude(value)
-        self.unit = scale.choose(s.flags.scaled, self.size)
+        self.unit = scale.pick(s.flags.scaled, self.size)
         self.own_ulp = self.components[0].ulp if len(got) == 1 else _ulp_exponents(self.size, s)
         self.unit_ulp = _ulp_exponents(self.unit, s)
         self.unit_nan, self.unit_inf = self.unit.isnan(), self.unit.isinf()

@@ -33,7 +33,7 @@ def _ulp(x: WordBall, s: Setting) -> tuple[Lanes, Lanes]:
     hi, lo, radius = x.span.filled()
     # A narrow ball can leave its binade only if `hi` is a power of two, and the rest points towards zero.
     inside = (abs(hi) > 1) | (lo * hi >= radius) | (x.exponent <= s.emin)
-    sure = inside & (radius < 2.0**-55) & hi.isfinite()
+    sure = inside & (radius <= abs(hi) * 2.0**-55) & hi.isfinite()
     return ulp_exponent(maximum(x.exponent, s.emin), s.precision), sure
 
 
@@ -90,7 +90,7 @@ def _errors(gaps: list[_Gap], s: Setting) -> tuple[Bounds, Bounds]:
 def plain_pass(got: Record, value: WordBall | Complex, scale: WordBall, s: Setting) -> tuple[Lanes, Record]:
     """Whether the element surely passes; and if so its code, its error and its other error."""
     size = _size(parts(value), s)
-    unit_ulp, sure = _ulp(scale.choose(s.flags.scaled, size), s)
+    unit_ulp, sure = _ulp(scale.pick(s.flags.scaled, size), s)
     gaps = [_gap(g, v, unit_ulp, s) for g, v in zip(got, parts(value), strict=True)]
     error, other = _errors(gaps, s)
 

@@ -27,7 +27,8 @@ class Condition(Protocol):
 class Real(ABC):
     """An enclosure of a real number, or a zero with its sign, an infinity or NaN, as in IEEE 754.
 
-    The conditions are meant for inputs, which are exact. On anything else a compiled tier tests the midpoint.
+    Operations and conditions compose freely. A result that cannot be enclosed says so: a ball gets an
+    infinite radius, and the exact tier raises `Undecided`. So does a choice by an undecided condition.
     """
 
     @abstractmethod
@@ -69,6 +70,10 @@ class Real(ABC):
 
     def isfinite(self) -> Condition:
         return ~(self.isnan() | self.isinf())
+
+    def sqrt_of_squares(self) -> Self:
+        """`sqrt` of a sum of squares, which is not negative even if its enclosure reaches below zero."""
+        return self.sqrt()
 
     def __lt__(self, other: Self | Constant) -> Condition:
         gap = self - other
@@ -142,7 +147,7 @@ class Complex:
         return self.re * self.re + self.im * self.im
 
     def __abs__(self) -> Real:
-        return self.square_norm().sqrt()
+        return self.square_norm().sqrt_of_squares()
 
     def like(self, other: Complex | Constant) -> Complex:
         return other if isinstance(other, Complex) else Complex(self.re.like(other), self.re.like(0))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...core.call import Array, Params
 from ..functions.function import Function, Steps
-from ..functions.primitives import exp
+from ..functions.primitives import saturating_exp
 from ..inputs.draw import Draw
 from ..inputs.hard import nudged
 from ..numbers.real import Real
@@ -14,10 +14,10 @@ class Exp(Function):
     name = "exp"
 
     def value(self, x: Real) -> Real:
-        return exp(x)
+        return saturating_exp(x)
 
     def partials(self, x: Real) -> tuple[Real, ...]:
-        return (exp(x),)
+        return (saturating_exp(x),)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

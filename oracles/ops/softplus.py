@@ -7,7 +7,7 @@ import numpy as np
 from ...core.call import Array, Params
 from ..functions.function import Function, Steps
 from ..functions.gates import Logistic
-from ..functions.primitives import exp, log1p
+from ..functions.primitives import log1p, saturating_exp
 from ..numbers.real import Real, where
 
 
@@ -17,7 +17,7 @@ class Softplus(Function):
     landmarks = (0.541324854612918, 20.0)  # it is 1 at the first; PyTorch gives x itself past the second
 
     def value(self, x: Real) -> Real:
-        return where(x.signbit(), 0, x) + log1p(exp(-abs(x)))
+        return where(x.signbit(), 0, x) + log1p(saturating_exp(-abs(x)))
 
     def partials(self, x: Real) -> tuple[Real, ...]:
         return (Logistic(x, abs(x)).gate().value(),)

@@ -7,7 +7,7 @@ All the arguments of a step have one rank, and those of an element-wise step hav
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -54,6 +54,11 @@ def at(origin: Origin) -> Iterator[None]:
         yield
     finally:
         _ORIGIN.reset(token)
+
+
+def named(name: str) -> AbstractContextManager[None]:
+    """Nodes that are made inside keep the present file and line, under this name."""
+    return at(_ORIGIN.get()._replace(name=name))
 
 
 Term: TypeAlias = "Node | float"

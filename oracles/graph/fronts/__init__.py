@@ -1,0 +1,1 @@
+"""Front ends, which turn a PyTorch or NumPy reference into a graph. Start at `trace`."""

@@ -1,0 +1,81 @@
+"""PyTorch's losses that have kernels of their own. The others, such as cross-entropy, are made of these."""
+
+from ....core.formats import INT64
+from .. import nodes
+from ..nodes import Node, cast, maximum, named, reshape, total, where
+from .arithmetic import REAL, Formula, equal, log, log1p, minimum
+from .indexing import take
+from .layers import composite
+from .reductions import mean
+from .shapes import resized
+
+NONE, MEAN, SUM = range(3)  # PyTorch's codes for `reduction`
+
+
+def _reduced(x: Node, reduction: int) -> Node:
+    if reduction == NONE:
+        return x
+    with named("mean" if reduction == MEAN else "sum"):
+        return reshape((mean if reduction == MEAN else total)(x, range(x.ndim)), ())
+
+
+def _nll(
+    x: Node, labels: Node, weight: Node | None = None, reduction: int = MEAN, ignored: int = -100
+) -> Node:
+    axis = min(x.ndim - 1, 1)
+    if labels.fmt.floating or labels.shape != (*x.shape[:axis], *x.shape[axis + 1 :]):
+        raise ValueError(f"{labels.fmt} labels of shape {labels.shape} do not fit scores of shape {x.shape}")
+    skipped = equal(labels := cast(labels, INT64), ignored)
+    labels = where(skipped, 0, labels)
+    index = reshape(labels, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    losses = -resized(nodes.gather(x, index, axis), axis)
+    weights = take(weight, labels, 0) if weight else None
+    losses = where(skipped, 0, losses * weights if weights else losses)
+    if reduction != MEAN:
+        return _reduced(losses, reduction)
+    with named("mean"):
+        every = range(labels.ndim)
+        count = total(where(skipped, 0, weights) if weights else equal(skipped, 0), every)
+        return reshape(total(losses, every) / cast(count, x.fmt), ())
+
+
+def _squared(x: Node, y: Node, reduction: int = MEAN) -> Node:
+    gap = x - y
+    return _reduced(gap * gap, reduction)
+
+
+def _huber(x: Node, y: Node, delta: float) -> Node:
+    gap = abs(x - y)
+    near = minimum(gap, delta)
+    return near * (gap - 0.5 * near)
+
+
+def _smooth_l1(x: Node, y: Node, reduction: int = MEAN, beta: float = 1) -> Node:
+    return _reduced(_huber(x, y, beta) / beta if beta else abs(x - y), reduction)
+
+
+def _binary(x: Node, y: Node, weight: Node | None = None, reduction: int = MEAN) -> Node:
+    """PyTorch holds each logarithm above -100."""
+    hit = where(equal(x, 0), -100, maximum(log(where(equal(x, 0), 1, x)), -100))
+    miss = where(equal(x, 1), -100, maximum(log1p(-where(equal(x, 1), 0, x)), -100))
+    losses = (y - 1) * miss - y * hit
+    return _reduced(losses * weight if weight else losses, reduction)
+
+
+def _binary_with_logits(
+    x: Node, y: Node, weight: Node | None = None, positive: Node | None = None, reduction: int = MEAN
+) -> Node:
+    """PyTorch has no kernel for it, so each of its steps rounds."""
+    hit = composite(REAL["log_expit"])(x)
+    losses = (1 - y) * x - (hit * ((positive - 1) * y + 1) if positive else hit)
+    return composite(_reduced)(losses * weight if weight else losses, reduction)
+
+
+LOSSES: dict[str, Formula] = {
+    **dict.fromkeys(("nll_loss", "nll_loss_nd", "nll_loss2d"), composite(_nll)),
+    "mse_loss": composite(_squared),
+    "smooth_l1_loss": composite(_smooth_l1),
+    "huber_loss": composite(lambda x, y, reduction=MEAN, delta=1: _reduced(_huber(x, y, delta), reduction)),
+    "binary_cross_entropy": composite(_binary),
+    "binary_cross_entropy_with_logits": _binary_with_logits,
+}

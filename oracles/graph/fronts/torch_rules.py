@@ -1,0 +1,350 @@
+"""PyTorch's operators on nodes. A rule takes its operator's arguments, with nodes and formats among them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from ....core import formats
+from ....core.formats import BOOL, F64, INT64, Format
+from .. import nodes
+from ..functions import FUNCTIONS
+from ..nodes import Node, Term, broadcast, cast, where, working
+from . import arithmetic, indexing, products, reductions, shapes
+from .arithmetic import compute, converted, sqrt, truth, widened
+from .layers import LAYERS, one_format, safe_softmax
+from .losses import LOSSES
+from .recording import Refused, value
+from .shapes import Axes, axes_of, axis_of, flat, squeeze
+
+Rule = Callable[..., Any]
+FORMATS = {getattr(torch, fmt.name): fmt for fmt in formats.FORMATS if fmt.kind != "complex"}
+DTYPES = {fmt: dtype for dtype, fmt in FORMATS.items()}
+
+
+def promoted(*terms: Term | None) -> Format:
+    """A tensor with no axes, and after it a number, counts only if it is of a higher kind."""
+    found = BOOL
+    tensors = [x for x in terms if isinstance(x, Node)]
+    numbers = [_format_of(x) for x in terms if x is not None and not isinstance(x, Node)]
+    for group in ([x.fmt for x in tensors if x.ndim], [x.fmt for x in tensors if not x.ndim], numbers):
+        fmt = reduce(
+            lambda a, b: a if a is b else FORMATS[torch.promote_types(DTYPES[a], DTYPES[b])], group or [BOOL]
+        )
+        found = fmt if (fmt.floating, fmt is not BOOL) > (found.floating, found is not BOOL) else found
+    return found
+
+
+def _format_of(number: float) -> Format:
+    return BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else _real(INT64)
+
+
+def _real(fmt: Format) -> Format:
+    return fmt if fmt.floating else FORMATS[torch.get_default_dtype()]
+
+
+def _elementwise(name: str, *terms: Term) -> Node:
+    fmt = promoted(*terms)
+    if name in arithmetic.REAL or name in FUNCTIONS or name == "divide":
+        fmt = _real(fmt)
+    if name in ("multiply", "divide") and fmt.floating and not isinstance(terms[1], Node):
+        # PyTorch keeps this number in float32, though it rounds one that it adds.
+        factor = nodes.scalar(terms[1], working(fmt))
+        return nodes.apply(arithmetic.SINGLE[name], arithmetic.taken(terms[0], fmt), factor, fmt=fmt)
+    return compute(name, fmt, *terms)
+
+
+def _add(name: str, a: Term, b: Term, alpha: float = 1) -> Node:
+    fmt = promoted(a, b)
+    return compute(name, fmt, a, b) if alpha == 1 else compute(f"{name}_scaled", fmt, a, b, alpha)
+
+
+def _divide(a: Term, b: Term, rounding_mode: str | None = None) -> Node:
+    return _elementwise(f"{rounding_mode}_divide" if rounding_mode else "divide", a, b)
+
+
+def _clamp(x: Node, low: Term | None = None, high: Term | None = None) -> Node:
+    fmt = promoted(x, low, high)
+    low, high = (None if own is None else converted(own, fmt) for own in (low, high))
+    return arithmetic.clamp(cast(x, fmt), low, high)
+
+
+def _reduction(
+    function: Callable[..., Any], x: Node, dim: Axes = None, keepdim: bool = False, **more: Any
+) -> Any:
+    axes = axes_of(None if dim == [] else dim, x.ndim)
+    found = function(x, axes, **more)
+    if isinstance(found, Node):
+        return found if keepdim else squeeze(found, axes)
+    return tuple(own if keepdim else squeeze(own, axes) for own in found)
+
+
+def _accumulating(function: Rule, x: Node, axes: Any, dtype: Format | None = None) -> Any:
+    return function(x, axes, dtype or (x.fmt if x.fmt.floating else INT64))
+
+
+def _mean(x: Node, axes: Sequence[int], dtype: Format | None = None) -> Node:
+    if not (fmt := dtype or x.fmt).floating:
+        raise ValueError(f"a mean needs floats, not {fmt}")
+    return cast(reductions.mean(cast(x, working(fmt)), axes), fmt)
+
+
+def _spread(
+    root: bool, both: bool, x: Node, dim: Axes = None, correction: float | None = None, **more: Any
+) -> Any:
+    def function(x: Node, axes: Sequence[int]) -> Any:
+        centre, _, variance = reductions.moments(widened(x), axes, 1 if correction is None else correction)
+        found = cast(sqrt(variance) if root else variance, x.fmt)
+        return (found, cast(centre, x.fmt)) if both else found
+
+    return _reduction(function, x, dim, **more)
+
+
+def _norm(
+    x: Node, order: float | None = 2, dim: Axes = None, keepdim: bool = False, dtype: Format | None = None
+) -> Node:
+    x = cast(x, dtype or x.fmt)
+    return cast(
+        _reduction(reductions.norm, widened(x), dim, keepdim, order=2 if order is None else order), x.fmt
+    )
+
+
+def _place(least: bool, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
+    found = reductions.place_of_extreme(x, None if dim is None else axis_of(dim, x.ndim), least)
+    return found if keepdim else squeeze(found, dim)
+
+
+def _extreme(least: bool, x: Node, dim: Node | int | None = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, Node):
+        return _elementwise("minimum" if least else "maximum", x, dim)
+    found = _reduction(reductions.extreme, x, dim, keepdim, least=least, first=dim is not None)
+    return found if dim is None else (found, _place(least, x, dim, keepdim))
+
+
+def _along(function: Rule, x: Node, dim: int, dtype: Format | bool | None = None) -> Any:
+    """The private softmax operators take True for float32."""
+    fmt = dtype if isinstance(dtype, Format) else working(x.fmt) if dtype else x.fmt
+    return function(cast(x, fmt), axes_of(dim, x.ndim))
+
+
+def _scan(function: Rule, x: Node, dim: int, dtype: Format | None = None) -> Any:
+    return _accumulating(function, x, axis_of(dim, x.ndim), dtype)
+
+
+def _full(shape: Sequence[int], fill: float, dtype: Format | None = None) -> Node:
+    return broadcast(converted(fill, dtype or _format_of(fill)), shape)
+
+
+def _arange(*given: float, dtype: Format | None = None) -> Node:
+    start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+    counted = np.arange(math.ceil((stop - start) / step))
+    fmt = dtype or promoted(*given)
+    if all(float(own).is_integer() for own in (start, step)):
+        counted = counted * int(step) + int(start)
+        if fmt.floating and max(abs(start), abs(stop)) <= 2**fmt.precision:
+            return nodes.constant(counted.astype(fmt.dtype))
+        return cast(nodes.constant(counted), fmt)
+    return arithmetic.inside(fmt, lambda: start + step * cast(nodes.constant(counted), working(_real(fmt))))
+
+
+def _linspace(start: float, stop: float, steps: int, dtype: Format | None = None) -> Node:
+    fmt = dtype or _real(INT64)
+    weights = cast(shapes.places(steps), working(fmt) if fmt.floating else F64) / max(steps - 1, 1)
+    return cast(compute("lerp", weights.fmt, start, stop, weights), fmt)
+
+
+def _eye(n: int, m: int | None = None, dtype: Format | None = None) -> Node:
+    return cast(
+        arithmetic.equal(shapes.places(n, 1), shapes.places(n if m is None else m)), dtype or _real(INT64)
+    )
+
+
+def _cat(parts: Sequence[Node], dim: int = 0) -> Node:
+    return shapes.join([x for x in parts if x.shape != (0,)] or parts, dim, promoted(*parts))
+
+
+def _pad(x: Node, widths: Sequence[int], mode: str = "constant", fill: float | None = None) -> Node:
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    for k in range(len(widths) // 2):
+        x = shapes.pad(x, axis_of(-1 - k, x.ndim), widths[2 * k], widths[2 * k + 1], mode, [fill or 0] * 2)
+    return x
+
+
+def _gather(x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Node:
+    axis = axis_of(dim, x.ndim)
+    return nodes.gather(indexing.cropped(x, index.shape, but=axis), index, axis)
+
+
+def _scatter(
+    x: Node, dim: int, index: Node, values: Term, reduce: str | None = None, include_self: bool = True
+) -> Node:
+    if reduce not in (None, "add", "sum") or not include_self:
+        raise Refused("of its reductions, only a sum that includes self is supported")
+    new = values if isinstance(values, Node) else broadcast(converted(values, x.fmt), index.shape)
+    write = indexing.add_along if reduce else indexing.put_along
+    return write(x, index, indexing.cropped(new, index.shape), axis_of(dim, x.ndim))
+
+
+def _index_put(add: bool, x: Node, dim: int, index: Node, values: Term, alpha: float = 1) -> Node:
+    values = values if alpha == 1 else _elementwise("multiply", values, alpha)
+    return indexing.put(x, [*[None] * axis_of(dim, x.ndim), flat(index)], values, add)
+
+
+def _unfold(x: Node, dim: int, size: int, step: int) -> Node:
+    axis = axis_of(dim, x.ndim)
+    starts = nodes.constant(np.arange(0, x.shape[axis] - size + 1, step)[:, None])
+    return shapes.move(indexing.take(x, starts + shapes.places(size), axis), axis + 1, -1)
+
+
+def _matmul(a: Node, b: Node, out_dtype: Format | None = None) -> Node:
+    return products.matmul(a, b, out_dtype or one_format(a, b))
+
+
+def _holds(test: Node) -> bool:
+    return bool(value(reductions.all_of(test, range(test.ndim))).item())
+
+
+def _isclose(a: Node, b: Node, *args: Any) -> Node:
+    return arithmetic.isclose(cast(a, _real(a.fmt)), cast(b, _real(b.fmt)), *args)
+
+
+_RENAMED = {
+    **{"mul": "multiply", "neg": "negative", "abs": "absolute", "pow": "power", "sgn": "sign"},
+    **{
+        "lt": "less",
+        "le": "less_equal",
+        "gt": "greater",
+        "ge": "greater_equal",
+        "eq": "equal",
+        "ne": "not_equal",
+    },
+    **{"asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh", "bitwise_not": "invert"},
+    **{f"__{name}__": f"bitwise_{name}" for name in nodes.BITWISE},
+    **{"__lshift__": "left_shift", "__rshift__": "right_shift"},
+    **{"bitwise_left_shift": "left_shift", "bitwise_right_shift": "right_shift"},
+}
+_REDUCTIONS: dict[str, Rule] = {
+    "sum": partial(_accumulating, reductions.summed),
+    "nansum": lambda x, axes, dtype=None: _REDUCTIONS["sum"](where(arithmetic.isnan(x), 0, x), axes, dtype),
+    "prod": partial(_accumulating, reductions.product),
+    "mean": _mean,
+    "amax": reductions.extreme,
+    "amin": partial(reductions.extreme, least=True),
+    "aminmax": lambda x, axes: (reductions.extreme(x, axes, least=True), reductions.extreme(x, axes)),
+    "any": reductions.any_of,
+    "all": reductions.all_of,
+    "count_nonzero": lambda x, axes: nodes.total(truth(x), axes),
+    "logsumexp": lambda x, axes: reductions.logsumexp(cast(x, _real(x.fmt)), axes),
+}
+
+
+def _filling(suffix: str, fill: float) -> dict[str, Rule]:
+    return {
+        suffix: lambda shape, dtype=None: _full(shape, fill, dtype or _real(INT64)),
+        f"{suffix}_like": lambda x, dtype=None: _full(x.shape, fill, dtype or x.fmt),
+        f"new_{suffix}": lambda x, shape, dtype=None: _full(shape, fill, dtype or x.fmt),
+    }
+
+
+# By an operator's name, or by that and its overload. One that has no rule is decomposed.
+RULES: dict[str, Rule] = {
+    **{name: partial(_elementwise, name) for name in arithmetic.NAMES - {"divide", "clip"}},
+    **{name: partial(_elementwise, own) for name, own in _RENAMED.items()},
+    **{name: partial(_reduction, function) for name, function in _REDUCTIONS.items()},
+    **LAYERS,
+    **LOSSES,
+    **_filling("zeros", 0),
+    **_filling("ones", 1),
+    **_filling("empty", 0),
+    "full": _full,
+    "full_like": lambda x, fill, dtype=None: _full(x.shape, fill, dtype or x.fmt),
+    "new_full": lambda x, shape, fill, dtype=None: _full(shape, fill, dtype or x.fmt),
+    "empty_strided": lambda shape, strides, dtype=None: _full(shape, 0.0, dtype),
+    "scalar_tensor": lambda fill, dtype=None: _full((), fill, dtype or _real(INT64)),
+    "arange": _arange,
+    "linspace": _linspace,
+    "eye": _eye,
+    **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy"), lambda x, dtype=None: cast(x, dtype or x.fmt)),
+    "copy": lambda x, source, non_blocking=False: shapes.expand(converted(source, x.fmt), x.shape),
+    "fill": lambda x, fill: broadcast(converted(fill, x.fmt), x.shape),
+    "zero": lambda x: _full(x.shape, 0, x.fmt),
+    **{"add": partial(_add, "add"), **dict.fromkeys(("sub", "subtract"), partial(_add, "subtract"))},
+    "rsub": lambda a, b, alpha=1: _add("subtract", b, a, alpha),
+    "div": _divide,
+    "addcmul": lambda x, a, b, value=1: compute("addcmul", promoted(x, a, b), x, a, b, value),
+    "addcdiv": lambda x, a, b, value=1: compute("addcdiv", promoted(x, a, b), x, a, b, value),
+    **dict.fromkeys(("clamp", "clamp_min"), _clamp),
+    "clamp_max": lambda x, high: _clamp(x, None, high),
+    "logit": lambda x, eps=None: _elementwise("logit", x if eps is None else _clamp(x, eps, 1 - eps)),
+    "round": arithmetic.rounded,
+    "nan_to_num": arithmetic.nan_to_num,
+    "isposinf": lambda x: arithmetic.equal(x, math.inf),
+    "isneginf": lambda x: arithmetic.equal(x, -math.inf),
+    "isclose": _isclose,
+    "where": lambda c, a=None, b=None: (
+        indexing.nonzero(c) if a is None else where(truth(c), a, b, promoted(a, b))
+    ),
+    "masked_fill": lambda x, mask, fill: where(mask, converted(fill, x.fmt), x),
+    **{"max": partial(_extreme, False), "min": partial(_extreme, True)},
+    **{"argmax": partial(_place, False), "argmin": partial(_place, True)},
+    **{
+        "var.correction": partial(_spread, False, False),
+        "var_mean.correction": partial(_spread, False, True),
+    },
+    **{"std.correction": partial(_spread, True, False), "std_mean.correction": partial(_spread, True, True)},
+    **dict.fromkeys(("linalg_vector_norm", "norm"), _norm),
+    **dict.fromkeys(("softmax", "_softmax"), partial(_along, reductions.softmax)),
+    **dict.fromkeys(("log_softmax", "_log_softmax"), partial(_along, reductions.log_softmax)),
+    "_safe_softmax": lambda x, dim, dtype=None: safe_softmax(cast(x, dtype or x.fmt), dim),
+    "cumsum": partial(_scan, reductions.running_sum),
+    "cumprod": partial(_scan, reductions.running_product),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "vdot"), _matmul),
+    "_int_mm": lambda a, b: products.matmul(a, b, formats.find("int32")),
+    "einsum": lambda equation, operands, path=None: products.einsum(equation, operands, promoted(*operands)),
+    "cat": _cat,
+    "stack": lambda parts, dim=0: shapes.stack(parts, dim, promoted(*parts)),
+    "roll": lambda x, shifts, dims=(): shapes.roll(x, shifts, dims or None),
+    **{"flip": shapes.flip, "repeat": shapes.tile, "tril": shapes.tril, "triu": shapes.triu},
+    **{"pad": _pad, "constant_pad_nd": lambda x, widths, fill=0: _pad(x, widths, "constant", fill)},
+    **{"diag_embed": shapes.from_diagonal, "unfold": _unfold, "one_hot": indexing.one_hot},
+    **dict.fromkeys(
+        ("repeat_interleave.self_int", "repeat_interleave.self_Tensor"),
+        lambda x, counts, dim=None, output_size=None: indexing.repeat_each(x, counts, dim),
+    ),
+    **dict.fromkeys(("index", "_unsafe_index"), indexing.get),
+    **dict.fromkeys(("index_put", "_unsafe_index_put"), indexing.put),
+    "index_select": lambda x, dim, index: indexing.take(x, flat(index), dim),
+    "take": lambda x, index: indexing.take(flat(x), indexing.wrapped(index, x.size), 0),
+    "gather": _gather,
+    **dict.fromkeys(("scatter", "scatter_reduce"), _scatter),
+    "scatter_add": partial(_scatter, reduce="add"),
+    "index_add": partial(_index_put, True),
+    **dict.fromkeys(("index_copy", "index_fill"), partial(_index_put, False)),
+    "masked_select": lambda x, mask: indexing.get(x, [shapes.expand(mask, x.shape)]),
+    "nonzero": lambda x: nodes.constant(np.argwhere(value(truth(x)))),
+    **dict.fromkeys(("item", "_local_scalar_dense"), lambda x: value(x).item()),
+    "is_nonzero": lambda x: value(truth(x)).item(),
+    "equal": lambda a, b: a.shape == b.shape and _holds(arithmetic.equal(a, b)),
+    "allclose": lambda *args: _holds(_isclose(*args)),
+}
+
+
+def _embedding(
+    table: Node, index: Node, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> Node:
+    if by_frequency:
+        raise Refused("scale_grad_by_freq is not supported")
+    rows = indexing.take(table, index, 0)
+    return (
+        rows
+        if padding < 0
+        else where(shapes.unsqueeze(arithmetic.equal(index, padding), -1), nodes.detach(rows), rows)
+    )
+
+
+RULES["embedding"] = _embedding

@@ -3,8 +3,8 @@
 Autograd is switched off meanwhile, so composites such as `rms_norm` arrive whole.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -27,6 +27,12 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CPU = torch.device("cpu")
 _PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit"})
 _LATER = ("conv", "pool", "sort", "topk", "kthvalue", "median", "fft", "upsample", "grid_sampler")
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield
 
 
 def _same(x: Node) -> Node:
@@ -59,7 +65,8 @@ def _split(x: Node, lengths: int | Sequence[int], axis: int = 0) -> list[View]:
 
 
 SPLITS: dict[str, Rule] = {
-    **dict.fromkeys(("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"), _split),
+    "split": _split,
+    "split_with_sizes": _split,
     "unbind": lambda x, axis=0: [partial(shapes.select, axis=axis, place=k) for k in range(x.shape[axis])],
 }
 
@@ -136,7 +143,8 @@ class TorchFront(Front):
             return x.slot
         if id(x) not in self.constants:
             self.converted(x.dtype)
-            self.constants[id(x)] = x, Slot(nodes.constant(on_host(x)), tuple(x.stride()))
+            with _untraced():
+                self.constants[id(x)] = x, Slot(nodes.constant(on_host(x)), tuple(x.stride()))
         return self.constants[id(x)][1]
 
     def call(self, reference: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -176,7 +184,7 @@ class TorchFront(Front):
                 raise Refused("it changes the shape or the dtype of a tensor that is not an argument")
             self.constants[id(x)] = x, slot
             return x
-        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        with _untraced():
             x.data = Tracer.of(slot, x.device)
         x.slot = slot
         return x
@@ -309,8 +317,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             self.front.written(x, new, True) if x.dtype == args[1].dtype else self.front.rebind(x, Slot(new))
             return None
         if name in ("tolist", "numpy", "__array__"):
-            with torch.utils._python_dispatch._disable_current_modes():
-                array = value(self.front.held(args[0]).node)
+            array = value(self.front.held(args[0]).node)
             return array.tolist() if name == "tolist" else array
         if name == "__format__" and isinstance(args[0], Tracer):
             return repr(args[0])

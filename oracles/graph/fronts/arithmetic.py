@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from operator import add, mul, sub
+from operator import mul
 
 from ....core.formats import BOOL, F64, INT64, Format, holds
 from .. import nodes
@@ -70,6 +70,7 @@ def clamp(x: Node, low: Term | None = None, high: Term | None = None, tie: float
 
 
 def _number(x: Node) -> float | None:
+    x = x.args[0] if x.op == "cast" and not nodes.rounds(x) else x
     return float(x.detail) if x.op == "scalar" else None
 
 
@@ -171,6 +172,19 @@ def rounded(x: Node, decimals: int = 0) -> Node:
     return inside(x.fmt, lambda x: apply("round", x * 10.0**decimals) / 10.0**decimals, x)
 
 
+def _scaled(x: Node, factor: Node) -> Node:
+    return x if _number(factor) == 1 else factor * x
+
+
+def _lerp(a: Node, b: Node, w: Node) -> Node:
+    """From the nearer end, as PyTorch does, so that both ends are exact."""
+    gap = b - a
+    low, high = a + w * gap, b - gap * (1 - w)
+    return (
+        where(abs(w) < 0.5, low, high) if (known := _number(w)) is None else low if abs(known) < 0.5 else high
+    )
+
+
 # The names are NumPy's. These give a bool.
 TESTS: dict[str, Formula] = {
     "less": lambda a, b: a < b,
@@ -227,10 +241,9 @@ COMPOSITE: dict[str, Formula] = {
     "frac": lambda x: x - apply("trunc", x),
     "addcmul": lambda x, a, b, value: x + _scaled(a, value) * b,
     "addcdiv": lambda x, a, b, value: x + _scaled(a, value) / b,
-    "add_scaled": lambda a, b, alpha: add(a, alpha * b),
-    "subtract_scaled": lambda a, b, alpha: sub(a, alpha * b),
-    # From the nearer end, as PyTorch does, so that both ends are exact.
-    "lerp": lambda a, b, w: _lerp(a, b, w),
+    "add_scaled": lambda a, b, alpha: a + alpha * b,
+    "subtract_scaled": lambda a, b, alpha: a - alpha * b,
+    "lerp": _lerp,
 }
 # These give floats.
 REAL: dict[str, Formula] = {
@@ -256,18 +269,6 @@ REAL: dict[str, Formula] = {
 NAMES = frozenset({*TESTS, *EXACT, *SINGLE, *COMPOSITE, *REAL})
 
 
-def _scaled(x: Node, factor: Node) -> Node:
-    return x if _number(factor) == 1 else factor * x
-
-
-def _lerp(a: Node, b: Node, w: Node) -> Node:
-    gap = b - a
-    low, high = a + w * gap, b - gap * (1 - w)
-    return (
-        where(abs(w) < 0.5, low, high) if (known := _number(w)) is None else low if abs(known) < 0.5 else high
-    )
-
-
 def compute(name: str, fmt: Format, *terms: Term) -> Node:
     """One of the `NAMES`, on operands that are promoted to `fmt`."""
     if name in TESTS:  # an integer is compared as it is, and does not wrap first
@@ -276,6 +277,8 @@ def compute(name: str, fmt: Format, *terms: Term) -> Node:
         return EXACT[name](*(converted(x, fmt) for x in terms))
     if name == "invert" and fmt is BOOL:
         return negation(truth(terms[0]))
+    if name in ("power", "add_scaled", "subtract_scaled"):  # on a CPU, their numbers are rounded to `fmt`
+        terms = tuple(taken(x, fmt) if fmt.floating else x for x in terms)
     if name not in SINGLE:
         return inside(fmt, COMPOSITE.get(name) or REAL[name], *terms)
     if fmt.floating:

@@ -11,8 +11,8 @@ from ....core.formats import BOOL, INT64
 from .. import nodes
 from ..nodes import Node, Term, broadcast, cast, permute, reshape, where
 from .arithmetic import both, compute, converted, equal
-from .recording import inputs_of, peek, value
-from .shapes import axis_of, expand, flat, move, part, places, repeat
+from .recording import Refused, inputs_of, peek, value
+from .shapes import axis_of, expand, flat, move, part, places, repeat, unsqueeze
 
 # For each leading axis an array of indices or a mask, or None to leave the axis whole.
 Key = Sequence[Node | None]
@@ -208,3 +208,34 @@ def repeat_each(x: Node, counts: Node | int, axis: int | None = None) -> Node:
 def one_hot(labels: Node, classes: int = -1) -> Node:
     classes = int(value(labels).max()) + 1 if classes < 0 else classes
     return cast(equal(reshape(labels, (*labels.shape, 1)), places(classes)), INT64)
+
+
+def gather(x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Node:
+    """PyTorch's: off the axis, a shorter index covers only the start."""
+    axis = axis_of(dim, x.ndim)
+    return nodes.gather(cropped(x, index.shape, but=axis), index, axis)
+
+
+def scatter(
+    x: Node, dim: int, index: Node, values: Term, reduce: str | None = None, include_self: bool = True
+) -> Node:
+    if reduce not in (None, "add", "sum") or not include_self:
+        raise Refused("of its reductions, only a sum that includes self is supported")
+    new = values if isinstance(values, Node) else broadcast(converted(values, x.fmt), index.shape)
+    write = add_along if reduce else put_along
+    return write(x, index, cropped(new, index.shape), axis_of(dim, x.ndim))
+
+
+def windows(x: Node, dim: int, size: int, step: int) -> Node:
+    axis = axis_of(dim, x.ndim)
+    starts = nodes.constant(np.arange(0, x.shape[axis] - size + 1, step)[:, None])
+    return move(take(x, starts + places(size), axis), axis + 1, -1)
+
+
+def embedding(
+    table: Node, index: Node, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> Node:
+    if by_frequency:
+        raise Refused("scale_grad_by_freq is not supported")
+    rows = take(table, index, 0)
+    return rows if padding < 0 else where(unsqueeze(equal(index, padding), -1), nodes.detach(rows), rows)

@@ -152,6 +152,23 @@ def _linear(x: Node, weight: Node, bias: Node | None = None) -> Node:
     return _addmm(bias, x, weight) if bias else products.matmul(x, weight, one_format(x, weight))
 
 
+def _scaled_mm(
+    a: Node,
+    b: Node,
+    left: Node,
+    right: Node,
+    bias: Node | None = None,
+    result_scale: Node | None = None,
+    out_dtype: Format | None = None,
+    use_fast_accum: bool = False,
+) -> Node:
+    """Of float8, with a scale for each operand or for each of its rows or columns."""
+    if result_scale:
+        raise Refused("scale_result is not supported")
+    found = products.matmul(a, b, working(a.fmt)) * left * right
+    return cast(found + bias if bias else found, out_dtype or a.fmt)
+
+
 def safe_softmax(x: Node, axis: int, masked: Node | None = None) -> Node:
     """A row that is masked throughout gives zeros."""
     axes = [axis_of(axis, x.ndim)]
@@ -224,6 +241,7 @@ LAYERS: dict[str, Callable[..., Node]] = {
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _addmm),
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
     "linear": _linear,
+    "_scaled_mm": _scaled_mm,
     "relu": lambda x: maximum(x, 0, tie=0),
     "hardtanh": lambda x, low=-1, high=1: clamp(x, low, high, tie=0),
     "threshold": lambda x, threshold, value: where(x <= threshold, value, x),

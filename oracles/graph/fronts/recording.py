@@ -16,7 +16,7 @@ from ..plain import Plain
 from .slots import Slot
 
 _LIBRARIES = (
-    *(f"{name}." for name in ("torch", "numpy", "scipy", "einops", "contextlib", "functools", "copy")),
+    *(f"{name}." for name in ("torch", "numpy", "scipy", "einops", "contextlib", "copy")),
     *(f"lastbit.{name}." for name in ("oracles", "checks", "core", "cli", "api")),
 )
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ....core.formats import BOOL, INT64, Format
 from .. import nodes
 from ..nodes import Node, cast, largest, named, reshape, scalar, total, where, with_rule, working
 from .arithmetic import equal, exp, isinf, log, negation, power, sqrt, taken, truth, widened
-from .shapes import join, move, pad, part, resized
+from .shapes import pad, part
 
 Combine = Callable[[Node, Node], Node]
 
@@ -77,18 +79,18 @@ def folded(x: Node, axes: Sequence[int], combine: Combine, neutral: float) -> No
     return x
 
 
-def scanned(x: Node, axis: int, combine: Combine, neutral: float) -> Node:
-    """Sklansky's scan: in blocks that double, the upper half takes in the last of the lower."""
-    if not x.ndim or x.shape[axis] < 2:
+def scanned(x: Node, axis: int, combine: Combine) -> Node:
+    """Sklansky's scan: in blocks that double, the upper half takes in the last of the lower.
+
+    By `gather`, since with slices the boxes that a result depends on would multiply at each level.
+    """
+    if not x.ndim or (n := x.shape[axis]) < 2:
         return x
-    n, last = x.shape[axis], x.ndim - 1
-    length = 1 << (n - 1).bit_length()
-    x = pad(move(x, axis, last), last, 0, length - n, fill=(neutral, neutral))
-    for half in (1 << level for level in range(length.bit_length() - 1)):
-        blocks = resized(x, last, length // (2 * half), 2 * half)
-        low, high = part(blocks, -1, 0, half), part(blocks, -1, half)
-        x = reshape(join([low, combine(part(low, -1, -1), high)], -1, x.fmt), x.shape)
-    return move(part(x, last, 0, n), last, axis)
+    places = np.arange(n).reshape([n if i == axis else 1 for i in range(x.ndim)])
+    for half in (1 << level for level in range((n - 1).bit_length())):
+        last = nodes.gather(x, nodes.constant(np.maximum(places // half * half - 1, 0)), axis)
+        x = where(nodes.constant(places & half != 0), combine(last, x), x)
+    return x
 
 
 def _factors(x: Node, fmt: Format) -> Node:
@@ -101,7 +103,7 @@ def product(x: Node, axes: Sequence[int], fmt: Format) -> Node:
 
 
 def running_product(x: Node, axis: int, fmt: Format) -> Node:
-    return cast(scanned(_factors(x, fmt), axis, Node.__mul__, 1), fmt)
+    return cast(scanned(_factors(x, fmt), axis, Node.__mul__), fmt)
 
 
 def norm(x: Node, axes: Sequence[int], order: float = 2) -> Node:

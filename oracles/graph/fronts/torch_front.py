@@ -3,6 +3,7 @@
 Autograd is switched off meanwhile, so composites such as `rms_norm` arrive whole.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ....core.call import Array
 from .. import nodes
@@ -26,6 +28,7 @@ from .torch_rules import DTYPES, FORMATS, RULES, Rule, promoted
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CPU = torch.device("cpu")
 _PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit"})
+_COMPILED = "a compiled kernel cannot be part of a reference; write it in plain PyTorch"
 _LATER = ("conv", "pool", "sort", "topk", "kthvalue", "median", "fft", "upsample", "grid_sampler")
 
 
@@ -37,6 +40,17 @@ def _untraced() -> Iterator[None]:
 
 def _same(x: Node) -> Node:
     return x
+
+
+def _detached(x: Node) -> Node:
+    return nodes.detach(x) if x.fmt.floating else x
+
+
+def _adds_bias_later(x: Any, weight: Any, bias: Any = None) -> bool:
+    """Whether PyTorch's `linear` rounds the product first, as it does when it cannot call `addmm`."""
+    return (
+        bias is not None and x.dim() != 2 and not (x.dim() > 2 and x.is_contiguous() and bias.is_contiguous())
+    )
 
 
 VIEWS: dict[str, Callable[..., Node]] = {
@@ -94,7 +108,7 @@ class Tracer(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """After the trace. A table that the reference built and cached, say by `lru_cache`, still works."""
-        args, kwargs = torch.utils._pytree.tree_map_only(Tracer, Tracer.real, (args, kwargs or {}))
+        args, kwargs = tree_map_only(Tracer, Tracer.real, (args, kwargs or {}))
         return func(*args, **kwargs)
 
 
@@ -124,14 +138,15 @@ class TorchFront(Front):
     def __init__(self, arrays: Sequence[Array]) -> None:
         super().__init__(arrays)
         self.constants: dict[int, tuple[Any, Slot]] = {}  # each tensor is kept, so that its id stays its own
-        self.devices: dict[str, Any] = {}
+        self.devices: dict[str, Any] = {}  # what a name such as "cuda" stands for
         self.called = ""  # the name of what the user called
         self.no_grad = False
         self.operators = _Operators(self)
 
     def tracer(self, slot: Slot, form: Form) -> Any:
         device = torch.device(form.device)
-        return Tracer.of(slot, self.devices.setdefault(device.type, device) and device, form.requires_grad)
+        self.devices.setdefault(device.type, device)
+        return Tracer.of(slot, device, form.requires_grad)
 
     def slot(self, x: Any) -> Slot | None:
         if isinstance(x, int | float):
@@ -153,6 +168,8 @@ class TorchFront(Front):
                 torch.inference_mode(False)
             )  # also turns on gradients, whatever the caller set
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
+            if "torch._dynamo" in sys.modules:  # a compiled reference is traced as it is written
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(_Calls(self))
             stack.enter_context(self.operators)
             return reference(*args, **kwargs)
@@ -193,7 +210,9 @@ class TorchFront(Front):
         operator = _operator(func)
         if not (operator.rule or operator.view or operator.name in (*SPLITS, "batch_norm", "instance_norm")):
             return self.decomposed(func, args, kwargs)
-        last = nodes.detach if self.detaches(operator) else _same
+        if operator.name == "linear" and _adds_bias_later(*args):
+            return self.decomposed(func, args, kwargs)
+        last = _detached if self.detaches(operator) else _same
         given, device = self.converted(args), self.device(args, kwargs)
         named = {
             k: self.converted(x) for k, x in kwargs.items() if k not in _PLACEMENT and k not in operator.outs
@@ -215,7 +234,7 @@ class TorchFront(Front):
             return found
         if found is given[0] and "dropout" in operator.name:
             return args[0]
-        results = [last(x) if x.fmt.floating else x for x in ([found] if isinstance(found, Node) else found)]
+        results = [last(x) for x in ([found] if isinstance(found, Node) else found)]
         if targets := [args[0]] if operator.in_place else [kwargs[name] for name in operator.outs]:
             made = [
                 self.written(x, new, not operator.in_place) for x, new in zip(targets, results, strict=True)
@@ -248,7 +267,7 @@ class TorchFront(Front):
         if func.namespace == "profiler":
             return func(*args, **kwargs)
         if func not in torch._decomp.decomposition_table:
-            raise Refused()
+            raise Refused("" if func.namespace in ("aten", "prims") else _COMPILED)
         with self.operators:
             return torch._decomp.decomposition_table[func](*args, **kwargs)
 
@@ -313,8 +332,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         if name == "_set_grad_enabled" and torch._C._is_fwd_grad_enabled():
             self.front.no_grad = not args[0]
         if name == "data=":
-            x, new = args[0], nodes.detach(self.front.held(args[1]).node)
-            self.front.written(x, new, True) if x.dtype == args[1].dtype else self.front.rebind(x, Slot(new))
+            with nodes.at(origin("data")):
+                self.front.rebind(args[0], self.front.held(args[1]).view(_detached))
             return None
         if name in ("tolist", "numpy", "__array__"):
             array = value(self.front.held(args[0]).node)
@@ -323,6 +342,9 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             return repr(args[0])
         if name in ("backward", "grad") and getattr(func, "__name__", "") != "__get__":
             raise Refused("give the forward pass alone, and its gradients are derived from it")
+        listed = (x for own in args if isinstance(own, list | tuple) for x in tree_leaves(own))
+        if name in ("tensor", "as_tensor", "new_tensor") and any(isinstance(x, Tracer) for x in listed):
+            raise Refused("it reads the values of the tensors in its list; use torch.stack")
         if name in ("data_ptr", "untyped_storage", "__dlpack__") and isinstance(args[0], Tracer):
-            raise Refused("a compiled kernel cannot be a reference; write it in plain PyTorch")
+            raise Refused(_COMPILED)
         return func(*args, **kwargs)

@@ -19,7 +19,7 @@ from . import arithmetic, indexing, products, reductions, shapes
 from .arithmetic import compute, converted, sqrt, truth, widened
 from .layers import LAYERS, one_format, safe_softmax
 from .losses import LOSSES
-from .recording import Refused, value
+from .recording import value
 from .shapes import Axes, axes_of, axis_of, flat, squeeze
 
 Rule = Callable[..., Any]
@@ -175,30 +175,9 @@ def _pad(x: Node, widths: Sequence[int], mode: str = "constant", fill: float | N
     return x
 
 
-def _gather(x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Node:
-    axis = axis_of(dim, x.ndim)
-    return nodes.gather(indexing.cropped(x, index.shape, but=axis), index, axis)
-
-
-def _scatter(
-    x: Node, dim: int, index: Node, values: Term, reduce: str | None = None, include_self: bool = True
-) -> Node:
-    if reduce not in (None, "add", "sum") or not include_self:
-        raise Refused("of its reductions, only a sum that includes self is supported")
-    new = values if isinstance(values, Node) else broadcast(converted(values, x.fmt), index.shape)
-    write = indexing.add_along if reduce else indexing.put_along
-    return write(x, index, indexing.cropped(new, index.shape), axis_of(dim, x.ndim))
-
-
 def _index_put(add: bool, x: Node, dim: int, index: Node, values: Term, alpha: float = 1) -> Node:
     values = values if alpha == 1 else _elementwise("multiply", values, alpha)
     return indexing.put(x, [*[None] * axis_of(dim, x.ndim), flat(index)], values, add)
-
-
-def _unfold(x: Node, dim: int, size: int, step: int) -> Node:
-    axis = axis_of(dim, x.ndim)
-    starts = nodes.constant(np.arange(0, x.shape[axis] - size + 1, step)[:, None])
-    return shapes.move(indexing.take(x, starts + shapes.places(size), axis), axis + 1, -1)
 
 
 def _matmul(a: Node, b: Node, out_dtype: Format | None = None) -> Node:
@@ -301,6 +280,9 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("softmax", "_softmax"), partial(_along, reductions.softmax)),
     **dict.fromkeys(("log_softmax", "_log_softmax"), partial(_along, reductions.log_softmax)),
     "_safe_softmax": lambda x, dim, dtype=None: safe_softmax(cast(x, dtype or x.fmt), dim),
+    "logcumsumexp": lambda x, dim: cast(
+        reductions.scanned(widened(x), axis_of(dim, x.ndim), arithmetic.logaddexp), x.fmt
+    ),
     "cumsum": partial(_scan, reductions.running_sum),
     "cumprod": partial(_scan, reductions.running_product),
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "vdot"), _matmul),
@@ -311,7 +293,7 @@ RULES: dict[str, Rule] = {
     "roll": lambda x, shifts, dims=(): shapes.roll(x, shifts, dims or None),
     **{"flip": shapes.flip, "repeat": shapes.tile, "tril": shapes.tril, "triu": shapes.triu},
     **{"pad": _pad, "constant_pad_nd": lambda x, widths, fill=0: _pad(x, widths, "constant", fill)},
-    **{"diag_embed": shapes.from_diagonal, "unfold": _unfold, "one_hot": indexing.one_hot},
+    **{"diag_embed": shapes.from_diagonal, "unfold": indexing.windows, "one_hot": indexing.one_hot},
     **dict.fromkeys(
         ("repeat_interleave.self_int", "repeat_interleave.self_Tensor"),
         lambda x, counts, dim=None, output_size=None: indexing.repeat_each(x, counts, dim),
@@ -320,9 +302,10 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("index_put", "_unsafe_index_put"), indexing.put),
     "index_select": lambda x, dim, index: indexing.take(x, flat(index), dim),
     "take": lambda x, index: indexing.take(flat(x), indexing.wrapped(index, x.size), 0),
-    "gather": _gather,
-    **dict.fromkeys(("scatter", "scatter_reduce"), _scatter),
-    "scatter_add": partial(_scatter, reduce="add"),
+    "embedding": indexing.embedding,
+    "gather": indexing.gather,
+    **dict.fromkeys(("scatter", "scatter_reduce"), indexing.scatter),
+    "scatter_add": partial(indexing.scatter, reduce="add"),
     "index_add": partial(_index_put, True),
     **dict.fromkeys(("index_copy", "index_fill"), partial(_index_put, False)),
     "masked_select": lambda x, mask: indexing.get(x, [shapes.expand(mask, x.shape)]),
@@ -332,19 +315,3 @@ RULES: dict[str, Rule] = {
     "equal": lambda a, b: a.shape == b.shape and _holds(arithmetic.equal(a, b)),
     "allclose": lambda *args: _holds(_isclose(*args)),
 }
-
-
-def _embedding(
-    table: Node, index: Node, padding: int = -1, by_frequency: bool = False, sparse: bool = False
-) -> Node:
-    if by_frequency:
-        raise Refused("scale_grad_by_freq is not supported")
-    rows = indexing.take(table, index, 0)
-    return (
-        rows
-        if padding < 0
-        else where(shapes.unsqueeze(arithmetic.equal(index, padding), -1), nodes.detach(rows), rows)
-    )
-
-
-RULES["embedding"] = _embedding

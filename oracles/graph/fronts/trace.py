@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from traceback import walk_tb
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ....core import formats
@@ -30,7 +31,8 @@ def trace(reference: Callable[..., Any], arguments: Arguments) -> Graph:
         for node, x in zip(inputs, arrays, strict=True)
     ]
     front = _front(reference, arguments)
-    args, kwargs = arguments.template.fill(list(map(front.tracer, slots, forms)), arguments.params)
+    tracers = list(map(front.tracer, slots, forms))
+    args, kwargs = arguments.template.fill(tracers, arguments.params)
     try:
         with _restored([reference, args, kwargs]):
             result = front.run(reference, args, kwargs)
@@ -39,8 +41,8 @@ def trace(reference: Callable[..., Any], arguments: Arguments) -> Graph:
     given = {name: front.slot(x) for name, x in returned(result).items()}
     outputs = {name: _output(name, slot) for name, slot in given.items()}
     written = {}
-    for form, slot, node in zip(forms, slots, inputs, strict=True):
-        if slot.node is not node and slot not in given.values():
+    for form, slot, node in zip(forms, map(front.slot, tracers), inputs, strict=True):
+        if slot and slot.node is not node and slot not in given.values():
             name = f"{form.name}_argument" if form.name in outputs else form.name
             outputs[name], written[name] = slot.node, form.place
     if not outputs:
@@ -94,8 +96,15 @@ def _containers(roots: Iterable[Any]) -> Iterator[dict[Any, Any] | list[Any]]:
             stack.append((x.__self__, depth))
         elif isinstance(x, FunctionType):
             stack += [(item, depth + 1) for item in _captured(x)]
-        elif isinstance(getattr(x, "__dict__", None), dict) and not isinstance(x, Slot):
+        elif isinstance(x, partial):
+            stack += [(item, depth) for item in (x.func, x.args, x.keywords)]
+        elif isinstance(x, SimpleNamespace) or (not _is_pythons(x) and hasattr(x, "__dict__")):
             stack.append((vars(x), depth))
+
+
+def _is_pythons(x: Any) -> bool:
+    """Such as a logger, whose state is none of the reference's."""
+    return str(type(x).__module__).partition(".")[0] in sys.stdlib_module_names
 
 
 def _captured(function: FunctionType) -> Iterator[Any]:

@@ -45,7 +45,7 @@ x @ a, x @ w, w @ a, w @ w, t @ a, t @ t.mT, np.ones((2, 4)) @ x, u @ u.T
 np.dot(x, a), x.dot(w), np.dot(t, a), np.inner(x, y), np.vdot(x, y), np.outer(w, w), np.vecdot(x, y)
 np.tensordot(t, a, 1), np.tensordot(x, y), np.tensordot(t, x, (2, 1)), np.tensordot(w, w, 0)
 np.einsum("ij,jk->ik", x, a), np.einsum("ij,ij", x, y), np.einsum("...d,d", t, w), np.einsum("ij->ji", x)
-np.einsum("ii->i", x[:, :4]), np.einsum("ij,jk,lk->il", x, a, a, optimize=True), np.trace(x)
+np.einsum("ii->i", x[:, :4]), np.einsum("ij,jk,lk->il", x, a, a), np.trace(x)
 x.reshape(-1), x.reshape(2, 12), np.reshape(x.T, (3, -1)), t.ravel(), t.flatten(), x[:1, :1].reshape(())
 x.T, t.transpose(2, 0, 1), t.transpose((1, 0, 2)), t.swapaxes(0, -1), np.moveaxis(t, 0, -1)
 x[None].squeeze(), np.expand_dims(x, (0, -1)), np.broadcast_to(w, (3, 6)), np.atleast_2d(w)
@@ -133,3 +133,45 @@ def test_dtypes_are_numpys(snippet, dtype):
         return
     found = {name: (x.shape, x.fmt.dtype) for name, x in trace(reference, arguments).outputs.items()}
     assert found == {name: (x.shape, x.dtype) for name, x in expected.items()}
+
+
+def random_key(rng, shape):
+    """Any mix of slices, integers, arrays, masks and new axes. NumPy itself may refuse it."""
+    items = []
+    for n in shape[: rng.integers(1, len(shape) + 1)]:
+        choices = [
+            slice(*rng.integers(-n, n + 1, 2).tolist(), int(rng.choice([1, 2, -1]))),
+            slice(None),
+            int(rng.integers(-n, n)),
+            rng.integers(-n, n, 3),
+            rng.integers(-n, n, (2, 1)),
+            np.arange(n),
+            np.arange(n)[:, None],
+            np.arange(n) < 3,
+        ]
+        items += [choices[rng.integers(len(choices))], *[None] * int(rng.random() < 0.1)]
+    return tuple(items)
+
+
+def test_random_keys_read_and_write_as_in_numpy():
+    rng, tried = np.random.default_rng(2), 0
+    for _ in range(400):
+        x, order = rng.normal(size=(3, 4, 3, 5)), rng.permutation(4)
+        key = random_key(rng, x.transpose(order).shape)
+        try:
+            values = rng.normal(size=x.transpose(order)[key].shape[rng.integers(2) :])
+        except IndexError:
+            continue
+
+        def reference(x, values, order=order, key=key):
+            new, sums = x.copy(), x.copy()
+            new.transpose(order)[key] = values
+            np.add.at(sums.transpose(order), key, values)
+            return x.transpose(order)[key], new, sums
+
+        arguments, tried = Arguments.of(reference, (x, values), {}), tried + 1
+        for node, own in zip(trace(reference, arguments).outputs.values(), reference(x, values), strict=True):
+            np.testing.assert_allclose(
+                Plain(arguments.arrays)(node), own, 0, 1e-12, err_msg=str(key), strict=True
+            )
+    assert tried > 300

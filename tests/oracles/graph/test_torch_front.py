@@ -53,6 +53,7 @@ x.max(), x.min(), tuple(x.max(1)), tuple(x.min(0, keepdim=True)), x.amax(-1), x.
 x.argmax(), x.argmin(1), z.argmax(-1, keepdim=True), tuple(x.detach().aminmax(dim=1))
 x.prod(), x.prod(1), z.prod(0, keepdim=True), (i + 1).prod()
 x.cumsum(1), x.cumsum(0), m.cumsum(-1), x.cumprod(1), z.cumprod(0)
+x.logcumsumexp(1), F.linear(t.mT.contiguous().mT, y, w[:4])
 m.any(), m.all(1), m.any(0, keepdim=True), z.count_nonzero(1)
 x.norm(), x.norm(dim=-1), x.norm(1, 0), x.norm(3, 1, True), torch.linalg.vector_norm(x, math.inf, 1)
 torch.linalg.norm(x), torch.linalg.norm(x, dim=1), (x * 0).norm(dim=1)

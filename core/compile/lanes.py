@@ -105,12 +105,14 @@ class Lanes:
 
 
 def constant(value: float, type: str) -> Lanes:
-    return Lanes("constant", type, (), DTYPES[type].type(value).item())
+    return Lanes("constant", type, (), float(value) if type == "f64" else DTYPES[type].type(value).item())
 
 
 def _alike(*operands: Operand) -> tuple[Lanes, ...]:
-    model = next((x for x in operands if isinstance(x, Lanes)), None)
-    return tuple((constant(0, "f64") if model is None else model).like(x) for x in operands)
+    for model in operands:
+        if isinstance(model, Lanes):
+            return tuple(map(model.like, operands))
+    return _alike(constant(0, "f64"), *operands)[1:]
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Lanes:

@@ -21,17 +21,25 @@ class Guess(Lanes):
     def __invert__(self) -> Lanes:
         return Guess(Lanes.__invert__(self), self.unsure)
 
+    def _joined(self, op: str, other: Lanes) -> Lanes:
+        """It is unsure where one side is, unless the other side surely decides it."""
+        unsure = self.unsure & _leaves_open(op, other)
+        if isinstance(other, Guess):
+            unsure |= other.unsure & (self.unsure | _leaves_open(op, self))
+        return Guess(Lanes(op, "bool", (self, other)), unsure)
+
     def __and__(self, other: Operand) -> Lanes:
-        # One side that is surely false decides it.
-        sides = self, self.like(other)
-        possible = [Lanes("or", "bool", (x, x.unsure)) if isinstance(x, Guess) else x for x in sides]
-        unsure = reduce(or_, [x.unsure for x in sides if isinstance(x, Guess)])
-        return Guess(Lanes("and", "bool", sides), unsure & possible[0] & possible[1])
+        return self._joined("and", self.like(other))
 
     def __or__(self, other: Operand) -> Lanes:
-        return ~(~self & ~self.like(other))
+        return self._joined("or", self.like(other))
 
     __rand__, __ror__ = __and__, __or__
+
+
+def _leaves_open(op: str, side: Lanes) -> Lanes:
+    """Where one side's answer does not decide an `and` or an `or`, as plain lanes."""
+    return Lanes(side.op, "bool", side.args, side.detail) if op == "and" else Lanes("not", "bool", (side,))
 
 
 def guess(answer: Lanes, unsure: Lanes | None) -> Lanes:

@@ -62,7 +62,7 @@ def plan(
     checks = [
         Check(op.name, fmt, mode, variant, _axis_is_free(op, fmt, variant, params or {}))
         for op in chosen
-        for fmt in fmts or op.formats
+        for fmt in fmts or [x for x in op.formats if x not in op.on_request]
         for variant in (_variants(op, fmt, params or {}) if fmt in op.formats else [op.read_params({})])
         for mode in MODES
         if (mode in named if named else mode in op.modes(fmt))

@@ -12,7 +12,7 @@ from typing import Any
 from mpmath import mp
 
 from ..core.errors import InputError
-from ..core.formats import REALS
+from ..core.formats import C64, C128, REALS
 from ..core.ops import SIGNATURES
 from ..core.params import Param, choice, integer
 from ..core.signature import Operand, Signature
@@ -47,13 +47,15 @@ def _truth(value: Any) -> bool:
 
 def _signature(declared: Declaration) -> Signature:
     readers: dict[type, Callable[[Any], Any]] = {bool: _truth, int: integer, str: str}
+    complexes = () if any(declared.rows) else (C64, C128)  # a definition need not take them
     return Signature(
         declared.name,
         "defined by a reference",
         tuple(map(Operand, declared.inputs)),
-        REALS,
+        (*REALS, *complexes),
         lambda op, shapes, params: [out_shape(declared, shapes)],
         {name: Param(x, readers.get(type(x), _real), "") for name, x in declared.params.items()},
+        on_request=complexes,
     )
 
 

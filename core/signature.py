@@ -65,6 +65,7 @@ class Signature:
     outputs: tuple[Operand, ...] = (Operand("out"),)
     # Gives plain arrays and params for inputs that may be compounds, such as `{"vector": array}`.
     unwrap: Callable[[Signature, Sequence[Any], Params], tuple[Sequence[Any], Params]] = _plain
+    on_request: tuple[Format, ...] = ()  # those of `formats` that a check covers only when they are named
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:

@@ -12,10 +12,13 @@ from mpmath import mp
 from ...core.call import Params
 from ...core.formats import Format
 from ..numbers.exact import FAR
+from .complexes import join, split
 from .definition import Declaration, Definition
 from .radii import WATCH, Ball, Unsure, with_radius
 
-Floats: TypeAlias = tuple[tuple[float, ...], ...]  # one row, or one number, for each input
+Floats: TypeAlias = tuple[
+    tuple[float, ...], ...
+]  # for each input: a row, a number, or a complex number's two parts
 Move: TypeAlias = tuple[Floats, Any]  # a direction, and how far to go along it
 T_co = TypeVar("T_co", covariant=True)
 
@@ -51,6 +54,10 @@ def exponent(rows: Floats) -> int:
 
 
 def _rounded(x: Any, bits: int) -> Any:
+    """To so many bits of its norm, so that a part which is only noise becomes zero."""
+    if hasattr(x, "_mpc_"):
+        own = [bits + mp.mag(part) - mp.mag(x) if part else 0 for part in split(x)]
+        return join(*(_rounded(part, n) if n > 0 else mp.zero for part, n in zip(split(x), own, strict=True)))
     with mp.workprec(max(bits, 1)):
         return +x
 
@@ -124,6 +131,24 @@ class Sampler:
         if y.radius <= mp.ldexp(abs(y.middle), -_VALUE_BITS):  # without the noise, 3 * (x / 3) is exactly x
             return _rounded(y.middle, mp.mag(y.middle) - mp.mag(y.radius) - 4)
         return TINY if abs(y.middle) + y.radius <= self.negligible else Missing.OPEN
+
+    def jumps(self, direction: Floats) -> bool:
+        """Whether the value differs on the two sides of the point, as across a branch cut."""
+        h, bits = self.step(direction, _FIRST_STEP + self.span), _FIRST_BITS
+        while True:
+            with suppress(Unsure), mp.workprec(self._precision(bits, _FIRST_STEP)):
+                sides = [
+                    [self.at((direction, s * x))[0] for s in (1, -1)] for x in (h, mp.ldexp(h, -_SHORTER))
+                ]
+                far, near = (_dot(pair, (1, -1)) for pair in sides)
+                if far is None or near is None or (side := sides[1][0]) is None:
+                    return True
+                if near.radius <= max(mp.ldexp(abs(side.middle), -_VALUE_BITS), self.negligible):
+                    # Without a jump, the gap shrinks with the step.
+                    return bool(abs(near.middle) - near.radius > (abs(far.middle) + far.radius) / 2)
+            if bits >= MOST_BITS:
+                return False
+            bits = self._more(bits)
 
     def step(self, direction: Floats, bits: int) -> Any:
         """So short that no input moves by more than 2^-bits of the lesser of itself and 1."""

@@ -4,6 +4,8 @@ A kernel rounds its argument on the way, as in x / sqrt(2) or x * x. That is as 
 the move times f'(x). In a tail every formula pays this, so it is granted. Near a zero, a pole or the
 thousandth period it has no bound, and yet log(x), x - 1 and sin(x) need pay nothing, since x is exact. So
 there it is granted only as far as the definition itself rounds on the way, as sin(3 * x) does.
+
+For a complex function all of this goes by norm.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +20,7 @@ from ...core.formats import F32, F64, Format
 from ..numbers.exact import FAR
 from .calculus import TINY, Floats, Missing, Sampler, Slope
 from .definition import Definition
-from .handover import ZERO, Dyadic, Result, dyadic, result
+from .handover import ZERO, Dyadic, Parts, dyadic, parts_of
 
 # Two constants and two operations, as in (x / sqrt(2)) * log2(e).
 ARGUMENT_ROUNDINGS = 4
@@ -35,15 +37,19 @@ class Leeway(NamedTuple):
 
 
 class Partial(NamedTuple):
-    low: Result
-    high: Result  # the same, except at a kink
+    low: Parts
+    high: Parts  # the same, except at a kink of a real function
     size: Dyadic = ZERO  # in whose ulps an error is measured
     leeway: Leeway = Leeway()
     by_output: float = 0.0  # its slope, as a function of the output
+    # Of a complex function, `low` is the slope along the real axis, and this along the imaginary one.
+    across: Parts = Parts(ZERO)
+    holomorphic: bool = True  # whether the two are a factor of i apart
 
 
 class Jet(NamedTuple):
-    value: Result
+    value: Parts
+    size: Dyadic = ZERO
     leeway: Leeway = Leeway()
     partials: Sequence[Partial] = ()
 
@@ -56,18 +62,32 @@ class Point:
     derivatives: bool
 
     def missing(self, why: Missing) -> Jet:
-        return Jet(why, partials=[Partial(why, why)] * len(self.inputs))
+        return Jet(parts_of(why), partials=[_missing(why)] * len(self.inputs))
+
+    def axis(self, k: int, part: int) -> Floats:
+        """The direction in which one part of input k grows."""
+        return tuple(
+            tuple(float((j, i) == (k, part)) for i in range(len(x))) for j, x in enumerate(self.inputs)
+        )
 
     def answer(self, definition: Definition) -> Jet:
-        widest = F64 if self.work is F64 else F32
+        widest = F64 if self.work.part is F64 else F32
         sampler = Sampler(definition, widest, dict(self.params), self.inputs)
+        # On a branch cut, the sign of a zero picks the side. mpmath has none, and kernels often lose it.
+        zeros = [(k, i) for k, x in enumerate(self.inputs) if x[1:] for i in (0, 1) if not x[i]]
+        if any(sampler.jumps(self.axis(*zero)) for zero in zeros):
+            return self.missing(Missing.UNSPECIFIED)
         (value,) = sampler.values(1)
         if isinstance(value, Missing):
             return self.missing(value)
         near = _Neighbourhood(self, sampler, _size(value), sampler.negligible / widest.largest)
         if not self.derivatives:
-            return Jet(dyadic(value), near.of_value())
-        return Jet(dyadic(value), partials=[near.partial(k) for k in range(len(self.inputs))])
+            return Jet(parts_of(value), dyadic(abs(value)), near.of_value())
+        return Jet(parts_of(value), partials=[near.partial(k) for k in range(len(self.inputs))])
+
+
+def _missing(why: Missing) -> Partial:
+    return Partial(parts_of(why), parts_of(why))
 
 
 def _size(x: Any) -> Any:
@@ -82,18 +102,25 @@ class _Neighbourhood:
     def __init__(self, point: Point, sampler: Sampler, size: Any, negligible: Any) -> None:
         """A slope below `negligible` stays so beside any tangent."""
         self.point, self.sampler, self.size = point, sampler, size
-        self.xs = [abs(mp.mpf(x)) for (x,) in point.inputs]
-        self.axes = [tuple((float(j == k),) for j in range(len(self.xs))) for k in range(len(self.xs))]
+        self.xs = [mp.norm(x) if x[1:] else abs(mp.mpf(x[0])) for x in point.inputs]
         self.move = mp.ldexp(ARGUMENT_ROUNDINGS, -point.work.precision)
-        self.slopes: list[Slope | Missing] = []
-        for x, axis in zip(self.xs, self.axes, strict=True):
-            if point.derivatives:
-                self.slopes += sampler.slopes(axis, 1, negligible)
-            else:  # a value needs only those that could move it, and none if it is far out of range
+        # For each input, the slope along each of its parts.
+        self.along: list[list[Slope | Missing]] = []
+        for k, x in enumerate(self.xs):
+            least = negligible
+            if not point.derivatives:  # a value needs only those that could move it, and none if out of range
                 least = max(size / 1024, sampler.negligible) / x if x and abs(mp.mag(size or 1)) < FAR else 0
-                self.slopes += sampler.slopes(axis, 1, least) if least else [Missing.UNSPECIFIED]
-        self.first = [max(map(_size, s[:2])) if isinstance(s, Slope) else mp.zero for s in self.slopes]
-        self.second = [s.bend if isinstance(s, Slope) else mp.zero for s in self.slopes]
+            axes = [point.axis(k, i) for i in range(len(point.inputs[k]))]
+            self.along.append(
+                [sampler.slopes(a, 1, least)[0] if least else Missing.UNSPECIFIED for a in axes]
+            )
+        known = [[s for s in slopes if isinstance(s, Slope)] for slopes in self.along]
+        self.first = [max((_size(x) for s in slopes for x in s[:2]), default=mp.zero) for slopes in known]
+        self.second = [max((s.bend for s in slopes), default=mp.zero) for slopes in known]
+        # Mixed derivatives are taken along the larger part, whose step is the longer.
+        larger = [int(abs(x[-1]) > abs(x[0])) for x in point.inputs]
+        self.axes = [point.axis(k, i) for k, i in enumerate(larger)]
+        self.slopes = [slopes[i] for slopes, i in zip(self.along, larger, strict=True)]
         # The second order matters at a double zero.
         self.shift = self.move * mp.fdot(self.xs, self.first) + self.move**2 / 2 * mp.fdot(
             [x * x for x in self.xs], self.second
@@ -136,13 +163,16 @@ class _Neighbourhood:
         if isinstance(a, Missing) or isinstance(b, Missing) or a.left != a.right or b.left != b.right:
             return mp.zero
         if j == k:
-            return a.bend
+            return self.second[k]
         moves = (self.axes[min(j, k)], a.step), (self.axes[max(j, k)], b.step)
         return self.sampler.twist(*moves, max(a.bits, b.bits))
 
     def partial(self, k: int) -> Partial:
-        if isinstance(slope := self.slopes[k], Missing):
-            return Partial(slope, slope)
+        slopes = [s for s in self.along[k] if isinstance(s, Slope)]
+        if len(slopes) < len(self.along[k]):
+            return _missing(Missing.UNSPECIFIED if Missing.UNSPECIFIED in self.along[k] else Missing.OPEN)
+        if slopes[1:] and any(s.left != s.right for s in slopes):  # complex slopes have no "between"
+            return _missing(Missing.UNSPECIFIED)
         own, rates = self.first[k], [self._twist(j, k) for j in range(len(self.xs))]
         # Near the slope's own zero its terms cancel, and they are about as large as its change nearby.
         size = own + self._reach(rates)
@@ -151,5 +181,11 @@ class _Neighbourhood:
         # no kernel starts from y. Those that do use a power of y, or a polynomial such as 4 (1 - y^2).
         factor = own / self.size if self.size else 0
         by_output = max(min(rates[k] / own, max(8, _DEGREE * factor)), factor) if own else 0
-        low, high = sorted(slope[:2])
-        return Partial(result(low), result(high), dyadic(size), leeway, _float(by_output))
+        (low, high), across, holomorphic = slopes[0][:2], mp.zero, True
+        if slopes[1:]:  # each is good to about 80 bits
+            holomorphic = abs(slopes[1].left - 1j * low) <= mp.ldexp(abs(low), -70)
+            across = 1j * low if holomorphic else slopes[1].left
+        else:
+            low, high = sorted((low, high))
+        ends = parts_of(low), parts_of(high)
+        return Partial(*ends, dyadic(size), leeway, _float(by_output), parts_of(across), holomorphic)

@@ -11,10 +11,12 @@ from mpmath import libmp, mp
 
 from ...core.call import Params
 from ...core.errors import InputError
+from .complexes import join, split
 from .floats import aliases, guarded, refuse_short_constants
 from .radii import DOMAIN_ERRORS, WATCH
 
-# mpmath numbers. A scalar input is a list of one. None is a result that is not defined.
+# mpmath numbers. A real input is a list of one, and a complex one of its two parts.
+# None is a result that is not defined.
 Numbers: TypeAlias = Sequence[Any]
 _TRIALS = (0.25, 1.5, -0.75, -3.25, 40.5)  # one of them should lie in any domain
 _TRIAL_LENGTH = 4
@@ -79,7 +81,8 @@ class Definition:
             with mp.workprec(128):
                 result = self._call(inputs, self.declared.params)
                 self.declared = replace(self.declared, gives_row=isinstance(result, list))
-                if any(x is not None for x in self._numbers(result, inputs)):
+                # A complex result counts, since the definition may be meant for complex dtypes alone.
+                if any(x is not None for x in self._numbers(result, inputs, is_complex=True)):
                     return
         raise InputError(
             f"the reference {self.declared.name} is defined at no input that was tried: {self._why}"
@@ -87,7 +90,10 @@ class Definition:
 
     def _call(self, inputs: Sequence[Numbers], params: Params, watched: bool = False) -> Any:
         name, precision = self.declared.name, mp.prec
-        args = [list(x) if row else x[0] for x, row in zip(inputs, self.declared.rows, strict=True)]
+        args = [
+            list(x) if row else join(*x) if x[1:] else x[0]
+            for x, row in zip(inputs, self.declared.rows, strict=True)
+        ]
         keywords = {key: mp.mpf(x) if isinstance(x, float) else x for key, x in params.items()}
         try:
             with guarded():
@@ -113,22 +119,25 @@ class Definition:
             raise InputError(f"the reference {name} returned None; where it is not defined, return mp.nan")
         return result
 
-    def _number(self, x: Any) -> Any:
+    def _number(self, x: Any, is_complex: bool = False) -> Any:
         if isinstance(x, float) and libmp.from_float(x)[3] > 24:
             raise InputError(
                 f"the reference {self.declared.name} returned the float {x}, which has only 53 bits"
             )
         if isinstance(x, Fraction):
             return mp.mpf(x.numerator) / x.denominator
-        if hasattr(x, "_mpc_"):
-            return None if x.imag else self._number(x.real)
+        if isinstance(x, complex) or hasattr(x, "_mpc_"):
+            re, im = map(self._number, (x.real, x.imag) if isinstance(x, complex) else split(x))
+            if re is None or im is None:
+                return None
+            return join(re, im) if is_complex else None if im else re
         if not (isinstance(x, int | float) or hasattr(x, "_mpf_")):
             raise InputError(
                 f"the reference {self.declared.name} returned a {type(x).__name__}, not a number"
             )
         return None if not mp.isfinite(x) else x if type(x) is mp.mpf else mp.mpf(x)
 
-    def _numbers(self, result: Any, inputs: Sequence[Numbers]) -> Numbers:
+    def _numbers(self, result: Any, inputs: Sequence[Numbers], is_complex: bool) -> Numbers:
         about = self.declared
         lengths = [len(x) for x, row in zip(inputs, about.rows, strict=True) if row]
         listed = isinstance(result, list)
@@ -138,8 +147,9 @@ class Definition:
             raise InputError(
                 f"the reference {about.name} must return one number, or a list as long as its row"
             )
-        return [x if x is None else self._number(x) for x in (result if listed else [result])]
+        return [x if x is None else self._number(x, is_complex) for x in (result if listed else [result])]
 
     def __call__(self, inputs: Sequence[Numbers], params: Params, watched: bool = False) -> Numbers:
         """At mpmath's present precision. If it is `watched`, the numbers have radii."""
-        return self._numbers(self._call(inputs, params, watched), inputs)
+        is_complex = len(inputs[0]) == 2 and not any(self.declared.rows)
+        return self._numbers(self._call(inputs, params, watched), inputs, is_complex)

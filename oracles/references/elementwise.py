@@ -7,6 +7,7 @@ arrays of its own numbers, so repeats, directions and the sums of a broadcast co
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from math import isfinite, nan, prod
 from operator import add, or_
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from ..bounds import accumulator, excusing_overflow, reach_of, sum_bound, unspec
 from ..elementwise import Elementwise, summed_axes
 from ..inputs.draw import Draw
 from ..numbers.axes import as_rows
-from ..numbers.real import Real, where
+from ..numbers.real import Complex, Number, Real, where
 from ..numbers.rounding import ulp_of
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Affords, Expected, Standard
@@ -27,7 +28,7 @@ from ..two_step import Term, excusing_two_steps, stored_error
 from .calculus import Missing, Solve
 from .condition import ARGUMENT_ROUNDINGS, Jet, Partial, Point
 from .definition import Declaration
-from .handover import ZERO, Result, numbers
+from .handover import ZERO, Parts, Result, numbers, numbers_of_parts, parts_of
 from .pools import PooledGenerator
 
 _KEPT = 2**17  # jets
@@ -40,6 +41,7 @@ class _Table(NamedTuple):
     tier: Tier
     jets: Sequence[Jet]
     which: Array
+    is_complex: bool
 
     def plain(self, field: Callable[[Jet], float]) -> Array:
         return np.asarray(np.array([field(jet) for jet in self.jets], float)[self.which])
@@ -47,9 +49,16 @@ class _Table(NamedTuple):
     def where(self, holds: Callable[[Jet], bool]) -> Array:
         return np.asarray(self.plain(holds) > 0)
 
-    def numbers(self, field: Callable[[Jet], Result]) -> Array:
-        found = numbers(self.tier, [field(jet) for jet in self.jets])
-        return found[self.which.reshape(-1)].reshape(self.which.shape)
+    def spread(self, each: Array) -> Array:
+        """From one for each jet to one for each element."""
+        return each[self.which.reshape(-1)].reshape(self.which.shape)
+
+    def sizes(self, field: Callable[[Jet], Result]) -> Array:
+        return self.spread(numbers(self.tier, [field(jet) for jet in self.jets]))
+
+    def distinct(self, field: Callable[[Jet], Parts]) -> Array:
+        """One of the tier's numbers for each jet."""
+        return numbers_of_parts(self.tier, [field(jet) for jet in self.jets], self.is_complex)
 
 
 class _Terms(NamedTuple):
@@ -72,7 +81,13 @@ def _terms(low: Real, high: Real, size: Real, t: Real) -> tuple[Real, Real, Real
     return where(down, high, low), where(down, low, high), where(low.isfinite(), size * abs(t), nan)
 
 
-def _total(*terms: Real) -> Real:
+def _complex_term(a: Complex, b: Complex, size: Real, t: Complex, backward: bool) -> tuple[Complex, Real]:
+    """From the slopes along the real and the imaginary axis. For b = i a, both modes give a t."""
+    term = Complex((a * t).re, -(b * t).re) if backward else a * t.re + b * t.im
+    return term, where(term.isfinite(), size * abs(t), nan)
+
+
+def _total(*terms: Number) -> Number:
     return reduce(add, terms)
 
 
@@ -80,13 +95,14 @@ def _clamped(got: Real, low: Real, high: Real) -> Real:
     return where(got.isnan() | (got < low), low, where(got > high, high, got))
 
 
-def _known(x: Result) -> Result:
-    return ZERO if x is Missing.OPEN else x
+def _known(x: Parts) -> Parts:
+    return Parts(ZERO) if x.re is Missing.OPEN else x
 
 
 class DefinedElementwise(Elementwise):
     affords = Affords(exhaustive=2**20, call=256, model=96)
     signed_zeros = False  # mpmath has none
+    annex_g = True
 
     def __init__(self, declared: Declaration, solve: Solve, default_samples: int) -> None:
         self.name, self.solve, self.default_samples = declared.name, solve, default_samples
@@ -101,6 +117,10 @@ class DefinedElementwise(Elementwise):
             )
         each, why = (4, "OpenCL's 4 ulp") if fmt.bits >= 32 else (1, "1 ulp")
         ulps, reason = 2 * (2 * each) + 2, f"two functions within {why}, two roundings, "
+        if fmt.kind == "complex":  # a complex product is within sqrt(5) u
+            return Budget(ulps, "norm", reason + _FOLLOWS), Budget(
+                ulps + 2.25, "norm", f"{reason}a complex product, {_FOLLOWS}"
+            )
         return Budget(ulps, "flat", reason + _FOLLOWS), Budget(
             ulps + 1, "terms", f"{reason}a product, {_FOLLOWS}"
         )
@@ -123,13 +143,13 @@ class DefinedElementwise(Elementwise):
         first, which = _distinct(inputs)
         rows = zip(*(x.flat[first].tolist() for x in inputs), strict=True)
         work, params = self._work(call, standard), tuple(call.params.items())
-        points = [Point(work, params, tuple((x,) for x in row), call.mode != "forward") for row in rows]
+        points = [Point(work, params, tuple(map(_floats, row)), call.mode != "forward") for row in rows]
         if len(self._jets) > _KEPT:
             self._jets = {}
-        if new := [p for p in points if p not in self._jets and all(isfinite(x) for (x,) in p.inputs)]:
+        if new := [p for p in points if p not in self._jets and all(map(isfinite, chain(*p.inputs)))]:
             self._jets.update(zip(new, self.solve(new), strict=True))
         jets = [self._jets.get(point) or point.missing(Missing.UNSPECIFIED) for point in points]
-        return _Table(tier, jets, which.reshape(inputs[0].shape))
+        return _Table(tier, jets, which.reshape(inputs[0].shape), call.fmt.kind == "complex")
 
     @np.errstate(all="ignore")
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
@@ -138,7 +158,7 @@ class DefinedElementwise(Elementwise):
             return [self._value(table, call, standard)]
         directions = [as_double(t) for t in call.arrays[self.arity :]] * (self.arity if call.grads else 1)
         moved = self._stored_error(table, call, standard)
-        parts = [_part(table, k, t, moved) for k, t in enumerate(directions)]
+        parts = [_part(table, k, t, moved, call.mode == "vjp") for k, t in enumerate(directions)]
         if call.mode == "jvp":
             return [self._derivative(tier, call, standard, parts, [])]
         return [
@@ -149,8 +169,8 @@ class DefinedElementwise(Elementwise):
         ]
 
     def _value(self, table: _Table, call: Call, standard: Standard) -> Expected:
-        tier, value = table.tier, table.numbers(lambda jet: jet.value)
-        scale = table.numbers(lambda jet: _magnitude(_known(jet.value)))
+        tier, value = table.tier, table.spread(table.distinct(lambda jet: jet.value))
+        scale = table.sizes(lambda jet: jet.value.re if jet.value.re is Missing.UNSPECIFIED else jet.size)
         if not standard.follows_input:
             return Expected(value, scale)
         size, gain = tier.nearby(scale), table.plain(lambda jet: jet.leeway.gain)
@@ -164,7 +184,7 @@ class DefinedElementwise(Elementwise):
         """How far off the output may be, from which a narrow derivative may start."""
         if (stored := standard.widened or call.fmt).bits > 16:
             return 0.0
-        y = table.tier.nearby(numbers(table.tier, [_known(jet.value) for jet in table.jets]))
+        y = table.tier.nearby(table.distinct(lambda jet: _known(jet.value)))
         forward = self.budget(Check(call.op, stored, "forward", call.params), "out", standard.allow, "cpu")
         return np.asarray(np.nan_to_num(stored_error(y, stored, forward.ulps), posinf=0)[table.which])
 
@@ -186,7 +206,7 @@ class DefinedElementwise(Elementwise):
             return tier.total(as_rows(found, axes)) if axes else found
 
         if axes and not prod(shape[axis] for axis in axes):
-            return Expected(tier.load(summed(np.zeros(()))))
+            return Expected(tier.load(summed(np.zeros((), complex if fmt.kind == "complex" else float))))
         low, scale = total([x.low for x in parts]), total([x.size for x in parts])
         size, error = tier.nearby(scale), summed(reduce(add, [x.leeway for x in parts]))
         extra, endless = _in_ulps(error, size, fmt)
@@ -204,7 +224,7 @@ class DefinedElementwise(Elementwise):
             )
         found = excusing_two_steps(tier, found, standard, call.fmt, [x.step for x in parts], summed)
         if (unknown := anywhere(x.open for x in parts) & ~np.isnan(size)).any():
-            found = _opened(tier, found, unknown)
+            found = _opened(tier, found, unknown, fmt.kind == "complex")
         return found.never_finite(tier, anywhere(x.reached for x in parts))
 
     def _bounded(
@@ -231,43 +251,51 @@ class DefinedElementwise(Elementwise):
         )
 
 
-def _part(table: _Table, k: int, t: Array, moved: Array | float) -> _Terms:
-    tier, partials = table.tier, [jet.partials[k] for jet in table.jets]
+def _floats(x: complex) -> tuple[float, ...]:
+    return (x.real, x.imag) if isinstance(x, complex) else (x,)
+
+
+def _part(table: _Table, k: int, t: Array, moved: Array | float, backward: bool) -> _Terms:
+    tier, size = table.tier, table.sizes(lambda jet: jet.partials[k].size)
 
     def plain(field: Callable[[Partial], float]) -> Array:
         return table.plain(lambda jet: field(jet.partials[k]))
 
-    sides = [
-        numbers(tier, list(map(_known, xs))) for xs in ([x.low for x in partials], [x.high for x in partials])
-    ]
-    low, high = (x[table.which.reshape(-1)].reshape(table.which.shape) for x in sides)
-    near_low, near_high = (np.asarray(tier.nearby(x)[table.which]) for x in sides)
+    def slopes(field: Callable[[Partial], Parts]) -> tuple[Array, Array]:
+        """As the tier's numbers, and as plain floats."""
+        found = table.distinct(lambda jet: _known(field(jet.partials[k])))
+        return table.spread(found), table.spread(tier.nearby(found))
+
+    low, near_low = slopes(lambda x: x.low)
+    if table.is_complex:
+        low, size = tier.map(_complex_term, low, slopes(lambda x: x.across)[0], size, t, backward=backward)
+        high, steepest, nonzero = low, near_low, (abs(near_low) > 0) & (plain(lambda x: x.holomorphic) > 0)
+    else:
+        high, near_high = slopes(lambda x: x.high)
+        low, high, size = tier.map(_terms, low, high, size, t)
+        steepest = np.where(near_high > -near_low, near_high, near_low)
+        nonzero = (near_low > 0) | (near_high < 0)
     leeway = plain(lambda x: x.leeway.error) + np.nan_to_num(plain(lambda x: x.by_output) * moved, posinf=0)
-    low, high, size = tier.map(_terms, low, high, table.numbers(lambda jet: jet.partials[k].size), t)
     return _Terms(
         low,
         high,
         size,
         leeway=np.where(t == 0, 0, leeway * abs(t)),
         kinked=plain(lambda x: x.low != x.high) > 0,
-        open=plain(lambda x: x.low is Missing.OPEN) > 0,
+        open=plain(lambda x: x.low.re is Missing.OPEN) > 0,
         void=plain(lambda x: x.leeway.void) > 0,
         # Where the slope may be zero, a kernel may select zero and not multiply.
-        reached=~np.isfinite(t) & ((near_low > 0) | (near_high < 0)),
-        step=Term(np.where(near_high > -near_low, near_high, near_low), t, plain(lambda x: x.leeway.gain)),
+        reached=~np.isfinite(t) & nonzero,
+        step=Term(steepest, t, plain(lambda x: x.leeway.gain)),
     )
 
 
-def _opened(tier: Tier, found: Expected, places: Array) -> Expected:
+def _opened(tier: Tier, found: Expected, places: Array, is_complex: bool) -> Expected:
     def opened(x: Array) -> Array:
-        return np.where(places, numbers(tier, [Missing.OPEN]).reshape(()), x)
+        return np.where(places, numbers_of_parts(tier, [parts_of(Missing.OPEN)], is_complex).reshape(()), x)
 
     nearest = found.nearest
     return replace(found, value=opened(found.value), nearest=nearest and (lambda got: opened(nearest(got))))
-
-
-def _magnitude(x: Result) -> Result:
-    return x if isinstance(x, Missing) else (abs(x[0]), x[1])
 
 
 def _in_ulps(error: Array, size: Array, fmt: Format) -> tuple[Array, Array]:

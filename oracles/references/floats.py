@@ -13,12 +13,14 @@ from typing import Any, TypeAlias
 from mpmath import ctx_mp_python, libmp, mp
 
 from ...core.errors import InputError
+from . import complexes
 from .radii import WATCH
 
 Assign: TypeAlias = Callable[[Any], None]
 _SHORT_BITS, _SHORT_DIGITS = 24, 12
 _ENOUGH_BITS = 128
 _FOLDS = ("fsum", "fdot", "fprod")  # they have no floats of their own, and take the user's from generators
+_WATCHING = (WATCH.__module__, complexes.__name__)  # their frames stand between the user's and mpmath's
 
 
 def _callers(frame: FrameType) -> tuple[FrameType | None, FrameType]:
@@ -28,7 +30,7 @@ def _callers(frame: FrameType) -> tuple[FrameType | None, FrameType]:
         module = outer.f_globals.get("__name__", "")
         if module.partition(".")[0] == "mpmath":
             inner = outer
-        elif module != WATCH.__module__:  # its frames stand between the user's and mpmath's
+        elif module not in _WATCHING:
             break
         outer = outer.f_back
     return inner, outer
@@ -70,23 +72,26 @@ def _from_float(x: float, *more: Any) -> Any:
 @contextmanager
 def guarded() -> Iterator[None]:
     """Meanwhile mpmath refuses inexact floats, and refuses to convert its numbers to floats."""
-    to_float = mp.mpf.__float__
 
-    def refuse(x: Any) -> float:
-        inner, outer = _callers(sys._getframe(1))
-        if inner is None:
-            raise InputError(
-                f"{_place(outer)}: a number becomes a float here, and loses all but 53 bits. "
-                "Use mpmath's functions, not those of math or NumPy"
-            )
-        return to_float(x)  # type: ignore[no-any-return]
+    def refusing(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def refuse(x: Any) -> Any:
+            inner, outer = _callers(sys._getframe(1))
+            if inner is None:
+                raise InputError(
+                    f"{_place(outer)}: a number becomes a float here, and loses all but 53 bits. "
+                    "Use mpmath's functions, not those of math, cmath or NumPy"
+                )
+            return convert(x)
 
-    ctx_mp_python.from_float, mp.mpf.__float__ = _from_float, refuse
+        return refuse
+
+    ctx_mp_python.from_float = _from_float
+    mp.mpf.__float__, mp.mpc.__complex__ = refusing(mp.mpf.__float__), refusing(mp.mpc.__complex__)
     try:
         yield
     finally:
         ctx_mp_python.from_float = libmp.from_float
-        del mp.mpf.__float__
+        del mp.mpf.__float__, mp.mpc.__complex__
 
 
 def _names(code: CodeType) -> Iterator[str]:

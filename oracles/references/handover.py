@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from math import inf, nan
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...core.call import Array
 from ..numbers.exact import FAR, Exact
+from ..numbers.real import Complex
 from ..numbers.tiers import ExactTier, Tier
 from ..numbers.word_ball import SLOT
 from .calculus import Missing
@@ -20,6 +21,13 @@ Result: TypeAlias = Dyadic | Missing
 ZERO: Dyadic = (0, 0)
 
 
+class Parts(NamedTuple):
+    """A result that may be complex."""
+
+    re: Result
+    im: Result = ZERO
+
+
 def dyadic(x: Any) -> Dyadic:
     """A huge exponent is clamped, but only so far that no tangent brings the number back within 2^±FAR."""
     negative, mantissa, exponent, bits = x._mpf_
@@ -28,6 +36,10 @@ def dyadic(x: Any) -> Dyadic:
 
 def result(x: Any) -> Result:
     return x if isinstance(x, Missing) else dyadic(x)
+
+
+def parts_of(x: Any) -> Parts:
+    return Parts(x, x) if isinstance(x, Missing) else Parts(dyadic(x.real), dyadic(x.imag))
 
 
 def exact(x: Result, precision: int) -> Exact:
@@ -62,3 +74,11 @@ def numbers(tier: Tier, results: Sequence[Result]) -> Array:
     special: dict[Result, Any] = {ZERO: zero, Missing.UNSPECIFIED: lost, Missing.OPEN: (1.0, 0.0, inf, 0.0)}
     fields = [special.get(x) or _fields(x) for x in results]
     return np.array(fields, float).reshape(-1).view(SLOT.dtype)
+
+
+def numbers_of_parts(tier: Tier, results: Sequence[Parts], is_complex: bool) -> Array:
+    re = numbers(tier, [x.re for x in results])
+    if not is_complex:
+        return re
+    joined: Array = tier.map(Complex, re, numbers(tier, [x.im for x in results]))
+    return joined

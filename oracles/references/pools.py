@@ -10,7 +10,7 @@ import numpy as np
 from ...core.call import Array, Call, Shape
 from ..inputs.draw import Draw, cross, edge_values, from_double
 from ..inputs.elementwise import ElementwiseGenerator, ElementwiseInputs
-from ..inputs.hard import nudged
+from ..inputs.hard import complex_of, nudged
 from ..numbers.tiers import as_double
 
 _DISTINCT = 100  # tuples of inputs in a class, unless the user names a count
@@ -28,7 +28,19 @@ def awkward(draw: Draw, shape: Shape) -> Array:
         draw.integers(p * 2**10 // 2, (p + 4) * 2**10, shape) * draw.pick([-1, 1], shape) * log(2) / 2**10,
         draw.integers(-(2**20), 2**20, shape) * (log(fmt.tiny) / 2**20),
     ]
-    return from_double(np.choose(draw.integers(0, 3, shape), options), fmt)
+    return from_double(np.choose(draw.integers(0, 3, shape), options), fmt.part)
+
+
+def _awkward_complex(draw: Draw, count: int) -> Array:
+    """Awkward parts beside each other, beside themselves and on the axes; and points on the unit circle."""
+    x, y, z = (as_double(awkward(draw, (count,))) for _ in range(3))
+    small = draw.scaled(draw.integers(-3 * draw.fmt.precision, -draw.fmt.precision // 2, count))
+    # This rational form of the circle rounds alike on every machine.
+    slope = as_double(draw.typical(count, draw.fmt.part))
+    circle = (1 - slope * slope) / (1 + slope * slope), 2 * slope / (1 + slope * slope)
+    pairs = [(x, y), (small, small), (x, small), (small, y), (z, 0 * z), (0 * z, z), circle]
+    options = [complex_of(*pair) for pair in (*pairs, (circle[0] - 1, circle[1]))]
+    return np.asarray(np.choose(np.arange(count) % len(options), options))
 
 
 @dataclass(frozen=True)
@@ -75,9 +87,9 @@ class PooledGenerator(ElementwiseGenerator):
         yield self._call(inputs, [np.ones((count, 2), self.draw.out_format.dtype)])
 
     def _edge_columns(self) -> list[Array]:
-        """Of three inputs or more, each edge of each in turn beside a few of the others'."""
+        """Of more than two real parts, each edge of each input beside a few of the others'."""
         draw, arity, edges = self.draw, self.oracle.arity, edge_values(self.draw.fmt)
-        if arity <= 2:
+        if arity <= (1 if draw.fmt.kind == "complex" else 2):
             columns = cross([edges] * arity)
         else:
             columns = [np.tile(edges, 8)[draw.shuffled(8 * len(edges))] for _ in range(arity)]
@@ -85,7 +97,11 @@ class PooledGenerator(ElementwiseGenerator):
 
     def _hard_columns(self) -> list[Array]:
         draw, arity, count = self.draw, self.oracle.arity, max(self.distinct * 3 // 4, 16)
-        families = [[as_double(awkward(draw, (count,))) for _ in range(arity)], [_KINKS] * arity]
+        is_complex = draw.fmt.kind == "complex"
+        hard = [
+            _awkward_complex(draw, count) if is_complex else awkward(draw, (count,)) for _ in range(arity)
+        ]
+        families = [[as_double(x) for x in hard], [_KINKS] * arity]
         if arity > 1:
             same = as_double(draw.typical(8))
             families += [[same] * arity, [same * (-1) ** k for k in range(arity)]]

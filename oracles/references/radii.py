@@ -12,11 +12,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import mpmath
 from mpmath import libmp, mp
 from mpmath.libmp import fone, fzero, mpf_abs, mpf_gt, mpf_shift
+
+from . import complexes
+from .complexes import is_complex, join, split
 
 Raw: TypeAlias = tuple[int, int, int, int]  # mpmath's sign, mantissa, exponent and bit count
 Function: TypeAlias = Callable[..., Any]
@@ -26,7 +30,7 @@ _SHORT = 64  # a constant with more bits has been rounded
 _NARROW = 16  # a function is taken to be monotonic on a ball that is this many bits below 1, or its middle
 _MOST_BRANCHES = 16
 _GENTLE = ("sin", "cos", "tanh", "atan", "asinh", "erf")  # no slope is above 2
-_EXACT = ("floor", "ceil", "nint", "sign", "fabs", "frac", "ldexp", "re", "convert", "mpmathify", "mod")
+_EXACT = ("floor", "ceil", "nint", "sign", "fabs", "frac", "ldexp", "re", "im", "convert", "mpmathify", "mod")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
@@ -35,7 +39,7 @@ class Unsure(BaseException):
 
 
 class Ball(NamedTuple):
-    middle: Any
+    middle: Any  # if it is complex, the ball is a disc
     radius: Any
 
 
@@ -49,6 +53,10 @@ def _times(a: Raw, b: Raw) -> Raw:
 
 def _is_wide(radius: Raw, x: Raw) -> bool:
     return bool(radius[1]) and radius[2] + radius[3] > max(x[2] + x[3], 0) - _NARROW
+
+
+def _is_number(x: object) -> bool:
+    return isinstance(x, int | float | Fraction) or hasattr(x, "_mpf_") or is_complex(x)
 
 
 def with_radius(x: Any, radius: Raw = fzero) -> Any:
@@ -82,7 +90,12 @@ class _Watch:
         names = (name for name in vars(mpmath) if inspect.isroutine(getattr(mp, name, None)))
         self._functions = {name: self._function(name) for name in names if name[0] != "_"}
         self._twins = {getattr(mp, name): twin for name, twin in self._functions.items()}
-        self._operators = self._all_operators()
+        real = self._real_operators()
+        self._operators = {
+            mp.mpf: real,
+            mp.constant: {name: method for name, method in real.items() if name != "__new__"},
+            mp.mpc: self._complex_operators(),
+        }
 
     def twin(self, value: object) -> Function | None:
         """The watching form of one of mpmath's functions."""
@@ -97,13 +110,13 @@ class _Watch:
                 space.update(self._functions)
             for assign, function in aliases:
                 assign(self._twins[function])
-            for name, method in self._operators.items():
-                for kind in (mp.mpf,) if name == "__new__" else (mp.mpf, mp.constant):
+            for kind, methods in self._operators.items():
+                for name, method in methods.items():
                     setattr(kind, name, method)
             yield
         finally:
-            for kind in (mp.mpf, mp.constant):
-                for name in self._operators.keys() & vars(kind).keys():
+            for kind, methods in self._operators.items():
+                for name in methods.keys() & vars(kind).keys():
                     delattr(kind, name)
             for assign, function in aliases:
                 assign(function)
@@ -145,11 +158,16 @@ class _Watch:
         return (0, 1, y[2] + y[3] - (self.coarse or mp.prec) + ulps, 1) if y[1] else fzero
 
     def _radius(self, x: Any) -> Raw:
+        if hasattr(x, "_mpc_"):
+            return _plus(*map(self._radius, split(x)))
         if (radius := getattr(x, "radius", None)) is None:
             return self._rounding(x._mpf_) if x._mpf_[3] > (self.coarse or _SHORT) else fzero
         return radius  # type: ignore[no-any-return]
 
     def _result(self, y: Any, radius: Raw, exact: bool, ulps: int = 0) -> Any:
+        if hasattr(y, "_mpc_"):  # a function is trusted only by norm, so each part gets all of the error
+            radius = reduce(_plus, (self._rounding(part, ulps) for part in y._mpc_), radius)
+            return join(*(with_radius(part, radius) for part in split(y)))
         rounded = self.coarse or not exact
         return with_radius(y, _plus(radius, self._rounding(y._mpf_, ulps)) if rounded else radius)
 
@@ -165,19 +183,48 @@ class _Watch:
 
         return either
 
-    def _binary(self, name: str, rule: Function, reflected: bool = False) -> Function:
-        original = getattr(mp.mpf, f"__{'r' * reflected}{name}__")
+    def _binary(self, kind: Any, name: str, rule: Function, reflected: bool = False) -> Function:
+        """`rule` is for real operands, or for a power."""
+        original = getattr(kind, f"__{'r' * reflected}{name}__")
 
         def watched(a: Any, b: Any) -> Any:
             b = mp.convert(b) if isinstance(b, int | float | Fraction) else b
-            if hasattr(b, "_mpf_"):
+            if hasattr(b, "_mpf_") or (name == "pow" and is_complex(b)):
                 return rule(b, a) if reflected else rule(a, b)
             self.blind = True
             return original(a, b)
 
-        return self._watching(original, watched)
+        plain = self._watching(original, watched)
 
-    def _all_operators(self) -> dict[str, Any]:
+        def method(a: Any, b: Any) -> Any:
+            if self.active and name in complexes.BINARY and _is_number(b) and any(map(is_complex, (a, b))):
+                return complexes.BINARY[name](*map(split, (b, a) if reflected else (a, b)))
+            return plain(a, b)
+
+        return method
+
+    def _by_parts(self, original: Function, rule: Function) -> Function:
+        """The watch stays active, to follow the steps that `rule` takes on the parts."""
+        return lambda *args, **keywords: (rule if self.active else original)(*args, **keywords)
+
+    def _complex_operators(self) -> dict[str, Any]:
+        power = partial(self._applied, "pow", operator.pow)
+        found: dict[str, Any] = {
+            f"__{'r' * reflected}{name}__": self._binary(
+                mp.mpc, name, power if name == "pow" else getattr(operator, name), reflected
+            )
+            for name in (*complexes.BINARY, "pow")
+            for reflected in ((False,) if name in _COMPARISONS else (False, True))
+        }
+        for name, rule in complexes.UNARY.items():
+            original = getattr(mp.mpc, name)
+            method = self._by_parts(getattr(original, "fget", original), lambda z, rule=rule: rule(split(z)))
+            found[name] = property(method) if isinstance(original, property) else method
+        found["__abs__"] = self._watching(mp.mpc.__abs__, partial(self._applied, "abs", mp.mpc.__abs__))
+        new = self._by_parts(mp.mpc.__new__, lambda _, *args, **named: complexes.construct(*args, **named))
+        return {**found, "__new__": staticmethod(new)}
+
+    def _real_operators(self) -> dict[str, Any]:
         rules: dict[str, Function] = {
             "add": partial(self._sum, operator.add),
             "sub": partial(self._sum, operator.sub),
@@ -187,12 +234,14 @@ class _Watch:
             "mod": partial(self._applied, "mod", operator.mod),
         }
         found = {
-            f"__{'r' * reflected}{name}__": self._binary(name, rule, reflected)
+            f"__{'r' * reflected}{name}__": self._binary(mp.mpf, name, rule, reflected)
             for name, rule in rules.items()
             for reflected in (False, True)
         }
         for name in _COMPARISONS:
-            found[f"__{name}__"] = self._binary(name, partial(self._compared, getattr(operator, name)))
+            found[f"__{name}__"] = self._binary(
+                mp.mpf, name, partial(self._compared, getattr(operator, name))
+            )
         for name in ("__neg__", "__pos__", "__abs__", "__new__"):
             original = getattr(mp.mpf, name)
             found[name] = self._watching(original, partial(self._copied, original))
@@ -266,10 +315,16 @@ class _Watch:
         def at(values: Sequence[Any]) -> Any:
             return function(*values[: len(args)], **dict(zip(keywords, values[len(args) :], strict=True)))
 
+        if any(map(is_complex, given)):  # a function of the parts, to which no shortcut by name applies
+            groups = [split(x) if is_complex(x) else (x,) for x in given]
+
+            def of_parts(*parts: Any) -> Any:
+                left = iter(parts)
+                return at([join(next(left), next(left)) if group[1:] else next(left) for group in groups])
+
+            return self._applied(name if name in _EXACT else "", of_parts, *chain(*groups))
         if not all(isinstance(x, int | str) or hasattr(x, "_mpf_") for x in given):
-            self.blind = (
-                True  # as for mp.quad, a complex number, or `make_mpf` in a call that was not watched
-            )
+            self.blind = True  # as for mp.quad, or `make_mpf` in a call that was not watched
             return at(given)
         loose = [(k, r) for k, x in enumerate(given) if hasattr(x, "_mpf_") and (r := self._radius(x))[1]]
         if name not in _EXACT and any(_is_wide(r, given[k]._mpf_) for k, r in loose):
@@ -283,6 +338,8 @@ class _Watch:
             radius = mpf_shift(_times(y._mpf_, loose[0][1]), 1)
         else:
             y, radius = _probed(at, given, loose)
+        if hasattr(y, "_mpc_"):
+            return self._result(y, radius, exact=False, ulps=0 if self.coarse else 4)
         if not hasattr(y, "_mpf_"):
             self.blind |= not isinstance(y, int | str)
             return y
@@ -316,7 +373,8 @@ def _probed(at: Function, given: Sequence[Any], loose: Sequence[tuple[int, Raw]]
     if _is_wide(radius, mp.mpf(abs(y))._mpf_) or (isinstance(y, int) and radius[1]):  # a pole or a jump
         raise Unsure
     # The root of 0 ± r is complex at one end, and small at both.
-    return y.real if any(hasattr(end, "_mpf_") for end in values) else y, radius
+    real = any(hasattr(end, "_mpf_") for end in values) and abs(y.imag) <= mp.make_mpf(radius)
+    return y.real if real else y, radius
 
 
 WATCH = _Watch()

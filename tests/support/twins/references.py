@@ -5,7 +5,7 @@ import math
 import numpy as np
 from mpmath import mp
 
-from .twin import BF16, F32, F64, declare, erfc, gated, libm, normal_cdf, rounded, single, wide
+from .twin import BF16, C64, F32, F64, declare, erfc, gated, libm, normal_cdf, rounded, single, wide
 
 KERNELS = []
 sound, faulty = declare(KERNELS)
@@ -171,6 +171,33 @@ def lecun_tanh_widens_its_result(x):
 @faulty(lecun_tanh_widens_its_result, "narrow-precision", "double-rounding")
 def lecun_tanh_widens_too_late(x):
     return single(lecun_tanh_widens_its_result(x).astype(BF16))
+
+
+def complex_log1p(z):
+    return mp.log(1 + z)
+
+
+@sound(None, C64, reference=complex_log1p)
+def complex_log1p_by_its_parts(z):
+    z = wide(z)
+    near = np.log1p(z.real * (2 + z.real) + z.imag**2) / 2 + 1j * np.arctan2(z.imag, 1 + z.real)
+    return np.where(abs(z) < 0.5, near, np.log(1 + z)).astype(C64)
+
+
+@faulty(complex_log1p_by_its_parts, "cancellation")
+def complex_log1p_adds_one_first(z):
+    """Even in complex128 it gives 1e-18j at 1e-18 + 1e-18j."""
+    return np.log(1 + wide(z)).astype(C64)
+
+
+@sound(None, C64, "vjp", forward=complex_log1p_by_its_parts, reference=complex_log1p)
+def complex_log1p_vjp(primals, grad, out):
+    return ((wide(grad) / (1 + wide(primals[0]))).astype(C64),)
+
+
+@faulty(complex_log1p_vjp, "conjugate")
+def complex_log1p_vjp_conjugates(primals, grad, out):
+    return ((wide(grad) / (1 + wide(primals[0])).conj()).astype(C64),)
 
 
 def layer_norm(x: list):

@@ -11,6 +11,7 @@ from typing import Any
 
 from mpmath import mp
 
+from ..core import shapes
 from ..core.errors import InputError
 from ..core.formats import C64, C128, REALS
 from ..core.ops import SIGNATURES
@@ -21,15 +22,13 @@ from ..oracles.ops import ORACLES
 from ..oracles.references.calculus import MOST_BITS, Calculus, Question, T_co
 from ..oracles.references.definition import Declaration
 from ..oracles.references.elementwise import DefinedElementwise
-from ..oracles.references.inputs import out_shape
-from ..oracles.references.oracle import Defined
 from .adapters.source import find
 from .adapters.spec import TIMEOUT, Spec
 from .implementation import Died, Raised
 from .isolation.child import Child
 from .settings import Settings
 
-_PARCEL = 32  # numbers in the inputs of one request, unless one task has more
+_PARCEL = 32  # numbers in the inputs of one request
 
 
 def _real(value: Any) -> float:
@@ -47,15 +46,14 @@ def _truth(value: Any) -> bool:
 
 def _signature(declared: Declaration) -> Signature:
     readers: dict[type, Callable[[Any], Any]] = {bool: _truth, int: integer, str: str}
-    complexes = () if any(declared.rows) else (C64, C128)  # a definition need not take them
     return Signature(
         declared.name,
         "defined by a reference",
         tuple(map(Operand, declared.inputs)),
-        (*REALS, *complexes),
-        lambda op, shapes, params: [out_shape(declared, shapes)],
+        (*REALS, C64, C128),
+        shapes.elementwise,
         {name: Param(x, readers.get(type(x), _real), "") for name, x in declared.params.items()},
-        on_request=complexes,
+        on_request=(C64, C128),  # a definition need not take them
     )
 
 
@@ -118,7 +116,6 @@ def register_reference(reference: str | Callable[..., Any]) -> str:
         raise InputError(
             f"lastbit has its own {declared.name}: check that without a reference, or rename yours"
         )
-    oracle = Defined if any(declared.rows) else DefinedElementwise
     SIGNATURES.register(declared.name, _signature(declared))
-    ORACLES.register(declared.name, oracle(declared, source.solve, Settings.samples))
+    ORACLES.register(declared.name, DefinedElementwise(declared, source.solve, Settings.samples))
     return declared.name

@@ -175,7 +175,7 @@ class Elementwise(Oracle, ElementwiseInputs):
 
     def has_fast_tier(self, standard: Standard) -> bool:
         """Whether `value` and `derivative` say all that `expected` does, as the fast tier uses only them."""
-        return self.compiled
+        return True
 
     def flat(self, call: Call) -> Call | None:
         call = self.aligned(call)

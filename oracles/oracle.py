@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from ..core.signature import Signature
 from .inputs.draw import Draw
 from .numbers.real import Complex, Real, parts
 from .numbers.tiers import Tier, as_double
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -119,8 +116,6 @@ class Oracle(ABC):
     annex_g = False
     # Whether a derivative is a sum of products of a partial derivative and a direction: see `two_step`.
     has_partials = False
-    # False for a definition that only the exact tier can evaluate.
-    compiled = True
 
     @cached_property
     def signature(self) -> Signature:
@@ -183,10 +178,6 @@ class Oracle(ABC):
     def remark(self, call: Call, target: Target) -> str | None:
         """What someone who gave these inputs should know, though it changes no verdict."""
         return None
-
-    def spread(self, work: Callable[[T], U], items: Sequence[T]) -> Sequence[U]:
-        """Work in the exact tier. An oracle that is not compiled shares it among processes."""
-        return [work(item) for item in items]
 
 
 def end_to_end(calls: Sequence[Call]) -> Call:

@@ -1,15 +1,12 @@
 """An oracle's exact values as plain float64, for work that decides no verdict."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.call import Array, Call
-from ...oracles.numbers.exact import PRECISIONS, Undecided
-from ...oracles.numbers.tiers import PRECISE, ExactTier, double_words
-from ...oracles.oracle import Expected, Oracle, Standard, expected_of
+from ...oracles.numbers.tiers import PRECISE, double_words
+from ...oracles.oracle import Oracle, Standard, expected_of
 
 
 class Estimate(NamedTuple):
@@ -20,18 +17,9 @@ class Estimate(NamedTuple):
     scale: Array  # the sum of the terms' magnitudes; NaN where the result is unspecified
 
 
-def _expected(oracle: Oracle, call: Call, standard: Standard) -> Sequence[Expected | None]:
-    if oracle.compiled:
-        return expected_of(oracle, PRECISE, call, standard)
-    for precision in PRECISIONS:
-        with suppress(Undecided):
-            return expected_of(oracle, ExactTier(precision), call, standard)
-    return [None] * len(oracle.signature.returned(call.mode))
-
-
 def estimates(oracle: Oracle, call: Call, standard: Standard) -> list[Estimate | None]:
     found: list[Estimate | None] = []
-    for reference in _expected(oracle, call, standard):
+    for reference in expected_of(oracle, PRECISE, call, standard):
         if reference is None:
             found.append(None)
             continue

@@ -34,8 +34,6 @@ def shrink(tested: UnderTest, found: Witness, source: Trial | None, most: float,
     check, search = tested.job.check, _Search(tested, found, most)
     # A kernel for one shape may not be given another.
     free = not tested.job.settings.shapes
-    # A reference's rows stay whole: cut to two elements, they can fail a sound kernel too.
-    fully = fully and tested.judge.oracle.compiled
     failure = search.fails(call_of(found, check.op, check.fmt.name, check.mode)) if free else None
     if failure and max(x.size for x in failure.trial.call.arrays) <= (4 if fully else 256):
         return found

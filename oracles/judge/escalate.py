@@ -102,7 +102,7 @@ class Judge:
 
     def mark(self, call: Call, outputs: Outputs, exactly: bool = False) -> list[Marks | None]:
         """Marks for each output that is not None."""
-        if exactly or not self.oracle.compiled:
+        if exactly:
             found = [
                 None if got is None else Marks.blank(got.size, marks.NO_BIN | marks.OPEN) for got in outputs
             ]
@@ -126,11 +126,8 @@ class Judge:
     def _exact_marks(self, call: Call, output: int, got: Array, places: Sequence[int]) -> list[Mark]:
         elements = [self.element(call, output, place, got) for place in places]
         distinct = {element.key: element for element in elements}  # narrow formats have few values
-        found = dict(zip(distinct, self.oracle.spread(self._mark_of, list(distinct.values())), strict=True))
+        found = {key: self.exactly(element).mark for key, element in distinct.items()}
         return [found[element.key] for element in elements]
-
-    def _mark_of(self, element: Element) -> Mark:
-        return self.exactly(element).mark
 
 
 def _excused(code: Any, first: Any) -> Any:

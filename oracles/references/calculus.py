@@ -18,7 +18,7 @@ from .radii import WATCH, Ball, Unsure, with_radius
 
 Floats: TypeAlias = tuple[
     tuple[float, ...], ...
-]  # for each input: a row, a number, or a complex number's two parts
+]  # for each input: one number, or a complex number's two parts
 Move: TypeAlias = tuple[Floats, Any]  # a direction, and how far to go along it
 T_co = TypeVar("T_co", covariant=True)
 
@@ -49,10 +49,6 @@ class Slope(NamedTuple):
     bits: int
 
 
-def exponent(rows: Floats) -> int:
-    return max((abs(frexp(x)[1]) for row in rows for x in row), default=0)
-
-
 def _rounded(x: Any, bits: int) -> Any:
     """To so many bits of its norm, so that a part which is only noise becomes zero."""
     if hasattr(x, "_mpc_"):
@@ -69,36 +65,36 @@ class Sampler:
         self.definition, self.params, self.inputs = definition, params, inputs
         self.negligible = mp.ldexp(1, fmt.emin - fmt.precision - 64)
         # A start that spares a few rounds: a tiny input is lost beside 1, and 1 beside a huge one.
-        self.span = exponent(inputs)
-        self.reached = 0  # the highest precision so far
-        self._bits = _FIRST_BITS  # those that the values took
-        self._seen: dict[object, list[Ball | None]] = {}
+        self.span = max(abs(frexp(x)[1]) for parts in inputs for x in parts)
+        self._bits = _FIRST_BITS  # those that the value took
+        self._seen: dict[object, Ball | None] = {}
 
-    def at(self, *moves: Move) -> list[Ball | None]:
+    def _enclose(self, *moves: Move) -> Ball | None:
+        inputs = [[mp.mpf(x) for x in parts] for parts in self.inputs]
+        for direction, step in moves:
+            inputs = [
+                [mp.fadd(x, step * t, exact=True) if t else x for x, t in zip(*pair, strict=True)]
+                for pair in zip(inputs, direction, strict=True)
+            ]
+        numbers = [join(*map(with_radius, x)) if x[1:] else with_radius(x[0]) for x in inputs]
+        return WATCH.enclose(lambda: self.definition(numbers, self.params, watched=True))
+
+    def at(self, *moves: Move) -> Ball | None:
         """At mpmath's present precision. It may raise `Unsure`."""
         if (key := (mp.prec, moves)) not in self._seen:
-            rows = [[mp.mpf(x) for x in row] for row in self.inputs]
-            for direction, step in moves:
-                rows = [
-                    [mp.fadd(x, step * t, exact=True) if t else x for x, t in zip(*pair, strict=True)]
-                    for pair in zip(rows, direction, strict=True)
-                ]
-            rows = [[with_radius(x) for x in row] for row in rows]
-            found = WATCH.enclose(lambda: self.definition(rows, self.params, watched=True))
+            found = self._enclose(*moves)
             # A zero that was not watched may be all that is left of 1 - 1.
-            if WATCH.blind and mp.prec < MOST_BITS // 4 and any(y and not y.middle for y in found):
+            if WATCH.blind and mp.prec < MOST_BITS // 4 and found and not found.middle:
                 raise Unsure
-            self._seen[key], self.reached = found, max(self.reached, mp.prec)
+            self._seen[key] = found
         return self._seen[key]
 
     def own_error(self, bits: int) -> Any:
         """A bound on the error of the definition itself, were each of its steps rounded to so many bits."""
-        rows = [[with_radius(mp.mpf(x)) for x in row] for row in self.inputs]
         WATCH.coarse = bits
         try:
             with suppress(Unsure), mp.workprec(_FIRST_BITS + self.span):
-                (found,) = WATCH.enclose(lambda: self.definition(rows, self.params, watched=True))
-                if found and not WATCH.blind:
+                if (found := self._enclose()) and not WATCH.blind:
                     return found.radius
             return mp.inf
         finally:
@@ -112,13 +108,13 @@ class Sampler:
         """About twice the whole precision."""
         return min(bits + self._precision(bits, _FIRST_STEP), MOST_BITS)
 
-    def values(self, count: int) -> list[Any]:
-        """`count` numbers, or why they are `Missing`."""
-        bits, found = _FIRST_BITS, [Missing.OPEN] * count
+    def value(self) -> Any:
+        """A number, or why it is `Missing`."""
+        bits, found = _FIRST_BITS, Missing.OPEN
         while True:
             with suppress(Unsure), mp.workprec(self._precision(bits, _FIRST_STEP)):
-                found = [self._value(y) for y in self.at()]
-            if all(y is not Missing.OPEN for y in found) or bits >= MOST_BITS:
+                found = self._value(self.at())
+            if found is not Missing.OPEN or bits >= MOST_BITS:
                 self._bits = bits
                 return found
             bits = self._more(bits)
@@ -137,9 +133,7 @@ class Sampler:
         h, bits = self.step(direction, _FIRST_STEP + self.span), _FIRST_BITS
         while True:
             with suppress(Unsure), mp.workprec(self._precision(bits, _FIRST_STEP)):
-                sides = [
-                    [self.at((direction, s * x))[0] for s in (1, -1)] for x in (h, mp.ldexp(h, -_SHORTER))
-                ]
+                sides = [[self.at((direction, s * x)) for s in (1, -1)] for x in (h, mp.ldexp(h, -_SHORTER))]
                 far, near = (_dot(pair, (1, -1)) for pair in sides)
                 if far is None or near is None or (side := sides[1][0]) is None:
                     return True
@@ -155,32 +149,28 @@ class Sampler:
         moves = zip(sum(self.inputs, ()), sum(direction, ()), strict=True)
         return mp.ldexp(1, min((min(frexp(x)[1], 0) - frexp(t)[1] for x, t in moves if t), default=0) - bits)
 
-    def slopes(
-        self, direction: Floats, count: int, negligible: Any, grad: Sequence[float] = ()
-    ) -> list[Slope | Missing]:
-        """Of each of `count` results, or of their dot product with `grad`."""
+    def slope(self, axis: Floats, negligible: Any) -> Slope | Missing:
         # What the value has cancelled, its neighbours cancel too.
-        bits, step = max(self._bits, _FIRST_BITS + exponent(direction) - 1), _FIRST_STEP
+        bits, step = self._bits, _FIRST_STEP
         while True:
-            h, found = self.step(direction, step), list[Slope | Missing | _Want]([_Want.BITS] * count)
+            found: Slope | Missing | _Want = _Want.BITS
             with suppress(Unsure), mp.workprec(self._precision(bits, step)):
-                short = mp.ldexp(h, -_SHORTER)
-                samples = [self.at(), *(self.at((direction, x)) for x in (-h, -short, short, h))]
-                samples = [[_dot(ys, grad)] for ys in samples] if grad else samples
+                short = mp.ldexp(h := self.step(axis, step), -_SHORTER)
+                samples = [self.at(), *(self.at((axis, x)) for x in (-h, -short, short, h))]
                 # Up to here a slope that grows as the step shrinks may still be that of sin(a * b).
                 final = step >= min(256 + 2 * self.span, _LAST_STEP), step >= _LAST_STEP
-                found = [_slope(ys, h, negligible, *final) for ys in zip(*samples, strict=True)]
-            if _Want.BITS in found and bits < MOST_BITS:
+                found = _slope(samples, h, negligible, *final)
+            if found is _Want.BITS and bits < MOST_BITS:
                 bits = self._more(bits)
-            elif _Want.STEP in found:
+            elif found is _Want.STEP:
                 step *= 4
             else:
-                return [Missing.OPEN if isinstance(x, _Want) else x for x in found]
+                return Missing.OPEN if isinstance(found, _Want) else found
 
     def twist(self, first: Move, second: Move, bits: int) -> Any:
-        """A lower bound on the magnitude of a mixed second derivative, of a function with one result."""
+        """A lower bound on the magnitude of a mixed second derivative."""
         with suppress(Unsure), mp.workprec(bits):
-            corners = [self.at(*moves)[0] for moves in ((), (first,), (second,), (first, second))]
+            corners = [self.at(*moves) for moves in ((), (first,), (second,), (first, second))]
             if total := _dot(corners, (1, -1, -1, 1)):
                 return max(abs(total.middle) - total.radius, 0) / (first[1] * second[1])
         return mp.zero

@@ -77,7 +77,7 @@ class Point:
         zeros = [(k, i) for k, x in enumerate(self.inputs) if x[1:] for i in (0, 1) if not x[i]]
         if any(sampler.jumps(self.axis(*zero)) for zero in zeros):
             return self.missing(Missing.UNSPECIFIED)
-        (value,) = sampler.values(1)
+        value = sampler.value()
         if isinstance(value, Missing):
             return self.missing(value)
         near = _Neighbourhood(self, sampler, _size(value), sampler.negligible / widest.largest)
@@ -111,9 +111,7 @@ class _Neighbourhood:
             if not point.derivatives:  # a value needs only those that could move it, and none if out of range
                 least = max(size / 1024, sampler.negligible) / x if x and abs(mp.mag(size or 1)) < FAR else 0
             axes = [point.axis(k, i) for i in range(len(point.inputs[k]))]
-            self.along.append(
-                [sampler.slopes(a, 1, least)[0] if least else Missing.UNSPECIFIED for a in axes]
-            )
+            self.along.append([sampler.slope(a, least) if least else Missing.UNSPECIFIED for a in axes])
         known = [[s for s in slopes if isinstance(s, Slope)] for slopes in self.along]
         self.first = [max((_size(x) for s in slopes for x in s[:2]), default=mp.zero) for slopes in known]
         self.second = [max((s.bend for s in slopes), default=mp.zero) for slopes in known]

@@ -2,10 +2,10 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, TypeAlias, get_origin
+from typing import Any, get_origin
 
 from mpmath import libmp, mp
 
@@ -15,20 +15,18 @@ from .complexes import join, split
 from .floats import aliases, guarded, refuse_short_constants
 from .radii import DOMAIN_ERRORS, WATCH
 
-# mpmath numbers. A real input is a list of one, and a complex one of its two parts.
-# None is a result that is not defined.
-Numbers: TypeAlias = Sequence[Any]
 _TRIALS = (0.25, 1.5, -0.75, -3.25, 40.5)  # one of them should lie in any domain
-_TRIAL_LENGTH = 4
+_USE_LIKE = """\
+--reference is element-wise. Write a function of rows in NumPy or PyTorch, and give it to --like:
+    lastbit check --like ref.py:rms_norm --impl mine.py:fused --args mine.py:example
+    lastbit validate FILE --like ref.py:rms_norm    # for saved cases"""
 
 
 @dataclass(frozen=True)
 class Declaration:
     name: str
     inputs: tuple[str, ...]
-    rows: tuple[bool, ...]  # for each input, whether the function takes its last axis whole
     params: Params  # with their defaults
-    gives_row: bool = False
 
 
 def _is_row(annotation: object) -> bool:
@@ -52,13 +50,17 @@ def _read_declaration(function: Callable[..., Any]) -> Declaration:
         raise InputError(
             f"the reference {name} needs one positional parameter, without a default, for each input"
         )
+    if row := next((p.name for p in inputs if _is_row(p.annotation)), None):
+        raise InputError(f"the argument {row} of the reference {name} is a list.\n{_USE_LIKE}")
     params = {p.name: p.default for p in named if p not in inputs}
     for key, default in params.items():
         if not isinstance(default, bool | int | float | str):
             raise InputError(f"the default of {key} in {name} must be a bool, an int, a float or a str")
-    return Declaration(
-        name, tuple(p.name for p in inputs), tuple(_is_row(p.annotation) for p in inputs), params
-    )
+    return Declaration(name, tuple(p.name for p in inputs), params)
+
+
+def _wants_a_row(error: TypeError) -> bool:
+    return any(words in str(error) for words in ("not iterable", "no len()", "not subscriptable"))
 
 
 def _report(error: BaseException) -> str:
@@ -74,33 +76,23 @@ class Definition:
         self.aliases = aliases(function)
         self._why = "it gives no finite real number"
         for start in _TRIALS:
-            inputs = [
-                [mp.mpf(start + (i + k) / 16) for i in range(_TRIAL_LENGTH if row else 1)]
-                for k, row in enumerate(self.declared.rows)
-            ]
+            inputs = [mp.mpf(start + k / 16) for k in range(len(self.declared.inputs))]
             with mp.workprec(128):
-                result = self._call(inputs, self.declared.params)
-                self.declared = replace(self.declared, gives_row=isinstance(result, list))
                 # A complex result counts, since the definition may be meant for complex dtypes alone.
-                if any(x is not None for x in self._numbers(result, inputs, is_complex=True)):
+                if self._number(self._call(inputs, self.declared.params), is_complex=True) is not None:
                     return
         raise InputError(
             f"the reference {self.declared.name} is defined at no input that was tried: {self._why}"
         )
 
-    def _call(self, inputs: Sequence[Numbers], params: Params, watched: bool = False) -> Any:
+    def _call(self, inputs: Sequence[Any], params: Params, watched: bool = False) -> Any:
         name, precision = self.declared.name, mp.prec
-        args = [
-            list(x) if row else join(*x) if x[1:] else x[0]
-            for x, row in zip(inputs, self.declared.rows, strict=True)
-        ]
         keywords = {key: mp.mpf(x) if isinstance(x, float) else x for key, x in params.items()}
         try:
             with guarded():
                 WATCH.active = watched
                 try:
-                    result = self.function(*args, **keywords)
-                    result = list(result) if isinstance(result, Iterable) else result
+                    result = self.function(*inputs, **keywords)
                 finally:
                     WATCH.active = False
         except InputError:
@@ -109,9 +101,7 @@ class Definition:
             self._why = _report(error) if self._why[0] == "i" else self._why
             return None
         except (Exception, SystemExit) as error:
-            hint = (
-                "" if any(self.declared.rows) else "\nAn input that is a whole row is marked as in `x: list`."
-            )
+            hint = f"\n{_USE_LIKE}" if isinstance(error, TypeError) and _wants_a_row(error) else ""
             raise InputError(f"the reference {name} raised:\n{_report(error)}{hint}") from None
         if mp.prec != precision:
             raise InputError(f"the reference {name} sets mpmath's precision, which lastbit has to choose")
@@ -120,6 +110,8 @@ class Definition:
         return result
 
     def _number(self, x: Any, is_complex: bool = False) -> Any:
+        if x is None:
+            return None
         if isinstance(x, float) and libmp.from_float(x)[3] > 24:
             raise InputError(
                 f"the reference {self.declared.name} returned the float {x}, which has only 53 bits"
@@ -133,23 +125,10 @@ class Definition:
             return join(re, im) if is_complex else None if im else re
         if not (isinstance(x, int | float) or hasattr(x, "_mpf_")):
             raise InputError(
-                f"the reference {self.declared.name} returned a {type(x).__name__}, not a number"
+                f"the reference {self.declared.name} returned a {type(x).__name__}, not one number"
             )
         return None if not mp.isfinite(x) else x if type(x) is mp.mpf else mp.mpf(x)
 
-    def _numbers(self, result: Any, inputs: Sequence[Numbers], is_complex: bool) -> Numbers:
-        about = self.declared
-        lengths = [len(x) for x, row in zip(inputs, about.rows, strict=True) if row]
-        listed = isinstance(result, list)
-        if listed != about.gives_row and not listed and (result is None or self._number(result) is None):
-            return [None] * lengths[0]
-        if listed != about.gives_row or (listed and [len(result)] != lengths[:1]):
-            raise InputError(
-                f"the reference {about.name} must return one number, or a list as long as its row"
-            )
-        return [x if x is None else self._number(x, is_complex) for x in (result if listed else [result])]
-
-    def __call__(self, inputs: Sequence[Numbers], params: Params, watched: bool = False) -> Numbers:
-        """At mpmath's present precision. If it is `watched`, the numbers have radii."""
-        is_complex = len(inputs[0]) == 2 and not any(self.declared.rows)
-        return self._numbers(self._call(inputs, params, watched), inputs, is_complex)
+    def __call__(self, inputs: Sequence[Any], params: Params, watched: bool = False) -> Any:
+        """At mpmath's present precision; None where it is not defined. `watched` numbers have radii."""
+        return self._number(self._call(inputs, params, watched), hasattr(inputs[0], "_mpc_"))

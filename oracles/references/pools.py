@@ -19,7 +19,7 @@ _REPEATS = 20  # of each, so that it meets many directions
 _KINKS = np.array([0, *(side * x for x in (*np.arange(1, 13) / 2, 7, 8, 10, 20) for side in (1, -1))])
 
 
-def awkward(draw: Draw, shape: Shape) -> Array:
+def _awkward(draw: Draw, shape: Shape) -> Array:
     """Where formulas cancel: near 0, near 1, and where e^x leaves the precision or the range."""
     fmt, p = draw.fmt, draw.fmt.precision
     options = [
@@ -33,7 +33,7 @@ def awkward(draw: Draw, shape: Shape) -> Array:
 
 def _awkward_complex(draw: Draw, count: int) -> Array:
     """Awkward parts beside each other, beside themselves and on the axes; and points on the unit circle."""
-    x, y, z = (as_double(awkward(draw, (count,))) for _ in range(3))
+    x, y, z = (as_double(_awkward(draw, (count,))) for _ in range(3))
     small = draw.scaled(draw.integers(-3 * draw.fmt.precision, -draw.fmt.precision // 2, count))
     # This rational form of the circle rounds alike on every machine.
     slope = as_double(draw.typical(count, draw.fmt.part))
@@ -99,7 +99,7 @@ class PooledGenerator(ElementwiseGenerator):
         draw, arity, count = self.draw, self.oracle.arity, max(self.distinct * 3 // 4, 16)
         is_complex = draw.fmt.kind == "complex"
         hard = [
-            _awkward_complex(draw, count) if is_complex else awkward(draw, (count,)) for _ in range(arity)
+            _awkward_complex(draw, count) if is_complex else _awkward(draw, (count,)) for _ in range(arity)
         ]
         families = [[as_double(x) for x in hard], [_KINKS] * arity]
         if arity > 1:

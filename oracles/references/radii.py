@@ -125,8 +125,8 @@ class _Watch:
                     del space[name]
                 space.update((name, before[name]) for name in self._functions.keys() & before.keys())
 
-    def enclose(self, evaluate: Callable[[], Sequence[Any]]) -> list[Ball | None]:
-        """The results of `evaluate`, or None for those that are not defined.
+    def enclose(self, evaluate: Callable[[], Any]) -> Ball | None:
+        """The result of `evaluate`, or None if it is not defined.
 
         Where a comparison is too close to call, as in max(0.2 * x, 1) at 5, both branches are taken.
         """
@@ -138,10 +138,10 @@ class _Watch:
             pending += [(*taken[:k], not taken[k]) for k in range(len(self._forced), len(taken))]
             if len(paths) + len(pending) > _MOST_BRANCHES:
                 raise Unsure
-        if self.blind and any(y is not None for y in paths[0]):  # a second precision is all that is left
+        if self.blind and paths[0] is not None:  # a second precision is all that is left
             with mp.workprec(mp.prec * 3 // 2):
                 paths.insert(0, evaluate())
-        return [self._hull(ys) for ys in zip(*paths, strict=True)]
+        return self._hull(paths)
 
     def _hull(self, ys: Sequence[Any]) -> Ball | None:
         if all(y is None for y in ys):

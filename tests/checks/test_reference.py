@@ -19,7 +19,22 @@ from lastbit.core.ops import SIGNATURES
 from mpmath import mp, mpf
 from shortcuts import make_call, run_check
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "layer_norm.py"
+SOURCE = """
+import numpy as np
+from mpmath import mp
+
+def growth(x, rate=0.5):
+    return mp.exp(rate * x) - 1
+
+def naive(x, rate):
+    return np.exp(rate * x) - 1
+
+def careful(x, rate):
+    return np.expm1(rate * x.astype(float)).astype(x.dtype)
+
+def rms_norm(gain, row: list):
+    return [gain * x / mp.sqrt(mp.fdot(row, row) / len(row)) for x in row]
+"""
 LOW_ROOT = mp.sqrt(2)
 
 
@@ -45,12 +60,8 @@ def shape(call):
     return SIGNATURES[call.op].out_shapes([x.shape for x in call.inputs], call.params)[0]
 
 
-def logsumexp(x: list):
-    return mp.log(mp.fsum(map(mp.exp, x)))
-
-
-def scaled(x: list[mpf], weight: list, gain=2.0):
-    return [gain * a * w for a, w in zip(x, weight, strict=True)]
+def scaled(x, weight, gain=2.0):
+    return gain * x * weight
 
 
 @pytest.mark.parametrize(
@@ -77,11 +88,10 @@ def test_derivatives_hold_in_the_tails():
     assert exact(lambda x: (x - 1) ** 3, 1.0, grad=1.0) == [0]
 
 
-def test_rows_broadcast_and_their_gradients_sum():
+def test_inputs_broadcast_and_their_gradients_sum():
     x, weight = np.array([[1.0, 2], [3, 4]]), np.array([5.0, 7])
     assert exact(scaled, x, weight, gain="0.5") == [2.5, 7, 7.5, 14]
     assert exact(scaled, x, weight, grad=np.array([[1.0, 0], [1, 1]])) == [10, 0, 10, 14, 8, 8]
-    assert exact(logsumexp, np.full((2, 4), 1000.0), grad=np.array([1.0, 2])) == [0.25] * 4 + [0.5] * 4
 
 
 @pytest.mark.parametrize(
@@ -120,7 +130,7 @@ def exp(x):
         (lambda x: x * math.exp(x), "becomes a float"),
         (lambda x: x / LOW_ROOT, "LOW_ROOT"),
         (sets_precision, "precision"),
-        (lambda x: sum(x), "x: list"),
+        (lambda x: sum(x), "--like"),
         (lambda x: [x, x], "one number"),
         (lambda x: x.nothing, "AttributeError"),
         (lambda x: x / 0, "ZeroDivisionError"),
@@ -159,16 +169,6 @@ def test_a_gradient_that_cancels_fails():
     assert verdict(lambda x, out: 1 - out * out) == "fail"
 
 
-def test_a_function_of_rows_is_checked():
-    def shifted(x):
-        top = x.max(-1)
-        return top + np.log(np.exp(x - top[..., None]).sum(-1))
-
-    assert check(logsumexp, shifted).verdict == "pass"
-    assert check(logsumexp, lambda x: np.log(np.exp(x).sum(-1))).verdict == "fail"
-    assert check(logsumexp, lambda x: shifted(x[..., 1:] if x.shape[-1] > 64 else x)).verdict == "fail"
-
-
 def test_nothing_defined_is_no_pass():
     assert check(lambda x: mp.log(x), np.log, range=(-2, -1)).verdict == "inconclusive"
 
@@ -183,7 +183,7 @@ def test_every_input_of_a_narrow_format():
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("norm.py").write_text(EXAMPLE.read_text())
+    Path("ref.py").write_text(SOURCE)
 
     def run(line):
         return main(shlex.split(line)), "".join(capsys.readouterr())
@@ -192,18 +192,34 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 def test_a_failure_is_saved_and_replayed(cli):
-    reference = "--reference norm.py:layer_norm"
+    reference = "--reference ref.py:growth"
     status, text = cli(
-        f"check {reference} --impl norm.py:one_pass --dtype f32 --inputs hard --save-cases saved.yaml"
+        f"check {reference} --impl ref.py:naive --dtype f32 --inputs hard --save-cases saved.yaml"
     )
     assert status == 1
     assert cli(re.search("replay +lastbit (run .*)", text)[1])[0] == 1
-    assert cli(f"validate saved.yaml {reference} --impl norm.py:one_pass")[0] == 1
-    assert cli(f"validate saved.yaml {reference} --impl norm.py:two_pass")[0] == 0
+    assert cli(f"validate saved.yaml {reference} --impl ref.py:naive")[0] == 1
+    assert cli(f"validate saved.yaml {reference} --impl ref.py:careful")[0] == 0
+
+
+def test_a_function_of_rows_is_sent_to_like(cli):
+    status, text = cli("check --reference ref.py:rms_norm --impl ref.py:naive")
+    assert status == 2 and "the argument row of the reference rms_norm" in text
+    assert "lastbit check --like ref.py:rms_norm --impl mine.py:fused --args mine.py:example" in text
+    assert "lastbit validate FILE --like ref.py:rms_norm" in text
+
+
+@pytest.mark.parametrize("annotation", [list, list[mpf], "list", "list[mpf]"])
+def test_so_is_every_spelling_of_a_list(annotation):
+    def first(values: annotation):
+        return values
+
+    with pytest.raises(InputError, match="the argument values"):
+        register_reference(first)
 
 
 def test_the_engine_says_that_it_lacks_the_op(cli):
-    status, text = cli("check --reference norm.py:layer_norm")
+    status, text = cli("check --reference ref.py:growth")
     assert status == 2
     assert "--impl" in text
 

@@ -1,4 +1,4 @@
-"""Ops that lastbit lacks, stated in mpmath: kinks, references that cancel, and rows."""
+"""Ops that lastbit lacks, stated in mpmath: kinks, references that cancel, and complex numbers."""
 
 import math
 
@@ -198,30 +198,3 @@ def complex_log1p_vjp(primals, grad, out):
 @faulty(complex_log1p_vjp, "conjugate")
 def complex_log1p_vjp_conjugates(primals, grad, out):
     return ((wide(grad) / (1 + wide(primals[0])).conj()).astype(C64),)
-
-
-def layer_norm(x: list):
-    mean = mp.fsum(x) / len(x)
-    scale = mp.sqrt(mp.fsum((value - mean) ** 2 for value in x) / len(x) + 1e-5)
-    return [(value - mean) / scale for value in x]
-
-
-def row_mean(x, fewer=0):
-    return x.sum(axis=-1, keepdims=True) / max(1, x.shape[-1] - fewer)
-
-
-@sound(None, F32, reference=layer_norm)
-def layer_norm_in_two_passes(x, fewer=0):
-    centred = wide(x) - row_mean(wide(x))
-    return single(centred / np.sqrt(row_mean(centred**2, fewer) + 1e-5))
-
-
-@faulty(layer_norm_in_two_passes, "cancellation", "intermediate-overflow")
-def layer_norm_in_one_pass(x):
-    mean = row_mean(x)
-    return (x - mean) / np.sqrt(np.maximum(row_mean(x * x) - mean * mean, 0) + 1e-5)
-
-
-@faulty(layer_norm_in_two_passes)
-def layer_norm_takes_the_unbiased_variance(x):
-    return layer_norm_in_two_passes(x, fewer=1)

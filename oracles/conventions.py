@@ -21,6 +21,8 @@ CONVENTIONS = {
     "ignore-nan": "a minimum or maximum passes over a NaN update",
     "narrow-steps": "a 16-bit op may round each step to the dtype, and need not work in float32",
     "tf32": "matmul may cut float32 operands to 11 significant bits, as tensor cores do",
+    "fast-math": "with --like, functions may be a GPU's approximate ones, and subnormals may be flushed",
+    "fp8-accumulation": "with --like, a contraction may keep 13 fraction bits, as float8 tensor cores do",
 }
 # Without one of these, a call with an index out of range has no exact value at all.
 INDEX_MEANINGS = frozenset({"wrap-indices", "drop-indices", "clip-indices"})

@@ -1,5 +1,6 @@
 """The CPU as a machine: compiled tasks on Numba's thread pool."""
 
+import ctypes
 import os
 import platform
 from collections.abc import Callable, Sequence
@@ -107,12 +108,23 @@ def launch_of(kernel: Kernel, size: int, uniforms: Array | None) -> Launch:
     return _walk(), (description, _NOTHING if uniforms is None else uniforms), size * work, heap
 
 
-def relaunch(launch: Launch, operands: tuple[Array, ...]) -> None:
+@cache
+def _unlocked(task: int) -> Task:
+    """ctypes lets go of the interpreter's lock while it calls."""
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(task)
+
+
+def relaunch(launch: Launch, operands: tuple[Array, ...], alone: bool = False) -> None:
+    """`alone` keeps the work on this thread and lets others run, for a caller with threads of its own."""
     task, head, work, heap = launch
-    parts = parts_for(work)
+    parts = 1 if alone else parts_for(work)
     if heap:  # a new one for each call, since two threads may run one kernel at once
         operands += (np.empty(parts * heap + layouts.CACHE_LINE, np.uint8),)
-    run_task(task, head + operands, parts)
+    arrays = head + operands
+    if alone:
+        _unlocked(task)(id(arrays), 0, 1)
+    else:
+        run_task(task, arrays, parts)
 
 
 class Cpu(Machine):

@@ -169,6 +169,36 @@ def _spread_parts(node: Node) -> tuple[int, list[range]]:
     return node.detail[0], [node.detail[1]]
 
 
+def _reached_from(node: Node, k: int, box: Box) -> Box:
+    x, every = node.args[k], whole(node.shape)
+    if node.elementwise or node.op in ("detach", "rule"):
+        return box
+    match node.op:
+        case "reshape":
+            return reshaped(box, x.shape, node.shape)
+        case "permute":
+            return tuple(box[i] for i in node.detail)
+        case "slice":
+            return along(box, node.detail[:1], [landing(node.detail[1], box[node.detail[0]])])
+        case "spread" | "concat":
+            axis, parts = (node.detail, parts_of(node)) if node.op == "concat" else _spread_parts(node)
+            return along(box, [axis], [hull(parts[k][box[axis].start : box[axis].stop])])
+    free = [node.ndim - 1 - k] if node.op == "matmul" else [] if node.op == "broadcast" else reduced_axes(node)
+    return tuple(every[i] if i in free or x.shape[i] == 1 else r for i, r in enumerate(box))
+
+
+def reached(node: Node, changed: Sequence[Box | None]) -> Box | None:
+    """The reverse of `sources`: a box that holds all that depends on these boxes of the arguments."""
+    found = [_reached_from(node, k, box) for k, box in enumerate(changed) if box is not None]
+    if not (found := [box for box in found if size_of(box)]):
+        return None
+    return tuple(range(min(r.start for r in own), max(r.stop for r in own)) for own in zip(*found, strict=True))
+
+
+def overlap(a: Box, b: Box) -> bool:
+    return all(r.start < s.stop and s.start < r.stop for r, s in zip(a, b, strict=True))
+
+
 def _moved_by_reshape(node: Node, box: Box, source: Box, values: Array) -> Array:
     if (shape := shape_of(box)) and values.size == 1:
         return values.reshape((1,) * len(shape))

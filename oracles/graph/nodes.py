@@ -206,6 +206,9 @@ def cast(x: Node, fmt: Format) -> Node:
         return x
     if fmt is BOOL:
         return apply("equal", apply("equal", x, 0), 0)
+    if not fmt.infinities:  # it saturates, as in PyTorch; the NaN of other libraries counts as an overflow
+        x = x if x.fmt.floating else cast(x, F32)
+        x = -maximum(-maximum(x, -fmt.largest, tie=1), -fmt.largest, tie=1)
     if fmt.kind == "integer":
         x = apply("trunc", x) if x.fmt.floating else x
         x = x if fmt.bits == 64 or x.fmt is BOOL else apply("wrap", x, fmt=fmt)

@@ -1,0 +1,137 @@
+"""What the first, quick analysis leaves out. All of it can only excuse, so it is tried only on a failure.
+
+A decision within the error of its threshold has two right answers, and so has a step that overflows as the
+reference is written. And in some sums the roundings are not random, but pull one way.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ....core.call import Array
+from ....core.compile.kernel import Kernel, Record, Slot
+from ....core.compile.lanes import fma
+from ....core.formats import F32, Format
+from ....core.targets.select import machine
+from ...numbers.axes import as_rows
+from ..nodes import TESTS, WHOLE, Node, rounds
+from ..plain import STEPS
+from .estimate import MARGIN, Estimate, joined, limit_of, widened
+
+Values = Estimate[Array]
+
+
+def _gap(x: Values) -> Array:
+    """How far the other answer is."""
+    assert x.other
+    same = (x.value == x.other.value) | np.isnan(x.value)
+    return np.where(same, 0, abs(x.other.value - x.value) + limit_of(x.other))
+
+
+def either(x: Values) -> Values:
+    """One estimate that covers both answers and all between, for a step that mixes many elements."""
+    return widened(x, _gap(x)).or_else(None) if x.other else x
+
+
+def _instead(x: Values, mask: Array, value: Array) -> Values:
+    """With this other answer where the mask holds."""
+    if not mask.any():
+        return x
+    return x.or_else(
+        joined([Estimate(value), (x.other or x).or_else(None)], lambda pair: np.where(mask, *pair))
+    )
+
+
+def _decided(node: Node, args: Sequence[Values], y: Values) -> Values:
+    a, reach = args[0].value, sum(map(limit_of, args))
+    if node.op in WHOLE:
+        low, high = STEPS[node.op](a - reach), STEPS[node.op](a + reach)
+        y = widened(y, np.where(high - low > 1, high - low, 0)) if (high - low > 1).any() else y
+        return _instead(y, high > low, np.where(low == y.value, high, low))
+    near = (abs(a - args[-1].value) <= reach) & (reach > 0)
+    return _instead(y, near & (y.value == 0) if node.op == "reaches" else near, 1 - y.value)
+
+
+def _overflowing(fmt: Format, y: Values) -> Values:
+    beyond = np.isfinite(y.value) & (abs(y.value) + limit_of(y) > fmt.largest)
+    return _instead(y, beyond, np.copysign(np.inf if fmt.infinities else np.nan, y.value))
+
+
+def step(node: Node, args: Sequence[Values], run: Callable[[Sequence[Values]], Values]) -> Values:
+    """An element-wise step, with the other answer that it inherits or brings."""
+    y = run(args)
+    if doubtful := [k for k, x in enumerate(args) if x.other]:
+        y = y.or_else(run([x.other or x for x in args]))
+    # Two doubts in one element have four answers. The mixed ones are covered by a wider limit.
+    if doubtful[1:] and (several := sum(1 * (_gap(args[k]) != 0) for k in doubtful) > 1).any():  # type: ignore[union-attr]
+        for k in doubtful:
+            mixed = run([x.other or x if i == k else x for i, x in enumerate(args)])
+            y = widened(y, np.where(several, _gap(y.or_else(mixed)), 0))
+    if (node.op in WHOLE or node.op in TESTS - {"same", "isnan"}) and any(x.errors for x in args):
+        return _decided(node, args, y)
+    return _overflowing(node.fmt, y) if rounds(node) else y
+
+
+def runner_up(x: Values, axis: int) -> Array:
+    """The place of the maximum, if every error works against the true one."""
+    moved = np.broadcast_to(limit_of(x), x.value.shape).copy()
+    first = x.value.argmax(axis, keepdims=True)
+    np.put_along_axis(moved, first, -np.take_along_axis(moved, first, axis), axis)
+    return np.asarray((x.value + moved).argmax(axis, keepdims=True), float)
+
+
+def repeated(x: Values, axes: tuple[int, ...]) -> Array:
+    """The relative error of a sum along these axes that comes from equal terms, which are off alike."""
+    kept = [1 if i in axes else n for i, n in enumerate(x.value.shape)]
+    if x.errors is None or not x.value.size:
+        return np.zeros(kept)
+    rows = np.sort(as_rows(x.value, list(axes)), -1)
+    again = np.zeros(rows.shape, bool)
+    again[..., 1:] = (rows[..., 1:] == rows[..., :-1]) & (rows[..., 1:] != 0)
+    places = np.arange(rows.shape[-1])
+    pairs = 2 * (places - np.maximum.accumulate(np.where(again, 0, places), -1)).sum(-1)
+    share = (np.sqrt(pairs) / np.maximum((rows != 0).sum(-1), 1)).reshape(kept)
+    noise = np.sqrt(x.errors.variance.sum(axes, keepdims=True) / np.square(x.value).sum(axes, keepdims=True))
+    return np.asarray(MARGIN * share * np.nan_to_num(noise, nan=0, posinf=0))
+
+
+def drift(terms: Array, axes: tuple[int, ...], held: Format, scan: bool = False) -> Array:
+    """The error of really adding the terms one by one, in either direction, with a margin.
+
+    Equal terms round alike, and small ones are lost beside a large total. No other order suffers more.
+    """
+    rows = np.moveaxis(terms, axes[0], -1) if scan else as_rows(terms, list(axes))
+    rows = np.where(np.isfinite(rows), rows, 0).astype(held.dtype)
+    exact, found = rows.astype(np.longdouble if held.bits == 64 else float).cumsum(-1), np.zeros(())
+    if scan:
+        worst = np.maximum.accumulate(abs(rows.cumsum(-1, held.dtype).astype(float) - exact), -1)
+        return np.asarray(MARGIN * np.moveaxis(worst, -1, axes[0]), float)
+    for way in (rows, rows[..., ::-1]):
+        found = np.maximum(found, abs(way.cumsum(-1, held.dtype)[..., -1].astype(float) - exact[..., -1]))
+    return np.asarray(MARGIN * found, float).reshape([1 if i in axes else n for i, n in enumerate(terms.shape)])
+
+
+def _add_product(total: Record, a: Record, b: Record) -> list[Record]:
+    return [[fma(a[0], b[0], total[0])]]
+
+
+_DOT = Kernel("a float32 dot product, term by term", [Slot("f32")] * 3, _add_product)
+
+
+def drift_of_product(a: Array, b: Array, held: Format) -> Array:
+    """`drift`, for a @ b."""
+    if held is not F32:
+        return np.zeros((1,) * a.ndim)
+    a, b = (np.where(np.isfinite(x), x, 0).astype(np.float32) for x in (a, b))
+    exact = a.astype(float) @ b.astype(float)
+    total = np.zeros(exact.shape, np.float32)
+    factors = np.moveaxis(a, -1, 0)[..., None], np.moveaxis(b, -2, 0)[..., None, :]
+    machine("cpu").fold(_DOT, total, [np.broadcast_to(x, (len(x), *total.shape)) for x in factors])
+    return np.asarray(MARGIN * abs(total - exact))
+
+
+def pulled(total: Values, relative: Array, absolute: Array) -> Values:
+    """A sum with the errors that `repeated` and `drift` have found."""
+    finite = np.isfinite(total.value)
+    return widened(replace(total, other=None), np.where(finite, relative * abs(total.value) + absolute, 0))

@@ -1,0 +1,53 @@
+"""Tiles on several threads. Each tile is worked out alone, so no result depends on their number."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from threading import local
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ....core.threads import threads
+
+T = TypeVar("T")
+U = TypeVar("U")
+_MOST = 4  # each holds a tile's arrays, and all share Python's lock between their kernels
+_here = local()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """A threaded BLAS gives other bits at other thread counts, and its threads spin beside ours."""
+    return _blas().limit(limits=1)  # type: ignore[no-any-return]
+
+
+def each(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`map`. Only the outermost loop of several items is shared out, and it never runs far ahead."""
+    items = list(items)
+    count = min(threads(), _MOST, len(items))
+    if count < 2 or getattr(_here, "busy", False):
+        yield from map(work, items)
+        return
+
+    def marked(item: T) -> U:
+        _here.busy = True
+        with np.errstate(all="ignore"):
+            return work(item)
+
+    with ThreadPoolExecutor(count) as pool:
+        waiting: deque[Future[U]] = deque()
+        for item in items:
+            waiting.append(pool.submit(marked, item))
+            if len(waiting) > 2 * count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

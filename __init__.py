@@ -4,17 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_accurate, check
+    from .api import assert_accurate, assert_close, assert_like, check
     from .core.errors import InputError
     from .engine.api import apply, jvp, vjp
 
-__all__ = ["InputError", "apply", "assert_accurate", "check", "jvp", "vjp"]
+__all__ = ["InputError", "apply", "assert_accurate", "assert_close", "assert_like", "check", "jvp", "vjp"]
 
 # Loaded on first use, so that `lastbit --help` pays for neither NumPy nor Numba.
 _HOMES = {
     "InputError": "core.errors",
     "apply": "engine.api",
     "assert_accurate": "api",
+    "assert_close": "api",
+    "assert_like": "api",
     "check": "api",
     "jvp": "engine.api",
     "vjp": "engine.api",

@@ -24,9 +24,13 @@ def explain(job: Job, outcomes: Iterable[tuple[str, Outcome]]) -> list[Result]:
             break
     results = [_result(job, output, classes[output], problem, seconds / len(classes)) for output in classes]
     for result in results:
-        if not problem:
+        if not problem and not ORACLES[result.op].traced:
             _look_into(job, result)
-        if result.failures:
+        if ORACLES[result.op].traced:
+            from .like.diagnose import look_into
+
+            look_into(job, result)
+        elif result.failures:
             from .diagnosis.diagnose import diagnose  # late, since most runs never need it
 
             diagnose(job, result)
@@ -52,6 +56,9 @@ def _result(
     for tally in classes.values():
         total.merge(tally)
     generated = not classes or not classes.keys() <= {"given", "replay"}
+    generated |= (
+        ORACLES[check.op].traced and total.count + total.unspecified > 0
+    )  # no allowance is known in advance
     verdict, message = (problem.verdict, problem.message) if problem else _verdict(total, generated)
     if total.failures and verdict in ("skipped", "inconclusive"):
         verdict = "fail"

@@ -51,7 +51,7 @@ def refuse_changes(call: Call, pairs: Iterable[tuple[Array, Array]]) -> None:
             raise Misbehaved("changed-input", f"it changed {filled[k]}")
 
 
-def _fitting(call: Call, outputs: Outputs, dues: Sequence[Due | None]) -> Outputs:
+def fitting(call: Call, outputs: Outputs, dues: Sequence[Due | None]) -> Outputs:
     """The outputs that are due, if each has its shape and dtype."""
     names = SIGNATURES[call.op].returned(call.mode)
     if len(outputs) != len(names):
@@ -79,7 +79,7 @@ def _once(impl: Implementation, call: Call, dues: Sequence[Due | None], copies: 
     outputs = impl(handed)
     if copies:
         refuse_changes(call, zip(call.arrays, handed.arrays, strict=True))
-    outputs = _fitting(call, outputs, dues)
+    outputs = fitting(call, outputs, dues)
     return map_present(np.ndarray.copy, outputs) if impl.may_overwrite and not impl.isolated else outputs
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 
 from ..core import formats
-from ..core.call import INPUT_CLASSES, MODES, Call, Check, Params, Shape, Target
+from ..core.call import MODES, Call, Check, Params, Shape, Target
 from ..core.errors import InputError, unknown
 from ..core.formats import Format
 from ..core.ops import SIGNATURES
@@ -95,13 +95,13 @@ def generated_blocks(check: Check, settings: Settings) -> list[Block]:
         count = exhaustive.block_count(oracle, check.fmt, settings.range)
         return [Block("exhaustive", i) for i in range(count)]
     for name in settings.inputs:
-        if name not in INPUT_CLASSES:
-            raise unknown("input class", name, INPUT_CLASSES)
+        if name not in ORACLES[check.op].classes:
+            raise unknown("input class", name, ORACLES[check.op].classes)
     count = -(-settings.samples // BLOCK)
     return [
         Block(name, i)
         for name in dict.fromkeys(settings.inputs)
-        for i in range(1 if name == "edges" else count)
+        for i in range(1 if name in ("edges", "given") else count)
     ]
 
 

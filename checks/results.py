@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core.call import EDGES as EDGES
-from ..core.call import Measure, Mode, Target
+from ..core.call import Measure, Mode, Recipe, Target
 from ..oracles.judge.fast_marks import STEPS
+
+# In a witness's map: unspecified; then up to 1/8, 1/4, 1/2 and all of the allowance; up to 4, 16, 256; more.
+MAP_KEY = " .:-=XY#@"
+MAP_EDGES = (-0.5, 1 / 8, 1 / 4, 1 / 2, 1, 4, 16, 256)
 
 Verdict = Literal["pass", "fail", "inconclusive", "error", "skipped"]
 
@@ -54,6 +58,13 @@ class Witness:
     grads: dict[str, Stored] = field(default_factory=dict)  # for one with several, by the output's name
     # (block, call, flat index) in the run. Of two equally bad elements the earlier one is kept.
     origin: list[int] = field(default_factory=list)
+    # The rest is for a check against a reference, whose witness holds its inputs only if they are small.
+    share: float | None = None  # the error over the element's allowance, up to 2^100
+    allowance: float | None = None
+    recipe: Recipe | None = None
+    shape: list[int] | None = None  # of the output
+    # The output in up to 24 rows of 48 cells, with a character for each one's largest share: see `MAP_KEY`.
+    map: list[str] = field(default_factory=list)
 
     @property
     def arrays(self) -> list[Stored]:
@@ -67,14 +78,14 @@ class Witness:
     @property
     def badness(self) -> tuple[bool, float, list[int]]:
         size = self.ulp if self.ulp is not None else float("inf") if self.failed else -1.0
-        return self.failed, size, [-place for place in self.origin]
+        return self.failed, size if self.share is None else self.share, [-place for place in self.origin]
 
 
 _COUNTS = (
     *("count", "failures", "unspecified", "unsettled", "excused", "varied"),
     *("nonzero", "decisive", "error_sum", "excess_sum"),
 )
-_MAXIMA = ("max_ulp", "max_abs", "max_ulp_component", "max_ulp_norm")
+_MAXIMA = ("max_share", "max_ulp", "max_abs", "max_ulp_component", "max_ulp_norm")
 
 
 @dataclass
@@ -90,6 +101,7 @@ class Tally:
     nonzero: int = 0  # elements whose exact value does not round to zero
     decisive: int = 0  # those of them at which a zero would have failed
     max_ulp: float | None = None  # in the result's measure
+    max_share: float | None = None  # of an element's allowance, in a check against a reference
     max_abs: float | None = None  # of the failing elements that the diagnosis ran again
     max_ulp_component: float | None = None  # complex results only
     max_ulp_norm: float | None = None  # complex results only
@@ -97,13 +109,17 @@ class Tally:
     error_sum: int = 0  # the mean's numerator, in 2^-16 ulp: integers add up alike in any order
     excess_sum: int = 0  # of the doublings by which errors exceed 1,024, in 2^-16
     histogram: list[int] = field(default_factory=lambda: [0] * (len(EDGES) + 1))
-    # Failures by kind: "nan", "infinity", "zero-sign", "flushed", "tie".
+    # Failures by kind: "nan", "infinity", "zero-sign", "flushed", "tie"; against a reference "noise", "scale".
     faults: dict[str, int] = field(default_factory=dict)
     # The largest error seen at each floor(log2 |first input|), in bands; on long runs, from a sample.
     profile: dict[int, float] = field(default_factory=dict)
     # Of the inputs: their ranks, and the lengths of their axes.
     ranks: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
+    # Against a reference: the sizes at which the kernel raised, and for each -log2 of an allowance over its
+    # value, in how many tiles that was the median.
+    refused: list[str] = field(default_factory=list)
+    sharpness: dict[int, int] = field(default_factory=dict)
     worst: Witness | None = None
     examples: dict[str, Witness] = field(default_factory=dict)  # by fault; "ulp" is the largest finite error
     digest: str = "0" * 16  # of the inputs; the digests of blocks add up
@@ -125,6 +141,9 @@ class Tally:
         self.lengths = sorted({*self.lengths, *other.lengths})
         for fault, count in other.faults.items():
             self.faults[fault] = self.faults.get(fault, 0) + count
+        self.refused = sorted({*self.refused, *other.refused})
+        for bits, count in other.sharpness.items():
+            self.sharpness[bits] = self.sharpness.get(bits, 0) + count
         for band, error in other.profile.items():
             self.profile[band] = max(error, self.profile.get(band, 0.0))
         for kind, witness in other.examples.items():
@@ -168,6 +187,9 @@ class Result(Tally):
     # By input class: "typical", "wide", "edges", "hard", "exhaustive", "search", "given" or "replay".
     classes: dict[str, Tally] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)
+    # Against a reference: each cause in words, with its line; or in a pass, the precision that it shows.
+    explanations: list[str] = field(default_factory=list)
+    smallest: Recipe | None = None  # the smallest sizes that were found to fail too
     where: str | None = None  # the sizes or magnitudes to which the failures keep
     passes_with: list[str] = field(default_factory=list)  # conventions under which it would pass
     # Why it was skipped or is inconclusive, the user's traceback, or a fault that is no number.
@@ -177,6 +199,10 @@ class Result(Tally):
 
     def __post_init__(self) -> None:
         self.output = self.output or only_output(self.mode)  # a report need not name an op's only output
+
+
+def sizes_text(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def only_output(mode: Mode) -> str:

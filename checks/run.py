@@ -1,35 +1,55 @@
 """Running: one block's calls go through the implementation and the judge, into tallies."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from math import prod
 from time import perf_counter
+from typing import Protocol
 
 import numpy as np
 
 from ..core.call import Array, Call, Outputs
 from ..core.errors import InputError
+from ..core.formats import Format
 from ..core.ops import SIGNATURES
 from ..core.targets.select import machine
-from ..oracles.judge import marks
 from ..oracles.ops import ORACLES
-from .guard import SHORT, differing, guarded_runs, keeping
+from .guard import SHORT, differing, fitting, guarded_runs, keeping
 from .implementation import Died, Misbehaved, Raised, Severed, Unsupplied, Untaken
 from .isolation.flushing import Flushing, refuse_flushing_here, refuse_flushing_in_pool
 from .job import Block, Given, Job
 from .plan import calls
-from .results import Outcome, Problem, Tally
+from .results import Outcome, Problem, Tally, sizes_text
 from .standards import judge_for
 from .tally import Tallier
 
 _EXACT_UP_TO = 64  # elements in a given call; mpmath is then quicker than compiling the other tiers
 
 
+class Counting(Protocol):
+    """Judges the returned arrays at `places`, call by call."""
+
+    places: Collection[int]
+    tally: Tally
+    exactly: bool
+
+    def add(self, call: Call, outputs: Outputs, errors: Array | None = None) -> None: ...
+    def badness(self, call: Call, outputs: Outputs) -> tuple[bool, bool, float]: ...
+    def is_fast(self, fmts: Iterable[Format]) -> bool: ...
+    def finish(self) -> Tally: ...
+
+
 class Talliers:
     """One for each of a job's outputs."""
 
     def __init__(self, job: Job, number: int, exactly: bool = False) -> None:
+        self.each: Mapping[str, Counting]
+        if ORACLES[job.check.op].traced:
+            from .like.tally import talliers  # late, since the checks of built-in ops never need it
+
+            self.each = talliers(job, number)
+            return
         self.each = {
             output: Tallier(judge_for(job, output), places, number, exactly)
             for output, places in job.outputs.items()
@@ -47,7 +67,7 @@ class Talliers:
         for tallier in self.each.values():
             if places.intersection(tallier.places):
                 tallier.tally.varied += 1
-                run = max(runs, key=partial(_badness, tallier, call))
+                run = max(runs, key=partial(tallier.badness, call))
                 for k in tallier.places:
                     chosen[k] = run[k]
         return tuple(chosen)
@@ -58,13 +78,6 @@ class Talliers:
 
     def finish(self) -> dict[str, Tally]:
         return {output: tallier.finish() for output, tallier in self.each.items()}
-
-
-def _badness(tallier: Tallier, call: Call, outputs: Outputs) -> tuple[bool, bool, float]:
-    own = tuple(x if k in tallier.places else None for k, x in enumerate(outputs))
-    found = tallier.judge.mark(tallier.judge.oracle.observed(call, outputs), own, tallier.exactly)
-    codes, errors, _ = (np.concatenate(x) for x in zip(*filter(None, found), strict=True))
-    return (codes & marks.FAILED).any(), (codes & marks.OPEN).any(), np.fmax.reduce(errors, initial=0)
 
 
 def _problem(error: Raised | Misbehaved) -> Problem:
@@ -119,8 +132,8 @@ def _keep_freed_memory() -> None:
 
 
 def run_block(job: Job, block: Block) -> Outcome:
+    _keep_freed_memory()
     if not job.given:
-        _keep_freed_memory()
         talliers = Talliers(job, block.number)
         return attempt(talliers, partial(_generated, job, block, talliers))
     given = job.given[block.number]
@@ -131,7 +144,12 @@ def run_block(job: Job, block: Block) -> Outcome:
 
 
 def _given(job: Job, given: Given, talliers: Talliers) -> None:
-    outputs = given.outputs or talliers.worse(given.call, guarded_runs(job, given.call))
+    if given.outputs is None:
+        outputs = talliers.worse(given.call, guarded_runs(job, given.call))
+    else:
+        outputs = fitting(
+            given.call, given.outputs, SIGNATURES[given.call.op].due(given.call, job.settings.out_format)
+        )
     if job.watch:
         job.watch(given.call, outputs)
     talliers.add(given.call, outputs)
@@ -151,6 +169,9 @@ def _generated(job: Job, block: Block, talliers: Talliers) -> None:
             if runs := _unless_refused(job, call):
                 talliers.add(call, talliers.worse(call, runs))
                 keep(call)
+            elif call.recipe:
+                for tallier in talliers.each.values():
+                    tallier.tally.merge(Tally(refused=[sizes_text(call.recipe.sizes)]))
 
 
 def _unless_refused(job: Job, call: Call) -> Sequence[Outputs]:
@@ -161,6 +182,10 @@ def _unless_refused(job: Job, call: Call) -> Sequence[Outputs]:
             return guarded_runs(job, call)
         except Untaken:
             return ()
+        except Raised as error:
+            if type(error) is Raised and oracle.may_refuse(call):
+                return ()
+            raise
     try:
         runs = guarded_runs(job, call)
     except (Died, Flushing):

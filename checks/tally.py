@@ -37,6 +37,14 @@ Places = Array | range
 Locate = Callable[[int, int], tuple[Call, int, int]]
 
 
+def fingerprint(call: Call) -> bytes:
+    """For a tally's digest. It takes a CRC, which is far quicker than a hash, and only of a long array's head."""
+    heads = (take(x, range(4096)) if x.size >= FAST_FROM else x for x in call.arrays)
+    return "".join(
+        repr((x.shape, zlib.crc32(head.tobytes()))) for x, head in zip(call.arrays, heads, strict=True)
+    ).encode()
+
+
 class _Origin(NamedTuple):
     call: Call
     number: int
@@ -58,9 +66,7 @@ class Tallier:
     def add(self, call: Call, outputs: Outputs, errors: Array | None = None) -> None:
         """`errors`, for a flat call, is raised to each element's error; to infinity at a fault."""
         oracle = self.judge.oracle
-        for x in call.arrays:
-            head = take(x, range(4096)) if x.size >= FAST_FROM else x
-            self._digest.update(repr((x.shape, zlib.crc32(head.tobytes()))).encode())  # a CRC is far quicker
+        self._digest.update(fingerprint(call))
         self._cover(call)
         origin, self._calls = _Origin(call, self._calls), self._calls + 1
         if (
@@ -88,6 +94,12 @@ class Tallier:
                 self._count_fast(flat, tuple(x if i == k else None for i, x in enumerate(outputs)), k, errors)
         else:
             self._mark_places(flat, outputs, range(flat.inputs[0].size), errors)
+
+    def badness(self, call: Call, outputs: Outputs) -> tuple[bool, bool, float]:
+        """For choosing between two runs. It counts nothing."""
+        found = self.judge.mark(self.judge.oracle.observed(call, outputs), self._own(outputs), self.exactly)
+        codes, errors, _ = (np.concatenate(x) for x in zip(*filter(None, found), strict=True))
+        return (codes & marks.FAILED).any(), (codes & marks.OPEN).any(), np.fmax.reduce(errors, initial=0)
 
     def _own(self, outputs: Outputs) -> Outputs:
         return tuple(x if k in self.places else None for k, x in enumerate(outputs))

@@ -23,11 +23,13 @@ Outputs: TypeAlias = tuple[Array | None, ...]
 
 Mode = Literal["forward", "jvp", "vjp"]
 Target = Literal["cpu", "cuda"]
-Measure = Literal["flat", "terms", "norm"]
+# Under "allowance" each element has a limit of its own, and the budget is the share of it that passes.
+Measure = Literal["flat", "terms", "norm", "allowance"]
 
 MODES: tuple[Mode, ...] = ("forward", "jvp", "vjp")
 TARGETS: tuple[Target, ...] = ("cpu", "cuda")
 INPUT_CLASSES = ("typical", "wide", "edges", "hard")
+LIKE_CLASSES = ("given", "typical", "hard")  # those of a check against a reference, unless others are named
 # Bin i of a histogram counts errors in (EDGES[i - 1], EDGES[i]]; one more bin holds the rest.
 EDGES = tuple(2.0**k for k in range(-1, 11))
 
@@ -44,6 +46,15 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How a call was made from a user's example. With the seed, it gives the same call again."""
+
+    inputs: str  # the input class
+    values: str  # such as "x times 8"
+    sizes: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Call:
     """All that an implementation is given. Each array has its own dtype, and any layout."""
 
@@ -54,6 +65,7 @@ class Call:
     params: Params = field(default_factory=dict)  # complete, and plain JSON values
     tangents: tuple[Array | None, ...] = ()  # for jvp, one like each input; None for an integer or a bool
     grads: tuple[Array | None, ...] = ()  # for vjp, one like each output; likewise
+    recipe: Recipe | None = None
 
     @property
     def check(self) -> Check:

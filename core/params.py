@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 from .errors import InputError, unknown
@@ -31,6 +32,25 @@ def integer(value: Any) -> int:
         return int(str(value))
     except ValueError:
         raise InputError(f"{value!r} is not a whole number") from None
+
+
+def _real(value: Any) -> float:
+    try:
+        if isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{value!r} is not a finite number")
+
+
+def _truth(value: Any) -> bool:
+    return choice("truth value", "true", "false")(value) == "true"
+
+
+def param_like(default: Any) -> Param:
+    """A keyword of a user's function, which takes values of its default's type."""
+    readers: dict[type, Callable[[Any], Any]] = {bool: _truth, int: integer, str: str}
+    return Param(default, readers.get(type(default), _real), "")
 
 
 def read_axes(value: Any) -> list[int] | None:

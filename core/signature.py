@@ -22,6 +22,7 @@ class Operand:
     dtype: Format | Callable[[Format, Params], Format] | None = None
     # Positions in another array: any integer dtype will do, and `dtype` is only the usual one.
     indices: bool = False
+    constant: bool = False  # a float that has no tangent and no gradient
 
     def format(self, fmt: Format, params: Params) -> Format:
         return self.dtype(fmt, params) if callable(self.dtype) else self.dtype or fmt
@@ -29,7 +30,7 @@ class Operand:
     @cached_property
     def differentiable(self) -> bool:
         """Integers and bools have no tangent and no gradient."""
-        return not isinstance(self.dtype, Format) or self.dtype.floating
+        return not self.constant and (not isinstance(self.dtype, Format) or self.dtype.floating)
 
 
 INDICES = Operand("indices", INT64, indices=True)

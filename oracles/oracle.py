@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.call import Array, Budget, Call, Check, Outputs, Params, Shape, Target
+from ..core.call import INPUT_CLASSES, Array, Budget, Call, Check, Outputs, Params, Shape, Target
 from ..core.formats import Format, of
 from ..core.ops import SIGNATURES
 from ..core.signature import Signature
@@ -109,6 +109,7 @@ class Affords:
 class Oracle(ABC):
     name: str
     affords = Affords()
+    classes: tuple[str, ...] = INPUT_CLASSES  # of inputs
     axis_param: str | None = None  # the param that names an axis, which a check varies unless the user set it
     # Whether IEEE 754 or C fixes the sign of a zero result. It is never judged in a derivative or a sum.
     signed_zeros = True
@@ -116,6 +117,10 @@ class Oracle(ABC):
     annex_g = False
     # Whether a derivative is a sum of products of a partial derivative and a direction: see `two_step`.
     has_partials = False
+    # False for a definition that only the exact tier can evaluate.
+    compiled = True
+    # Whether it is a user's reference in PyTorch or NumPy, which gives each element an allowance.
+    traced = False
 
     @cached_property
     def signature(self) -> Signature:
@@ -158,6 +163,10 @@ class Oracle(ABC):
     def invalid(self, call: Call, allow: frozenset[str]) -> str | None:
         """What to say of a kernel that takes this call, if under these conventions it must refuse it."""
         return None
+
+    def may_refuse(self, call: Call) -> bool:
+        """Whether a kernel that raises on this valid call is still sound, as at a size it was not made for."""
+        return False
 
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
         """Whether this output's bits may differ between two runs, as a sum's do with the order of terms."""

@@ -1,9 +1,11 @@
 """A user's implementation, run in a child process. After a crash or a hang the next call gets a new one."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from ...core.call import Call, Check, Outputs
+from ...oracles.ops import ORACLES
 from ..guard import refuse_changes
 from ..implementation import Implementation, Raised
 from ..isolation.child import Child
@@ -15,8 +17,9 @@ from .user import small_call
 class Isolated(Implementation):
     isolated = may_overwrite = True
 
-    def __init__(self, spec: Spec) -> None:
-        self.name, self.target, self.spec = spec.name, spec.target, spec
+    def __init__(self, spec: Spec, make: Callable[[Spec], Implementation] = open_user) -> None:
+        """The child calls `make`."""
+        self.name, self.target, self.spec, self._make = spec.name, spec.target, spec, make
         self._child: Child | None = None
         self._broken: str | None = None  # why its file does not load: every check's error
         self._lacks: dict[str, str | None] = {}
@@ -28,7 +31,9 @@ class Isolated(Implementation):
         if key not in self._lacks:
             self._lacks[key] = None
             with suppress(Raised):  # the check meets the same failure, and reports it
-                self._lacks[key] = self._ask("lacks_on", check, small_call(check))
+                self._lacks[key] = self._ask(
+                    "lacks_on", check, None if ORACLES[check.op].traced else small_call(check)
+                )
         return self._lacks[key]
 
     def conventions(self, check: Check) -> frozenset[str]:
@@ -68,7 +73,7 @@ class Isolated(Implementation):
         if self._broken is not None:
             raise Raised(self._broken)
         if self._child is None or not self._child.close.alive:
-            self._child = Child(open_user, self.spec, timeout=self.spec.timeout)
+            self._child = Child(self._make, self.spec, timeout=self.spec.timeout)
             try:
                 self._child.ready()
             except Raised as error:

@@ -42,6 +42,10 @@ def cache_jax() -> None:
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
 def wrap(
     function: Callable[..., Any],
     *,
@@ -61,5 +65,4 @@ def wrap(
         raise unknown("kind of arrays", arrays, ARRAYS)
     if target != "cpu" and arrays == "numpy":
         raise InputError(f"NumPy arrays cannot lie on {target}: add arrays='torch' or arrays='jax'")
-    name = name or getattr(function, "__name__", type(function).__name__)
-    return UserFunction(str(name), library(arrays).ARRAYS(target), function, jvp, vjp)
+    return UserFunction(name or name_of(function), library(arrays).ARRAYS(target), function, jvp, vjp)

@@ -31,19 +31,19 @@ CUT = ("Can't call numpy() on Tensor that requires grad", "functions with out=",
 LACKING = re.compile(r"derivative for \S+ is not implemented|forward AD with \S+ that does not support it")
 
 
-def _cut(mode: Mode) -> Severed:
+def cut_off(mode: Mode) -> Severed:
     return severed(mode, "PyTorch's autograd", "a torch.autograd.Function")
 
 
 @contextmanager
-def _rules(mode: Mode) -> Iterator[None]:
+def explaining(mode: Mode) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         if any(words in str(error) for words in NO_RULE):
             raise unsupplied(mode, "a custom function in it has no rule for that") from error
         if any(words in str(error) for words in CUT):
-            raise _cut(mode) from error
+            raise cut_off(mode) from error
         if LACKING.search(str(error)):
             raise unsupplied(mode, f"PyTorch says: {str(error).splitlines()[0]}") from error
         raise
@@ -52,16 +52,40 @@ def _rules(mode: Mode) -> Iterator[None]:
 def _traced(mode: Mode, function: Function, inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
     """The inputs as leaves of autograd, and the outputs. Raises `Severed` unless the two are connected."""
     leaves = [x.detach().requires_grad_(is_floating(x)) for x in inputs]
-    with _rules(mode):
+    with explaining(mode):
         outs = as_tuple(function(*leaves))
     if not all(getattr(y, "requires_grad", False) for y in outs if _depends(y, inputs)):
-        raise _cut(mode)
+        raise cut_off(mode)
     return leaves, outs
 
 
 def _depends(out: Any, inputs: Sequence[Any]) -> bool:
     """Whether an output has a derivative to lose. A kernel may return early where an array is empty."""
     return is_floating(out) and all(0 not in x.shape for x in (out, *inputs))
+
+
+def tensor_of(array: Array, device: str) -> Any:
+    dtype = getattr(torch, array.dtype.name)
+    if array.size == 0:
+        return torch.empty(array.shape, dtype=dtype, device=device)
+    if not _shareable(array):
+        array = array.copy(order="K")
+    own = span(array)[0]
+    flat = torch.from_numpy(own if own.flags.writeable else own.copy()).to(device).view(dtype)
+    return flat.as_strided(array.shape, [stride // array.itemsize for stride in array.strides])
+
+
+def gradients_of(outputs: Sequence[Any], grads: Sequence[Any], leaves: Sequence[Any]) -> Sequence[Any]:
+    """An output whose gradient is None has no part in them."""
+    pairs = [(y, g) for y, g in zip(outputs, grads, strict=True) if g is not None and g.numel()]
+    if not all(getattr(y, "requires_grad", False) for y, _ in pairs):
+        raise cut_off("vjp")
+    if not pairs:
+        return list(map(torch.zeros_like, leaves))
+    with explaining("vjp"):
+        return torch.autograd.grad(
+            [y for y, _ in pairs], leaves, [g for _, g in pairs], materialize_grads=True
+        )  # type: ignore[no-any-return]
 
 
 class Tensors(Arrays):
@@ -82,14 +106,7 @@ class Tensors(Arrays):
         return torch.enable_grad()  # type: ignore[no-any-return]
 
     def put(self, array: Array) -> Any:
-        dtype = getattr(torch, array.dtype.name)
-        if array.size == 0:
-            return torch.empty(array.shape, dtype=dtype, device=self.target)
-        if not _shareable(array):
-            array = array.copy(order="K")
-        own = span(array)[0]
-        flat = torch.from_numpy(own if own.flags.writeable else own.copy()).to(self.target).view(dtype)
-        return flat.as_strided(array.shape, [stride // array.itemsize for stride in array.strides])
+        return tensor_of(array, self.target)
 
     def get(self, native: Any) -> Array:
         if not isinstance(native, torch.Tensor):
@@ -126,7 +143,7 @@ class Tensors(Arrays):
         primals = [x.contiguous() if 0 in x.stride() else x for x in inputs]
 
         def run() -> Sequence[Any]:
-            with _rules("jvp"), forward_ad.dual_level():
+            with explaining("jvp"), forward_ad.dual_level():
                 pairs = zip(primals, tangents, strict=True)
                 outs = as_tuple(function(*(x if t is None else forward_ad.make_dual(x, t) for x, t in pairs)))
                 found = [forward_ad.unpack_dual(y).tangent if torch.is_tensor(y) else None for y in outs]
@@ -148,7 +165,7 @@ class Tensors(Arrays):
         outs, seeds = [y for y, _ in pairs], [g for _, g in pairs]
 
         def run() -> Sequence[Any]:
-            with _rules("vjp"):
+            with explaining("vjp"):
                 found = iter(
                     torch.autograd.grad(outs, wanted, seeds, retain_graph=True, materialize_grads=True)
                     if outs

@@ -64,16 +64,16 @@ class UserFunction(Adapter):
                 raise unsupplied(call.mode, f"give --impl-{call.mode} too") from None
             raise
 
-    def keep(self, call: Call, later: Call, times: int) -> None:
-        def outputs(asked: Call) -> Sequence[Any]:
-            # On copies: a result may be a view of its input, whose memory the next message would reuse.
-            return self.stage(asked.map(duplicate).map(self.arrays.put))()
+    def on_copies(self, call: Call) -> Sequence[Any]:
+        """The library's own outputs. One may be a view of an input, whose memory a next message would reuse."""
+        return self.stage(call.map(duplicate).map(self.arrays.put))()
 
+    def keep(self, call: Call, later: Call, times: int) -> None:
         # Only the check's own calls must be taken.
         with suppress(Raised), blamed(), always_compiled(), self.arrays.scope(call):
-            self._kept += [(y, self.arrays.get(y).copy()) for y in outputs(call) if y is not None]
+            self._kept += [(y, self.arrays.get(y).copy()) for y in self.on_copies(call) if y is not None]
             for _ in range(times):
-                self.arrays.wait(outputs(later))
+                self.arrays.wait(self.on_copies(later))
         if sum(copy.nbytes for _, copy in self._kept) > _MOST_KEPT:
             self._overwritten = self.release()
 
@@ -86,14 +86,14 @@ class UserFunction(Adapter):
             return True
 
     def function(self, call: Call) -> Function:
-        forward = _with_params(self._forward, call.params)
+        forward = with_params(self._forward, call.params)
         return lambda *inputs: _returned(forward(*inputs), "function")
 
     def stage(self, call: Call) -> Run:
         rule = self._rules.get(call.mode)
         if rule is None:
             return super().stage(call)
-        bound = _with_params(rule, call.params)
+        bound = with_params(rule, call.params)
         if call.mode == "jvp":
             return lambda: as_tuple(_returned(bound(call.inputs, call.tangents), "jvp rule"))
         out = self.function(call)(*call.inputs)
@@ -122,7 +122,7 @@ def _takes(function: Function, param: str) -> bool:
     return param in taken or any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
 
 
-def _with_params(function: Function, params: Params) -> Function:
+def with_params(function: Function, params: Params) -> Function:
     given = {name: value for name, value in keywords(params).items() if _takes(function, name)}
     return partial(function, **given) if given else function
 

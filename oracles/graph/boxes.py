@@ -183,7 +183,9 @@ def _reached_from(node: Node, k: int, box: Box) -> Box:
         case "spread" | "concat":
             axis, parts = (node.detail, parts_of(node)) if node.op == "concat" else _spread_parts(node)
             return along(box, [axis], [hull(parts[k][box[axis].start : box[axis].stop])])
-    free = [node.ndim - 1 - k] if node.op == "matmul" else [] if node.op == "broadcast" else reduced_axes(node)
+    free = (
+        [node.ndim - 1 - k] if node.op == "matmul" else [] if node.op == "broadcast" else reduced_axes(node)
+    )
     return tuple(every[i] if i in free or x.shape[i] == 1 else r for i, r in enumerate(box))
 
 
@@ -192,7 +194,9 @@ def reached(node: Node, changed: Sequence[Box | None]) -> Box | None:
     found = [_reached_from(node, k, box) for k, box in enumerate(changed) if box is not None]
     if not (found := [box for box in found if size_of(box)]):
         return None
-    return tuple(range(min(r.start for r in own), max(r.stop for r in own)) for own in zip(*found, strict=True))
+    return tuple(
+        range(min(r.start for r in own), max(r.stop for r in own)) for own in zip(*found, strict=True)
+    )
 
 
 def overlap(a: Box, b: Box) -> bool:

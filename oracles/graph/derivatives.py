@@ -1,7 +1,7 @@
 """Derivatives, as more nodes. Each has the format of the step that it comes from, as in autograd."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -197,9 +197,12 @@ def _as_seen(y: Node, seen: Mapping[Node, Node]) -> Node:
 
 
 def vjp(
-    outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[Node], without: Node | None = None
+    outputs: Sequence[Node],
+    grads: Sequence[Node | None],
+    inputs: Sequence[Node],
+    without: Collection[tuple[Node, int]] = (),
 ) -> list[Node]:
-    """Each input's gradient. None passes through the node `without`, which models a fault."""
+    """Each input's gradient. To model a fault, none passes from a node to its argument in `without`."""
     order, needed = ordered(outputs), set(inputs)
     for y in order:
         if y.fmt.floating and needed.intersection(y.args):
@@ -209,7 +212,7 @@ def vjp(
         parts[y] += [g] if g else []
     seen, found = _as_stored(outputs), {}
     for y in reversed(order):
-        if not parts[y] or y not in needed or y is without:
+        if not parts[y] or y not in needed:
             continue
         with at(y.origin._replace(backward=True)):
             if parts[y][1:]:  # each part may be rounded as the value that it is the gradient of was
@@ -220,6 +223,6 @@ def vjp(
             found[y] = g = g if y.op in VIEWS and y.op != "rule" else cast(g, y.fmt)
             step = _as_seen(y, seen)
             for k, x in enumerate(y.args):
-                if x in needed and (part := _backward(step, g, k)):
+                if x in needed and (y, k) not in without and (part := _backward(step, g, k)):
                     parts[x].append(part)
     return [found.get(x) or nodes.full(x.shape, 0, x.fmt) for x in inputs]

@@ -75,7 +75,9 @@ def _cost(node: Node, box: Box) -> int:
     return (8 if node.op in FUNCTIONS else 2) * max(size_of(own or ()) for own in sources(node, box))
 
 
-def _plan(starts: Sequence[tuple[Node, Box]], free: Callable[[Node, Box], bool], most: int) -> set[tuple[Node, Box]]:
+def _plan(
+    starts: Sequence[tuple[Node, Box]], free: Callable[[Node, Box], bool], most: int
+) -> set[tuple[Node, Box]]:
     """The steps that do not fit in so many operations. The nearest ones come first."""
     left, seen, waiting = set(), set(starts), deque(starts)
     while waiting:

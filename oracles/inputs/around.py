@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import log
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...core.call import Array, Call
+from ...core.call import Array, Call, Mode, Recipe
 from ...core.errors import InputError
 from ...core.formats import of
 from . import operands
@@ -37,8 +38,8 @@ class Subject(Protocol):
     def takes_masks(self, call: Call, place: int) -> bool:
         """Whether this input is logits, in which -inf is a mask."""
 
-    def directed(self, call: Call, draw: Draw, values: Callable[[Array], Array]) -> Call:
-        """The call in the draw's mode. `values` makes a tangent or a gradient from an array like it."""
+    def directed(self, call: Call, mode: Mode, values: Callable[[Array], Array]) -> Call:
+        """The call in this mode. `values` makes a tangent or a gradient from an array like it."""
 
 
 class Variant(NamedTuple):
@@ -65,6 +66,7 @@ def _of_its_class(draw: Draw, noise: Array) -> Array:
     return noise
 
 
+GIVEN = Variant("the example")
 TYPICAL = Variant("new values")
 MASKED = Variant("{} with masks")
 _SHIFTED, _LOWERED = Variant("{} plus 100", plus=100), Variant("{} less 100", plus=-100)
@@ -78,6 +80,7 @@ HARD = (
     _TINY,
     Variant("all over 512", times=1 / 512, every=True),
     _SHIFTED,
+    _LOWERED,
     _POSITIVE,
     Variant("{} with outliers", operands.outliers),
     _ENDS,
@@ -88,30 +91,45 @@ HARD = (
     Variant("a gradient that cancels", gradient=operands.cancelling),
     MASKED,
 )
+VARIANTS: Mapping[str, Sequence[Variant]] = {
+    "given": [GIVEN],
+    "typical": [TYPICAL],
+    "hard": HARD,
+    "wide": [Variant("{} of every exponent", _of_its_class)],
+    "edges": [Variant("{} with zeros, extremes, infinities and NaN", _of_its_class)],
+}
 
 
 @dataclass(frozen=True)
 class Around:
+    """A call depends on the seed and its own `Recipe` alone, so a failure can be replayed at its sizes."""
+
     draw: Draw
     subject: Subject
+    grads: Sequence[Array] = ()  # those of the example's outputs, if the user gave them
 
     def calls(self) -> Iterator[Call]:
-        draw, sizes = self.draw, self.subject.sizes
-        given = self.subject.example_call(draw, sizes)
-        if draw.inputs in ("wide", "edges"):
-            yield from self._varied(given, [Variant(f"{{}} with {draw.inputs} values", _of_its_class)])
-        elif draw.inputs == "typical":
-            yield from self._varied(given, [TYPICAL])
-            for call in self._resized([*self._each_alone(), self._all(_few), self._all(_more), *self._long()]):
+        inputs = self.draw.inputs
+        yield from self._varied(self.subject.example_call(self.draw, self.subject.sizes), VARIANTS[inputs])
+        if inputs == "typical":
+            for call in self._resized(
+                [*self._each_alone(), self._all(_few), self._all(_more), *self._long()]
+            ):
                 yield from self._varied(call, [TYPICAL])
-        else:
-            yield from self._varied(given, HARD)
+        if inputs == "hard":
             for call in self._resized([self._all(_more)]):  # padding shows where zero is no typical value
                 yield from self._varied(call, [_SHIFTED, _LOWERED, _ENDS])
             for call in self._resized([self._all(_few)]):
                 yield from self._varied(call, [_TINY, _POSITIVE])
             for call in self._resized(self._long()):
                 yield from self._varied(call, [_POSITIVE, _RAMPS, MASKED])
+
+    def remade(self, recipe: Recipe) -> Call | None:
+        example = self._fitting([recipe.sizes])
+        return example and next(self._varied(example, VARIANTS[recipe.inputs], recipe.values), None)
+
+    def _for(self, purpose: str) -> Draw:
+        return replace(self.draw, op=purpose, params={})
 
     def _fitting(self, choices: Sequence[Sizes]) -> Call | None:
         """At the first sizes that the reference takes: some must be even, or a multiple of others."""
@@ -123,17 +141,20 @@ class Around:
         return None
 
     def _resized(self, wanted: Sequence[Sequence[Sizes]]) -> Iterator[Call]:
-        seen = {self.subject.example_call(self.draw, self.subject.sizes).label}
+        seen = [self.subject.sizes]
         for choices in wanted:
-            if (call := self._fitting(choices)) and call.label not in seen:
-                seen.add(call.label)
+            if (call := self._fitting(choices)) and call.recipe and call.recipe.sizes not in seen:
+                seen.append(call.recipe.sizes)
                 yield call
 
     def _all(self, choices: Callable[[int], Sequence[int]]) -> list[Sizes]:
         """All sizes changed, each to the first of its choices that fits beside those before it."""
         sizes = dict(self.subject.sizes)
         for name, n in reversed(sizes.items()):
-            small = {key: min(size, _SMALL) if size == self.subject.sizes[key] else size for key, size in sizes.items()}
+            small = {
+                key: min(size, _SMALL) if size == self.subject.sizes[key] else size
+                for key, size in sizes.items()
+            }
             base = small if self._fitting([small]) else sizes
             sizes[name] = next((m for m in choices(n) if self._fitting([{**base, name: m}])), n)
         return [sizes]
@@ -154,43 +175,48 @@ class Around:
                     continue
                 low, high = (max(self.subject.work(call), 1) for call in (near, far))
                 degree = max(round(log(high / low, 2) + 0.25), 1)
-                lengths = [m for m in _LONG if m > n and degree <= 3 and high * (m / step / 2) ** degree <= _ROOM * 2]
+                lengths = [
+                    m for m in _LONG if m > n and degree <= 3 and high * (m / step / 2) ** degree <= _ROOM * 2
+                ]
                 found.append([{**others, name: m + k} for m in lengths[:1] for k in (0, 1, 3, 27)])
                 break
         return found
 
-    def _varied(self, example: Call, variants: Sequence[Variant]) -> Iterator[Call]:
-        draw, names = self.draw, self.draw.signature.input_names
-        floats = {k: Operand(example.inputs[k]) for k in self.subject.reads(example) if of(example.inputs[k].dtype).floating}
+    def _varied(self, example: Call, variants: Sequence[Variant], only: str | None = None) -> Iterator[Call]:
+        assert example.recipe
+        read = [] if variants[0] is GIVEN else self.subject.reads(example)
+        floats = {k: Operand(x) for k in read if of((x := example.inputs[k]).dtype).floating}
         floats = {k: x for k, x in floats.items() if not x.structured}
         first = min(floats, default=None)
         # One draw serves all the variants, since drawing costs as much as judging does.
-        noises = {k: normal(draw, x.array.shape) for k, x in floats.items()}
+        noises = {k: normal(self._for(f"input {k}"), x.array.shape) for k, x in floats.items()}
         plain = {k: x.masked_as_before(x.typical(noises[k])) for k, x in floats.items()}
         for variant in variants:
-            of_gradient = variant.gradient and variant[1:5] == TYPICAL[1:5]
-            if (draw.mode == "forward") if of_gradient else (first is None and variant is not TYPICAL):
+            text = variant.text.format("" if first is None else self.draw.signature.input_names[first])
+            changes = variant.pattern or variant.times != 1 or variant.plus or variant is MASKED
+            idle = first is None if changes else variant.gradient and self.draw.mode == "forward"
+            if idle or only not in (None, text):
                 continue
-            inputs = [plain.get(k, x) for k, x in enumerate(example.inputs)]
-            for k in [] if first is None or variant is TYPICAL else floats if variant.every else [first]:
-                inputs[k] = self._changed(variant, floats[k], noises[k], k == first)
+            draw, inputs = self._for(text), [plain.get(k, x) for k, x in enumerate(example.inputs)]
             if variant is MASKED:
                 if first is None or not self.subject.takes_masks(example, first):
                     continue
                 inputs[first] = _with_masks(draw, inputs[first], inputs)
-            text = variant.text.format("" if first is None else names[first])
-            call = replace(example, inputs=tuple(inputs), label=", ".join(filter(None, [text, example.label])))
-            yield self.subject.directed(call, draw, lambda like, own=variant.gradient: direction(draw, like, own))  # type: ignore[misc]
+            elif changes:
+                for k in list(floats)[: None if variant.every else 1]:
+                    inputs[k] = _changed(draw, variant, floats[k], noises[k])
+            call = replace(example, inputs=tuple(inputs), recipe=replace(example.recipe, values=text))
+            own = iter(self.grads if variant is GIVEN and example.recipe.sizes == self.subject.sizes else ())
+            yield self.subject.directed(call, draw.mode, partial(_direction, draw, variant.gradient, own))
 
-    def _changed(self, variant: Variant, operand: Operand, noise: Array, first: bool) -> Array:
-        if variant.pattern is _of_its_class:
-            own = self.draw.values(noise.shape, of(operand.array.dtype))
-            if self.draw.inputs == "wide":
-                return own
-            rare = self.draw.integers(0, 2 * noise.shape[-1], noise.shape) == 0
-            return np.where(rare, own, laid_out_like(operand.array, operand.typical(noise)))
-        values = variant.pattern(self.draw, noise) * operand.size if variant.pattern else operand.typical(noise)
-        return operand.masked_as_before(values * variant.times + variant.plus)
+
+def _changed(draw: Draw, variant: Variant, operand: Operand, noise: Array) -> Array:
+    if variant.pattern is _of_its_class:
+        own = draw.values(noise.shape, of(operand.array.dtype))
+        rare = draw.integers(0, 0 if draw.inputs == "wide" else 2 * noise.shape[-1], noise.shape) == 0
+        return np.where(rare, own, laid_out_like(operand.array, operand.typical(noise)))
+    values = variant.pattern(draw, noise) * operand.size if variant.pattern else operand.typical(noise)
+    return operand.masked_as_before(values * variant.times + variant.plus)
 
 
 def _few(n: int) -> list[int]:
@@ -210,8 +236,20 @@ def _with_masks(draw: Draw, logits: Array, inputs: Sequence[Array]) -> Array:
     return laid_out_like(logits, np.where(hidden, -np.inf, logits.astype(float)))
 
 
-def direction(draw: Draw, like: Array, pattern: Pattern | None = None) -> Array:
-    """A tangent or a gradient. That of a loss is never 1, which a kernel could ignore."""
+def fitted(grad: Array, like: Array) -> Array:
+    """The user's gradient of an output. One number fills the shape."""
+    if grad.shape != like.shape and 1 != grad.size != like.size:
+        raise InputError(f"grad has shape {grad.shape}, and its output has {like.shape}")
+    return np.resize(grad, like.shape).astype(like.dtype)
+
+
+def _direction(draw: Draw, pattern: Pattern | None, given: Iterator[Array], like: Array) -> Array:
+    """A tangent or a gradient: the user's next one, or a new one."""
+    if (own := next(given, None) if draw.mode == "vjp" else None) is not None:
+        return fitted(own, like)
     noise = normal(draw, like.shape or (1,))
-    noise = 0.25 + abs(noise) / 8 if like.size == 1 else pattern(draw, noise) if pattern and like.size else noise
+    if like.size == 1:  # that of a loss is never near 1, which a kernel could ignore
+        noise = 0.25 + abs(noise) / 8
+    elif pattern and like.size:
+        noise = pattern(draw, noise)
     return np.asarray(noise.astype(like.dtype).reshape(like.shape))

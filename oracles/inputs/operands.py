@@ -62,8 +62,12 @@ class Operand:
         whole = (numbers == np.rint(numbers)).all() and abs(numbers).max() < 2**24
         half = rows.shape[1] // 2
         # A rotary table holds each angle twice, and a kernel may read only one of them.
-        twice = half > 1 and (rows[:, :1] != rows).any() and (
-            np.array_equal(rows[:, :half], rows[:, half:]) or np.array_equal(rows[:, ::2], rows[:, 1::2])
+        twice = (
+            half > 1
+            and (rows[:, :1] != rows).any()
+            and (
+                np.array_equal(rows[:, :half], rows[:, half:]) or np.array_equal(rows[:, ::2], rows[:, 1::2])
+            )
         )
         shares = len(rows) > 1 and half and numbers.min() >= 0 and np.allclose(rows.sum(-1), 1, atol=0.02)
         return bool((whole and numbers.min() >= 0) or twice or shares)
@@ -110,7 +114,9 @@ def _one_in(draw: Draw, count: int, shape: Shape) -> Array:
 
 
 def outliers(draw: Draw, noise: Array) -> Array:
-    return np.asarray(np.where(_one_in(draw, min(max(noise.shape[-1], 4), 256), noise.shape), noise * 40, noise))
+    return np.asarray(
+        np.where(_one_in(draw, min(max(noise.shape[-1], 4), 256), noise.shape), noise * 40, noise)
+    )
 
 
 def heavy_ends(draw: Draw, noise: Array) -> Array:
@@ -140,14 +146,18 @@ def sparse(draw: Draw, noise: Array) -> Array:
 
 def uneven_rows(draw: Draw, noise: Array) -> Array:
     """A statistic taken from the wrong row is far off."""
-    return np.asarray(noise * np.ldexp(np.float32(1), draw.integers(-8, 3, (*noise.shape[:-1], 1)).astype(np.int32)))
+    return np.asarray(
+        noise * np.ldexp(np.float32(1), draw.integers(-8, 3, (*noise.shape[:-1], 1)).astype(np.int32))
+    )
 
 
 def masks(draw: Draw, shape: Shape) -> Array:
     """By turns a row's entries are masked at its start, at its end and at random. One is always left."""
     length, rows = shape[-1], np.arange(np.prod(shape[:-1], dtype=int)).reshape(*shape[:-1], 1)
     places, cut = np.arange(length), draw.integers(length // 2, max(length - 1, length // 2), rows.shape)
-    hidden = np.where(rows % 3 == 0, places < cut, np.where(rows % 3 == 1, places > cut, _one_in(draw, 2, shape)))
+    hidden = np.where(
+        rows % 3 == 0, places < cut, np.where(rows % 3 == 1, places > cut, _one_in(draw, 2, shape))
+    )
     return np.asarray(hidden & (places != cut))
 
 

@@ -109,7 +109,9 @@ def drift(terms: Array, axes: tuple[int, ...], held: Format, scan: bool = False)
         return np.asarray(MARGIN * np.moveaxis(worst, -1, axes[0]), float)
     for way in (rows, rows[..., ::-1]):
         found = np.maximum(found, abs(way.cumsum(-1, held.dtype)[..., -1].astype(float) - exact[..., -1]))
-    return np.asarray(MARGIN * found, float).reshape([1 if i in axes else n for i, n in enumerate(terms.shape)])
+    return np.asarray(MARGIN * found, float).reshape(
+        [1 if i in axes else n for i, n in enumerate(terms.shape)]
+    )
 
 
 def _add_product(total: Record, a: Record, b: Record) -> list[Record]:

@@ -43,13 +43,13 @@ class Marks(NamedTuple):
 
 
 def _marks(x: Lane, more: Sequence[Lane], given: Sequence[Lanes]) -> list[Lanes]:
-    got, exact, (normal, scale, most) = more[0].value, x.value, given[:3]
+    got, exact, (normal, scale, most, reach) = more[0].value, x.value, given[:4]
     variance, systematic, worst = x.errors or [exact.like(0)] * 3
     limit = minimum(SIGMAS * variance.sqrt() + systematic, MARGIN * worst)
     error = got - exact if x.low is None else got - exact - x.low
     size, finite = abs(error), error.isfinite()
     share = where(got.equals(exact) & ~finite, 0, where(size.equals(0), 0, minimum(size / limit, np.inf)))
-    share = where(exact.isnan() | (limit > most), -1, share)
+    share = where(~(abs(exact) <= reach) | (limit > most), -1, share)
     binade = maximum(abs(exact), normal).bits & 0x7FF << 52
     inverse = (binade.like(0x7FE << 52) - binade).view("f64")  # 1 / 2^k, with no division
     ulps = where(scale > 0, size * inverse * scale, size)
@@ -57,10 +57,15 @@ def _marks(x: Lane, more: Sequence[Lane], given: Sequence[Lanes]) -> list[Lanes]
     return [exact, variance, systematic, limit, share.to("f32"), ulps.to("f32"), error]
 
 
-def _numbers(fmt: Format) -> list[float]:
+def _numbers(fmt: Format, infinities: bool) -> list[float]:
     if not fmt.floating:
-        return [1, 0, _NO_LIMIT]
-    return [fmt.normal, 2.0 ** (fmt.precision - 1), min(max(fmt.largest, 2.0**128), _NO_LIMIT)]
+        return [1, 0, _NO_LIMIT, np.inf]
+    return [
+        fmt.normal,
+        2.0 ** (fmt.precision - 1),
+        min(max(fmt.largest, 2.0**128), _NO_LIMIT),
+        np.inf if infinities else fmt.largest,
+    ]
 
 
 class Statistics(NamedTuple):
@@ -97,6 +102,7 @@ class Element(NamedTuple):
     limit: float
     share: float
     ulps: float | None
+    low: float = 0  # the second word of a float64's exact value
 
 
 @dataclass
@@ -184,6 +190,9 @@ def _found(marks: Marks, got: Array, box: Box, shape: Sequence[int], fmt: Format
     found.worst = Element(
         index, float(flat.exact[at]), float(flat.limit[at]), float(share[at]), ulps if ulps >= 0 else None
     )
+    if fmt is F64 and ulps >= 0:
+        low = float(got.reshape(-1)[at] - flat.exact[at] - flat.error[at])
+        found.worst = found.worst._replace(low=low if ulps < 2**20 else 0)
     if share[at] > 1:
         wrong = share > 1
         values, finite = got.reshape(-1)[wrong].astype(float), flat.ulps[wrong] >= 0
@@ -242,8 +251,8 @@ class Examiner:
         sides = pieces(box[-1], max(int(sqrt(most)), most // max(root.shape[-2], 1)))
         return (tile for columns in sides for tile in tiles((*box[:-1], columns), most))
 
-    def _marks(self, k: int, got: Array, box: Box, careful: bool) -> Marks:
-        root, more, given = self.roots[k], [Estimate(cut(got, box))], _numbers(self.formats[k])
+    def _marks(self, k: int, got: Array, box: Box, careful: bool, infinities: bool) -> Marks:
+        root, more, given = self.roots[k], [Estimate(cut(got, box))], _numbers(self.formats[k], infinities)
         if not careful:
             if root.size <= self._quick.tile_of(root) // 8:  # one kernel then serves every dtype
                 more = [Estimate(more[0].value.astype(float))]
@@ -261,21 +270,23 @@ class Examiner:
             first = Marks(*(np.where(better, *pair) for pair in zip(other, first, strict=True)))
         return first
 
-    def _tile(self, k: int, got: Array, careful: bool, box: Box) -> Findings:
-        return _found(self._marks(k, got, box, careful), cut(got, box), box, got.shape, self.formats[k])
+    def _tile(self, k: int, got: Array, infinities: bool, careful: bool, box: Box) -> Findings:
+        return _found(
+            self._marks(k, got, box, careful, infinities), cut(got, box), box, got.shape, self.formats[k]
+        )
 
     @np.errstate(all="ignore")
-    def judge(self, k: int, got: Array) -> Findings:
-        """`got` has the shape of root `k`."""
+    def judge(self, k: int, got: Array, infinities: bool = True) -> Findings:
+        """`got` has the shape of root `k`. Without `infinities`, a value beyond its format is unspecified."""
         total = Findings()
         try:
             with one_blas_thread():
                 cuts = list(self._tiles(self.roots[k])) if got.size else []
-                found = list(each(partial(self._tile, k, got, False), cuts))
+                found = list(each(partial(self._tile, k, got, infinities, False), cuts))
                 # A failure stands only after the careful analysis. Once one has stood whole, so do the rest.
                 failing = [i for i, own in enumerate(found) if own.failures]
                 for i in sorted(failing, key=lambda i: -found[i].map.max()):
-                    before, found[i] = found[i], self._tile(k, got, True, cuts[i])
+                    before, found[i] = found[i], self._tile(k, got, infinities, True, cuts[i])
                     if found[i].failures >= 0.9 * before.failures:
                         break
         except RecursionError:
@@ -290,7 +301,7 @@ class Examiner:
         with one_blas_thread():
             found = Marks(*(np.empty(got.shape) for _ in Marks._fields))
             for box in self._tiles(self.roots[k]):
-                for plane, own in zip(found, self._marks(k, got, box, careful), strict=True):
+                for plane, own in zip(found, self._marks(k, got, box, careful, True), strict=True):
                     cut(plane, box)[...] = filled(own, box)
         return found
 

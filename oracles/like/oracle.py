@@ -10,22 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
+from ...core.call import INPUT_CLASSES, Array, Budget, Call, Check, Mode, Params, Recipe, Shape, Target
 from ...core.errors import InputError, unknown
 from ...core.formats import BF16, F16, F32, F64, Format, of
 from ...core.params import param_like
 from ...core.signature import Due, Operand, Signature
-from ..inputs.around import Around, direction
+from ..graph import derivatives, nodes
+from ..graph.allowance.liberties import narrowed
+from ..graph.arguments import Arguments
+from ..graph.fronts.trace import trace
+from ..graph.nodes import VIEWS, Graph, Node, ordered
+from ..inputs.around import Around, fitted
 from ..inputs.draw import Draw
 from ..oracle import Oracle
-from . import derivatives, nodes
-from .allowance.liberties import narrowed
-from .arguments import Arguments
 from .example import Example, Sizes
-from .fronts.trace import trace
-from .nodes import VIEWS, Graph, Node, ordered
-
-CLASSES = ("given", "typical", "hard")  # those that run unless others are named
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,9 @@ class _Traced(Signature):
         if call.mode == "vjp":
             return super().due(call)
         pairs = zip(self.outputs, self.graph(call).outputs.values(), strict=True)
-        return [Due(y.fmt, y.shape) if own.differentiable or call.mode == "forward" else None for own, y in pairs]
+        return [
+            Due(y.fmt, y.shape) if own.differentiable or call.mode == "forward" else None for own, y in pairs
+        ]
 
 
 def name_of(reference: Any) -> str:
@@ -58,7 +58,8 @@ def depending(roots: Sequence[Node], on: Collection[Node]) -> set[Node]:
 class Like(Oracle):
     """`wrt` names the inputs whose derivatives are checked. `grads` are the example's, if the user has some."""
 
-    classes = (*CLASSES, "wide", "edges")
+    classes = ("given", *INPUT_CLASSES)
+    traced = True
 
     def __init__(
         self,
@@ -69,7 +70,11 @@ class Like(Oracle):
     ) -> None:
         self.example, self.sizes, self.grads, self.out_format = example, example.sizes, grads, out_format
         self.name, self.template = name_of(example.reference), example.given.template
-        floats = [form.name for form, x in zip(self.template.forms, example.given.arrays, strict=True) if of(x.dtype).floating]
+        floats = [
+            form.name
+            for form, x in zip(self.template.forms, example.given.arrays, strict=True)
+            if of(x.dtype).floating
+        ]
         for name in set(wrt).difference(floats):
             raise unknown("float array", name, floats)
         self.wrt = [form.place for form in self.template.forms if form.name in wrt]
@@ -106,14 +111,21 @@ class Like(Oracle):
             return lambda fmt, params: fmt if own is example.fmt else own
 
         def out_format(name: str) -> Callable[[Format, Params], Format]:
-            return lambda fmt, params: self._graph(example.arguments(fmt).arrays, given.params).outputs[name].fmt
+            return lambda fmt, params: (
+                self._graph(example.arguments(fmt).arrays, given.params).outputs[name].fmt
+            )
 
         def shapes(op: Signature, sizes: Sequence[Shape], params: Params) -> list[Shape]:
-            zeros = [np.broadcast_to(np.zeros((), x.dtype), size) for x, size in zip(given.arrays, sizes, strict=True)]
+            zeros = [
+                np.broadcast_to(np.zeros((), x.dtype), size)
+                for x, size in zip(given.arrays, sizes, strict=True)
+            ]
             return [y.shape for y in self._graph(zeros, params).outputs.values()]
 
         inputs = [
-            Operand(form.name, in_format(x.fmt) if x.fmt.floating else x.fmt, constant=form.place not in self.wrt)
+            Operand(
+                form.name, in_format(x.fmt) if x.fmt.floating else x.fmt, constant=form.place not in self.wrt
+            )
             for form, x in zip(self.template.forms, graph.inputs, strict=True)
         ]
         outputs = [
@@ -136,36 +148,38 @@ class Like(Oracle):
         outputs = list(self.graph(call).outputs.values())
         return narrowed(outputs) if "narrow-steps" in allow else outputs
 
-    def roots(self, call: Call, outputs: Sequence[Node], without: Node | None = None) -> list[Node | None]:
+    def roots(
+        self, call: Call, outputs: Sequence[Node], without: Collection[tuple[Node, int]] = ()
+    ) -> list[Node | None]:
         """One for each array that the call gives back, from the forward `outputs`. They read `call.arrays`."""
         op, inputs = self.signature, self.graph(call).inputs
         if call.mode == "forward":
             return list(outputs)
         places = iter(range(len(inputs), len(call.arrays)))
-        given = [None if x is None else nodes.argument(next(places), x.shape, of(x.dtype)) for x in call.tangents or call.grads]
+        given = [
+            None if x is None else nodes.argument(next(places), x.shape, of(x.dtype))
+            for x in call.tangents or call.grads
+        ]
         if call.mode == "vjp":
-            found, operands = derivatives.vjp(outputs, given, inputs, without, self.wrt), op.inputs
-        else:
-            tangents = {x: t for x, t in zip(inputs, given, strict=True) if t}
-            found, operands = derivatives.jvp(outputs, tangents), op.outputs
-        return [y if own.differentiable else None for own, y in zip(operands, found, strict=True)]
+            grads = iter(derivatives.vjp(outputs, given, [inputs[k] for k in self.wrt], without))
+            return [next(grads) if own.differentiable else None for own in op.inputs]
+        found = derivatives.jvp(outputs, {x: t for x, t in zip(inputs, given, strict=True) if t})
+        return [y if own.differentiable else None for own, y in zip(op.outputs, found, strict=True)]
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         return Budget(1, "allowance", "as good as the reference as written")
 
     def generate(self, draw: Draw) -> Iterator[Call]:
-        if draw.inputs != "given":
-            return Around(draw, self).calls()
-        grads = iter(self.grads if draw.mode == "vjp" else ())
+        return Around(draw, self, self.grads).calls()
 
-        def values(like: Array) -> Array:
-            own = next(grads, None)
-            if own is not None and own.shape not in (like.shape, ()):
-                raise InputError(f"grad has shape {own.shape}, and its output has {like.shape}")
-            return direction(draw, like) if own is None else np.broadcast_to(own, like.shape).astype(like.dtype)
+    def remade(self, draw: Draw, recipe: Recipe) -> Call | None:
+        """None at sizes that the reference does not take."""
+        return Around(draw, self, self.grads).remade(recipe)
 
-        call = self.example_call(draw, self.sizes)
-        return iter([self.directed(replace(call, label=", ".join(filter(None, ["the example", call.label]))), draw, values)])
+    def with_gradients(self, call: Call) -> Call:
+        """The vjp of a forward call, with the user's gradients."""
+        grads = iter(self.grads)
+        return self.directed(call, "vjp", lambda like: fitted(next(grads, np.zeros(())), like))
 
     def may_refuse(self, call: Call) -> bool:
         return [x.shape for x in call.inputs] != [x.shape for x in self.example.given.arrays]
@@ -175,17 +189,25 @@ class Like(Oracle):
     def example_call(self, draw: Draw, sizes: Sizes) -> Call:
         arguments, own = self.example.arguments(draw.fmt, sizes), self.example.given.params
         params = {**arguments.params, **{name: x for name, x in draw.params.items() if x != own[name]}}
-        label = ", ".join(f"{name}={n}" for name, n in sizes.items())
-        call = Call(self.name, draw.fmt, "forward", arguments.arrays, params, label=label)
+        call = Call(
+            self.name,
+            draw.fmt,
+            "forward",
+            arguments.arrays,
+            params,
+            recipe=Recipe(draw.inputs, "", dict(sizes)),
+        )
         if list(self.graph(call).outputs) != [y.name for y in self.signature.outputs]:
-            raise InputError(f"the reference gives other outputs at {label}")
+            raise InputError(f"the reference gives other outputs at the sizes {sizes}")
         return call
 
     def work(self, call: Call) -> int:
         return max(node.size for node in ordered(self.graph(call).outputs.values()))
 
     def reads(self, call: Call) -> list[int]:
-        return sorted(node.detail for node in ordered(self.graph(call).outputs.values()) if node.op == "input")
+        return sorted(
+            node.detail for node in ordered(self.graph(call).outputs.values()) if node.op == "input"
+        )
 
     def takes_masks(self, call: Call, place: int) -> bool:
         graph = self.graph(call)
@@ -193,15 +215,19 @@ class Like(Oracle):
         for node in ordered(graph.outputs.values()):
             if (own := logits.intersection(node.args)) and node.op == "exp":
                 return any(x.op == "sub" for x in own)
-            scaled = node.op in ("mul", "div") and all(x in logits or len(ordered([x])) < 4 for x in node.args)
-            if own and (node.op in VIEWS or node.op in ("cast", "add", "sub", "where") or (scaled and len(own) == 1)):
+            scaled = node.op in ("mul", "div") and all(
+                x in logits or len(ordered([x])) < 4 for x in node.args
+            )
+            if own and (
+                node.op in VIEWS or node.op in ("cast", "add", "sub", "where") or (scaled and len(own) == 1)
+            ):
                 logits.add(node)
         return False
 
-    def directed(self, call: Call, draw: Draw, values: Callable[[Array], Array]) -> Call:
-        if draw.mode == "forward":
+    def directed(self, call: Call, mode: Mode, values: Callable[[Array], Array]) -> Call:
+        if mode == "forward":
             return call
-        if draw.mode == "jvp":
+        if mode == "jvp":
             tangents = (values(x) if k in self.wrt else None for k, x in enumerate(call.inputs))
             return replace(call, mode="jvp", tangents=tuple(tangents))
         dues = self.signature.due(replace(call, mode="jvp"))

@@ -14,8 +14,8 @@ import numpy as np
 
 from ...core.errors import InputError, unknown
 from ...core.formats import Format, of
+from ..graph.arguments import Arguments, is_tensor
 from ..numbers.rounding import to_format
-from .arguments import Arguments, is_tensor
 
 Sizes = Mapping[str, int]
 
@@ -80,7 +80,9 @@ class Example:
         if isinstance(args, np.ndarray) or is_tensor(args):
             args = (args,)
         if not isinstance(args, tuple | list):
-            raise InputError(f"args must be a tuple, or a function that returns one, not a {type(args).__name__}")
+            raise InputError(
+                f"args must be a tuple, or a function that returns one, not a {type(args).__name__}"
+            )
         return Arguments.of(self.reference, args, self.kwargs)
 
     def arguments(self, fmt: Format, sizes: Sizes | None = None) -> Arguments:

@@ -1,0 +1,1 @@
+"""Checks of a kernel against a reference in PyTorch or NumPy."""

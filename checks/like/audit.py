@@ -1,0 +1,75 @@
+"""The worst element of a check against a reference, derived again in mpmath and by finite differences."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from math import isfinite
+
+import numpy as np
+
+from ...core.call import Call
+from ...core.errors import InternalError
+from ...oracles.graph import slices
+from ...oracles.graph.allowance.verdict import Element, Examiner
+from ...oracles.graph.boxes import single, whole
+from ...oracles.graph.nodes import Node
+from ...oracles.like.oracle import Like
+
+
+@dataclass(frozen=True)
+class Suspect:
+    call: Call
+    place: int  # among the arrays that the call gives back
+    root: Node
+    examiner: Examiner
+    element: Element
+
+    @property
+    def most(self) -> int:
+        """The mpmath operations that it is worth: about a tenth of the time that judging its call took."""
+        size = max(x.size for x in self.call.arrays)
+        return min(max(size // 1024, 2**16 if self.element.share > 1 else 2**12), 2**16)
+
+    def differs(self, other: float) -> bool:
+        exact, limit = self.element.exact, self.element.limit
+        # Double words are at least as good as plain float64, which the allowance is made for.
+        room = limit if self.root.fmt.bits == 64 else limit / 64
+        return abs(other - exact) > room + abs(exact) * 2.0**-40 + 2.0**-900
+
+    def stop(self, how: str, other: float) -> InternalError:
+        call, element = self.call, self.element
+        return InternalError(
+            f"the compiled evaluator found {element.exact!r} and {how} {other!r}, for {call.op} {call.fmt} "
+            f"{call.mode}, output {self.place} at {list(element.place)}, on {call.recipe or 'the given inputs'}"
+        )
+
+
+def confirm(suspect: Suspect) -> None:
+    """It stops the run if mpmath contradicts the value that the element was judged by."""
+    if isfinite(suspect.element.exact):
+        box, words = single(suspect.element.place), suspect.examiner.words
+        found = float(slices.precise(suspect.root, box, suspect.call.arrays, words, suspect.most))
+        if suspect.differs(found):
+            raise suspect.stop("mpmath", found)
+
+
+def confirm_slope(oracle: Like, suspect: Suspect, allow: Collection[str]) -> bool:
+    """The same for a derivative, by finite differences. False if that would take too long."""
+    call, box = suspect.call, single(suspect.element.place)
+    inputs, outputs = oracle.graph(call).inputs, oracle.forward(call, ())
+    if call.mode == "vjp":
+        weights = {y: g for y, g in zip(outputs, call.grads, strict=True) if g is not None}
+        directions = {inputs[suspect.place]: (box, np.broadcast_to(1.0, suspect.root.shape))}
+    else:
+        weights = {outputs[suspect.place]: np.broadcast_to(1.0, suspect.root.shape)}
+        directions = {
+            x: (whole(x.shape), t) for x, t in zip(inputs, call.tangents, strict=True) if t is not None
+        }
+    if not isfinite(suspect.element.exact) or len(set(outputs)) < len(outputs):
+        return False
+    words, only = Examiner(outputs, call.inputs, allow).words, box if call.mode == "jvp" else None
+    if not (slope := slices.slopes(weights, only, directions, call.inputs, words, suspect.most)):
+        return False
+    # At a kink the two sides differ, and the derivative is a matter of convention.
+    if suspect.differs(right := slope(1)) and abs(right - slope(-1)) <= suspect.element.limit / 64:
+        raise suspect.stop("finite differences", right)
+    return True

@@ -1,0 +1,155 @@
+"""A user's kernel, called as its example says: each array in its own library, dtype and device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Array, Call, Check, Outputs, Target
+from ...core.errors import InputError
+from ...core.formats import of
+from ...oracles.graph.arguments import Form, Template, is_tensor, on_host, returned
+from ..adapters.adapter import blamed
+from ..adapters.arrays import Arrays, Function, as_returned, library
+from ..adapters.dynamo import always_compiled
+from ..adapters.source import find
+from ..adapters.spec import Spec
+from ..adapters.user import UserFunction, with_params
+from ..implementation import Raised
+from ..isolation.layout import duplicate, same_bits
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How to call a kernel, and where to find its outputs. A child process is handed this."""
+
+    template: Template
+    names: tuple[str, ...]  # of the outputs that it returns
+    written: tuple[int, ...]  # the inputs in which it leaves the others
+    wrt: tuple[int, ...]
+
+    @property
+    def target(self) -> Target:
+        return "cuda" if any(form.device.startswith("cuda") for form in self.template.forms) else "cpu"
+
+    @property
+    def tensors(self) -> bool:
+        return any(form.library == "torch" for form in self.template.forms)
+
+    def in_order(self, result: Any) -> list[Any]:
+        """What a kernel returned. Names count only where they are the reference's."""
+        found = returned(result)
+        return [found[name] for name in self.names] if set(found) == set(self.names) else list(found.values())
+
+
+class LikeKernel(UserFunction):
+    def __init__(
+        self, name: str, calling: Calling, forward: Function, jvp: Function | None, vjp: Function | None
+    ) -> None:
+        super().__init__(
+            name, library("torch").ARRAYS("cpu") if calling.tensors else Arrays("cpu"), forward, jvp, vjp
+        )
+        self.calling, self.target = calling, calling.target
+
+    def lacks(self, check: Check) -> str | None:
+        return self.lacks_on(check, None)
+
+    def lacks_on(self, check: Check, trial: Call | None) -> str | None:
+        if check.mode == "forward" or self._rules[check.mode] or self.calling.tensors:
+            return None
+        return f"no {check.mode} was supplied: NumPy has no autodiff, so give a rule"
+
+    def _put(self, array: Array, form: Form) -> Any:
+        array = duplicate(array)
+        return library("torch").tensor_of(array, form.device) if form.library == "torch" else array
+
+    def _beside(self, array: Array | None, native: Any) -> Any:
+        """A tangent or a gradient, in the library and on the device of what it belongs to."""
+        form = Form("", 0, "torch", str(native.device)) if is_tensor(native) else Form("", 0)
+        return None if array is None else self._put(array, form)
+
+    def _outputs(self, inputs: Sequence[Any], call: Call) -> list[Any]:
+        args, kwargs = self.calling.template.fill(inputs, call.params)
+        found = self.calling.in_order(self._forward(*args, **kwargs))
+        written = [inputs[k] for k in self.calling.written]
+        if len(found) != len(self.calling.names):  # a kernel that works in place may also return its inputs
+            found = [y for y in found if not any(y is x for x in written)]
+        # A kernel may also return new arrays where its reference works in place.
+        return found if written and len(found) == len(self.calling.names) + len(written) else found + written
+
+    def _inputs(self, call: Call) -> list[Any]:
+        inputs = list(map(self._put, call.inputs, self.calling.template.forms))
+        for x, form in zip(inputs, self.calling.template.forms, strict=True):
+            if form.library == "torch" and call.mode != "jvp":
+                x.requires_grad_(
+                    form.requires_grad
+                    or (call.mode == "vjp" and form.place in self.calling.wrt and not self._rules["vjp"])
+                )
+        return inputs
+
+    def _run_on(self, inputs: Sequence[Any], call: Call) -> Sequence[Any]:
+        if call.mode == "forward":
+            return self._outputs(inputs, call)
+        rule = self._rules[call.mode]
+        if call.mode == "jvp":
+            tangents = tuple(map(self._beside, call.tangents, inputs))
+            if rule:
+                return self.calling.in_order(with_params(rule, call.params)(tuple(inputs), tangents))
+            return self.arrays.jvp(lambda *duals: tuple(self._outputs(duals, call)), inputs, tangents)()
+        outputs = self._outputs(inputs, call)
+        if [np.shape(y) for y, g in zip(outputs, call.grads, strict=False) if g is not None] != [
+            g.shape for g in call.grads if g is not None
+        ]:
+            raise Raised("its outputs have other shapes than the reference's, so no gradient fits them")
+        grads = list(map(self._beside, call.grads, outputs))
+        if rule:
+            found = with_params(rule, call.params)(tuple(inputs), as_returned(grads), as_returned(outputs))
+        else:
+            found = library("torch").gradients_of(outputs, grads, [inputs[k] for k in self.calling.wrt])
+        return self._by_input(list(found) if isinstance(found, tuple | list) else [found], call)
+
+    def _by_input(self, grads: Sequence[Any], call: Call) -> list[Any]:
+        """A rule gives a gradient for each array, for each float array, or for each that is checked."""
+        every, wrt = range(len(call.inputs)), self.calling.wrt
+        floats = [k for k in every if of(call.inputs[k].dtype).floating]
+        places = next((own for own in (wrt, floats, every) if len(own) == len(grads)), None)
+        found = dict(zip(places or (), grads, strict=False))
+        if missing := [self.calling.template.forms[k].name for k in wrt if found.get(k) is None]:
+            raise Raised(
+                f"the vjp rule gave no gradient for {', '.join(missing)}; `wrt` names those that it has"
+            )
+        return [found[k] if k in wrt else None for k in every]
+
+    def on_copies(self, call: Call) -> Sequence[Any]:
+        return self._run_on(self._inputs(call), call)
+
+    def run(self, call: Call) -> Outputs:
+        with blamed(), always_compiled(), self.arrays.scope(call), np.errstate(all="ignore"):
+            inputs = self._inputs(call)
+            found = self._run_on(inputs, call)
+            outputs = self.fetch(found)
+            for form, x, array in zip(self.calling.template.forms, inputs, call.inputs, strict=True):
+                # A fused loss leaves its gradient in its logits, and a kernel in place returns its input.
+                free = form.requires_grad or form.place in self.calling.written or call.mode != "forward"
+                if not free and not same_bits(after := on_host(x), array) and not _is_returned(x, found):
+                    np.lib.stride_tricks.as_strided(array.view(raw := of(array.dtype).raw), writeable=True)[
+                        ...
+                    ] = after.view(raw)
+        return outputs
+
+
+def _is_returned(x: Any, outputs: Sequence[Any]) -> bool:
+    if is_tensor(x):
+        return any(
+            is_tensor(y) and y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr() for y in outputs
+        )
+    return any(isinstance(y, np.ndarray) and np.may_share_memory(x, y) for y in outputs)
+
+
+def open_kernel(calling: Calling, spec: Spec) -> LikeKernel:
+    """In a child process."""
+    if spec.built_in or spec.is_c:
+        raise InputError(f"--like checks a Python function, as in --impl FILE.py:NAME, and not {spec.name}")
+    jvp, vjp = (find(spec, text) if text else None for text in (spec.jvp, spec.vjp))
+    return LikeKernel(spec.name, calling, find(spec, spec.name), jvp, vjp)

@@ -1,0 +1,88 @@
+"""From a reference and an example to an op that the pipeline can check."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Call, Check, Params
+from ...core.errors import InputError
+from ...core.formats import Format, of
+from ...core.ops import SIGNATURES
+from ...oracles.graph.arguments import on_host, returned
+from ...oracles.like.example import Example
+from ...oracles.like.oracle import Like
+from ...oracles.ops import ORACLES
+from ..plan import plan
+from ..settings import Settings
+from .kernel import Calling
+
+
+def oracle_of(
+    reference: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    settings: Settings,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    wrt: Collection[str] = (),
+    grad: Any = None,
+    derived: bool = False,
+) -> Like:
+    """`derived` says that derivatives were asked for, by a mode or a rule."""
+    if not callable(reference):
+        raise InputError(f"the reference must be a function or a module, not a {type(reference).__name__}")
+    if args is None:
+        raise InputError("a reference needs args: an example of its arguments, or a function that makes one")
+    others = {
+        "max_ulp": settings.max_ulp is not None,
+        "exhaustive": settings.exhaustive,
+        "search": settings.search,
+    }
+    for name, given in (others | {"range": settings.range, "shape": settings.shapes}).items():
+        if given:
+            raise InputError(
+                f"{name} does not go with a reference, whose args give the shapes and whose steps give the allowance"
+            )
+    for name, size in (sizes or {}).items():
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise InputError(f"the size {name} must be a whole number, not {size!r}")
+    example = Example(
+        reference, args, kwargs, {name: int(n) for name, n in (sizes or {}).items()}, settings.seed
+    )
+    forms = example.given.template.forms
+    floats = [form.name for form, x in zip(forms, example.given.arrays, strict=True) if of(x.dtype).floating]
+    wrt = (
+        wrt
+        or [form.name for form in forms if form.requires_grad]
+        or (floats if derived or grad is not None else [])
+    )
+    if isinstance(grad, list):
+        grad = np.asarray(grad, float) if all(isinstance(x, int | float | list) for x in grad) else grad
+    return Like(example, wrt, list(map(on_host, returned(grad).values())), settings.out_format)
+
+
+@contextmanager
+def registered(oracle: Like) -> Iterator[None]:
+    with SIGNATURES.lending(oracle.name, oracle.signature), ORACLES.lending(oracle.name, oracle):
+        yield
+
+
+def checks_of(
+    oracle: Like, dtypes: Sequence[str], modes: Sequence[str], params: Params, jvp: bool
+) -> list[Check]:
+    """Unless they are named: the example's dtype, the values and the gradients, and the jvp if it has a rule."""
+    usual = [mode for mode in oracle.signature.modes(oracle.example.fmt) if mode != "jvp" or jvp]
+    return plan([oracle.name], dtypes or [oracle.example.fmt.name], modes or usual, params)
+
+
+def example_call(oracle: Like, fmt: Format | None = None) -> Call:
+    arguments = oracle.example.arguments(fmt := fmt or oracle.example.fmt)
+    return Call(oracle.name, fmt, "forward", arguments.arrays, arguments.params)
+
+
+def calling_of(oracle: Like) -> Calling:
+    graph = oracle.graph(example_call(oracle))
+    names = tuple(name for name in graph.outputs if name not in graph.written)
+    return Calling(oracle.template, names, tuple(graph.written.values()), tuple(oracle.wrt))

@@ -109,7 +109,7 @@ class Tally:
     error_sum: int = 0  # the mean's numerator, in 2^-16 ulp: integers add up alike in any order
     excess_sum: int = 0  # of the doublings by which errors exceed 1,024, in 2^-16
     histogram: list[int] = field(default_factory=lambda: [0] * (len(EDGES) + 1))
-    # Failures by kind: "nan", "infinity", "zero-sign", "flushed", "tie"; against a reference "noise", "scale".
+    # Failures by kind: "nan", "infinity", "zero-sign", "flushed", "tie", "noise", "scale".
     faults: dict[str, int] = field(default_factory=dict)
     # The largest error seen at each floor(log2 |first input|), in bands; on long runs, from a sample.
     profile: dict[int, float] = field(default_factory=dict)

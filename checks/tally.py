@@ -38,7 +38,7 @@ Locate = Callable[[int, int], tuple[Call, int, int]]
 
 
 def fingerprint(call: Call) -> bytes:
-    """For a tally's digest. It takes a CRC, which is far quicker than a hash, and only of a long array's head."""
+    """For a tally's digest: a CRC, which is far quicker than a hash, and of a long array only the head."""
     heads = (take(x, range(4096)) if x.size >= FAST_FROM else x for x in call.arrays)
     return "".join(
         repr((x.shape, zlib.crc32(head.tobytes()))) for x, head in zip(call.arrays, heads, strict=True)

@@ -119,7 +119,7 @@ class Oracle(ABC):
     has_partials = False
     # False for a definition that only the exact tier can evaluate.
     compiled = True
-    # Whether it is a user's reference in PyTorch or NumPy, which gives each element an allowance.
+    # Whether it is a user's reference in PyTorch or NumPy, which needs no `expected` and no `focus`.
     traced = False
 
     @cached_property
@@ -134,7 +134,6 @@ class Oracle(ABC):
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
         """The error within which any sound implementation stays, and why. `output` names the result."""
 
-    @abstractmethod
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         """One for each array that the call gives back, or None, as for the gradient of an index.
 
@@ -143,10 +142,11 @@ class Oracle(ABC):
         For finite differences the forward mode is also called with float inputs that are already arrays of
         exact numbers, so it reads their values through `tier.map` alone.
         """
+        raise NotImplementedError
 
-    @abstractmethod
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         """A small call that holds all that determines one element, and that element's flat index there."""
+        raise NotImplementedError
 
     @abstractmethod
     def generate(self, draw: Draw) -> Iterator[Call]:
@@ -165,7 +165,7 @@ class Oracle(ABC):
         return None
 
     def may_refuse(self, call: Call) -> bool:
-        """Whether a kernel that raises on this valid call is still sound, as at a size it was not made for."""
+        """Whether a sound kernel may raise on this valid call, as at a size that it was not made for."""
         return False
 
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:

@@ -83,9 +83,9 @@ def gradients_of(outputs: Sequence[Any], grads: Sequence[Any], leaves: Sequence[
     if not pairs:
         return list(map(torch.zeros_like, leaves))
     with explaining("vjp"):
-        return torch.autograd.grad(
-            [y for y, _ in pairs], leaves, [g for _, g in pairs], materialize_grads=True
-        )  # type: ignore[no-any-return]
+        return list(
+            torch.autograd.grad([y for y, _ in pairs], leaves, [g for _, g in pairs], materialize_grads=True)
+        )
 
 
 class Tensors(Arrays):

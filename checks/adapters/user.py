@@ -65,7 +65,7 @@ class UserFunction(Adapter):
             raise
 
     def on_copies(self, call: Call) -> Sequence[Any]:
-        """The library's own outputs. One may be a view of an input, whose memory a next message would reuse."""
+        """The library's own outputs. One may be a view of an input, whose memory the next call reuses."""
         return self.stage(call.map(duplicate).map(self.arrays.put))()
 
     def keep(self, call: Call, later: Call, times: int) -> None:

@@ -25,7 +25,7 @@ class Suspect:
 
     @property
     def most(self) -> int:
-        """The mpmath operations that it is worth: about a tenth of the time that judging its call took."""
+        """The mpmath operations that it is worth, beside the time that judging its call took."""
         size = max(x.size for x in self.call.arrays)
         return min(max(size // 1024, 2**16 if self.element.share > 1 else 2**12), 2**16)
 
@@ -38,7 +38,7 @@ class Suspect:
     def stop(self, how: str, other: float) -> InternalError:
         call, element = self.call, self.element
         return InternalError(
-            f"the compiled evaluator found {element.exact!r} and {how} {other!r}, for {call.op} {call.fmt} "
+            f"the evaluator found {element.exact!r} and {how} {other!r}, for {call.op} {call.fmt} "
             f"{call.mode}, output {self.place} at {list(element.place)}, on {call.recipe or 'the given inputs'}"
         )
 

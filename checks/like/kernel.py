@@ -133,9 +133,7 @@ class LikeKernel(UserFunction):
                 # A fused loss leaves its gradient in its logits, and a kernel in place returns its input.
                 free = form.requires_grad or form.place in self.calling.written or call.mode != "forward"
                 if not free and not same_bits(after := on_host(x), array) and not _is_returned(x, found):
-                    np.lib.stride_tricks.as_strided(array.view(raw := of(array.dtype).raw), writeable=True)[
-                        ...
-                    ] = after.view(raw)
+                    np.copyto(array, after)  # where the guard looks for it
         return outputs
 
 

@@ -42,9 +42,7 @@ def oracle_of(
     }
     for name, given in (others | {"range": settings.range, "shape": settings.shapes}).items():
         if given:
-            raise InputError(
-                f"{name} does not go with a reference, whose args give the shapes and whose steps give the allowance"
-            )
+            raise InputError(f"{name} does not go with a reference, which sets the inputs and the allowance")
     for name, size in (sizes or {}).items():
         if not isinstance(size, int | np.integer) or size < 0:
             raise InputError(f"the size {name} must be a whole number, not {size!r}")
@@ -72,7 +70,7 @@ def registered(oracle: Like) -> Iterator[None]:
 def checks_of(
     oracle: Like, dtypes: Sequence[str], modes: Sequence[str], params: Params, jvp: bool
 ) -> list[Check]:
-    """Unless they are named: the example's dtype, the values and the gradients, and the jvp if it has a rule."""
+    """By default: in the example's dtype, the values, the gradients, and the jvp if it has a rule."""
     usual = [mode for mode in oracle.signature.modes(oracle.example.fmt) if mode != "jvp" or jvp]
     return plan([oracle.name], dtypes or [oracle.example.fmt.name], modes or usual, params)
 

@@ -29,6 +29,12 @@ MOST_STORED = 2**12  # elements of a call that a witness holds; the seed and its
 _MOST_SHARE = 2.0**100  # JSON has no infinity
 
 
+def oracle_for(job: Job) -> Like:
+    oracle = ORACLES[job.check.op]
+    assert isinstance(oracle, Like)
+    return oracle
+
+
 class Examination:
     """One call's graph in its mode. The results of a job share it."""
 
@@ -86,10 +92,8 @@ def tally_of(found: Findings) -> Tally:
 
 class _Shared:
     def __init__(self, job: Job) -> None:
-        self.oracle: Like = ORACLES[job.check.op]
-        self.allow, self.last = job.allow, None
-
-    last: Examination | None
+        self.oracle, self.allow = oracle_for(job), job.allow
+        self.last: Examination | None = None
 
     def of(self, call: Call) -> Examination:
         if not self.last or self.last.call is not call:

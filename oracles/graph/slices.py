@@ -6,7 +6,7 @@ is each decision, on which two evaluators may rightly differ.
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -127,8 +127,8 @@ def slopes(
 ) -> Callable[[int], float] | None:
     """Finite differences of the outputs' weighted sum, or None if they take more than so many operations.
 
-    Each input in `directions` moves within its box. `only` is the one box of the outputs that counts, if there
-    is one. The function that comes back takes the side, 1 or -1.
+    Each input in `directions` moves within its box. With `only`, just that box of the outputs counts.
+    The function that comes back takes the side, 1 or -1.
     """
     changed = {x: box for x, (box, _) in directions.items()}
     for node in ordered(weights):
@@ -154,7 +154,7 @@ def slopes(
     @cache
     def total(side: int) -> Any:
         moved = _Moved(inputs, words, fixed)
-        moved.moves, moved.by = {x: lambda box, x=x: move(x, box) for x in directions}, side * _STEP  # type: ignore[misc]
+        moved.moves, moved.by = {x: partial(move, x) for x in directions}, side * _STEP
         terms = ((moved(y, box).ravel(), cut(weights[y], box).astype(float).ravel()) for y, box in starts)
         return [y * w for own in terms for y, w in zip(*own, strict=True) if w]
 

@@ -166,7 +166,7 @@ class Around:
 
     def _long(self) -> list[list[Sizes]]:
         """Each size in turn as long as there is room for, judged by how the work grows with it."""
-        found, sizes = [], self.subject.sizes
+        found, sizes = list[list[Sizes]](), self.subject.sizes
         for name, n in sizes.items():
             for others in ({key: min(size, _SMALL) for key, size in sizes.items()}, sizes):
                 step = min(n, _SMALL)

@@ -53,7 +53,7 @@ class Operand:
 
     @cached_property
     def structured(self) -> bool:
-        """Whether it is a scalar, a mask, positions, probabilities or a table, which new values would spoil."""
+        """Whether it is a scalar, a mask, positions, probabilities or a table. Those keep their values."""
         if self.array.size < 2 or 0 in self.array.strides or not self._numbers.size:
             return True
         rows, numbers = self._sample, self._numbers
@@ -99,7 +99,7 @@ class Operand:
 
     def masked_as_before(self, values: Array) -> Array:
         if self._numbers.size < self._sample.size or self._sample.size < self.array.size:
-            old = self.array.astype(self._work)
+            old: Array = self.array.astype(self._work)
             if not (kept := old > _MASKED).all():
                 values = np.where(kept, values, old)
         return laid_out_like(self.array, values)
@@ -162,7 +162,7 @@ def masks(draw: Draw, shape: Shape) -> Array:
 
 
 def cancelling(draw: Draw, noise: Array) -> Array:
-    """Down each column: a large term, a small one, and the first again negated. Narrow sums lose the small."""
+    """Down each column: a large term, a small one and the first negated. A narrow sum loses the small."""
     rows = noise.reshape(-1, noise.shape[-1]).copy()
     count = len(rows[2::4])
     rows[: 4 * count : 4] *= 256

@@ -56,7 +56,7 @@ def depending(roots: Sequence[Node], on: Collection[Node]) -> set[Node]:
 
 
 class Like(Oracle):
-    """`wrt` names the inputs whose derivatives are checked. `grads` are the example's, if the user has some."""
+    """`wrt` names the inputs whose derivatives are checked. `grads` are the user's, for the example."""
 
     classes = ("given", *INPUT_CLASSES)
     traced = True
@@ -68,7 +68,8 @@ class Like(Oracle):
         grads: Sequence[Array] = (),
         out_format: Format | None = None,
     ) -> None:
-        self.example, self.sizes, self.grads, self.out_format = example, example.sizes, grads, out_format
+        self.example, self.grads, self.out_format = example, grads, out_format
+        self.sizes: Sizes = example.sizes
         self.name, self.template = name_of(example.reference), example.given.template
         floats = [
             form.name
@@ -151,7 +152,7 @@ class Like(Oracle):
     def roots(
         self, call: Call, outputs: Sequence[Node], without: Collection[tuple[Node, int]] = ()
     ) -> list[Node | None]:
-        """One for each array that the call gives back, from the forward `outputs`. They read `call.arrays`."""
+        """One for each array that the call gives back, from the `forward` nodes. They read `call.arrays`."""
         op, inputs = self.signature, self.graph(call).inputs
         if call.mode == "forward":
             return list(outputs)

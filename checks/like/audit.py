@@ -39,7 +39,7 @@ class Suspect:
         call, element = self.call, self.element
         return InternalError(
             f"the evaluator found {element.exact!r} and {how} {other!r}, for {call.op} {call.fmt} "
-            f"{call.mode}, output {self.place} at {list(element.place)}, on {call.recipe or 'the given inputs'}"
+            f"{call.mode}, output {self.place} at {list(element.place)}, on {call.recipe or 'given inputs'}"
         )
 
 

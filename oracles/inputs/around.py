@@ -18,7 +18,8 @@ from .operands import Operand, Pattern, laid_out_like, normal
 Sizes = Mapping[str, int]
 # Each is a few past a multiple of every usual tile. The first is past the 2^16 blocks of a CUDA grid.
 _LONG = (65541, 4101, 1029, 261)
-_SMALL, _ROOM = 8, 2**19  # beside a long axis the others are small, so that no array has more elements
+_SMALL = 4  # beside a long axis, the others are no longer than this
+_ROOM = {"typical": 2**18 + 2**10, "hard": 2**15}  # elements in the largest array of a call with a long axis
 
 
 class Subject(Protocol):
@@ -166,17 +167,17 @@ class Around:
 
     def _long(self) -> list[list[Sizes]]:
         """Each size in turn as long as there is room for, judged by how the work grows with it."""
-        found, sizes = list[list[Sizes]](), self.subject.sizes
+        found, sizes, room = list[list[Sizes]](), self.subject.sizes, _ROOM[self.draw.inputs]
         for name, n in sizes.items():
             for others in ({key: min(size, _SMALL) for key, size in sizes.items()}, sizes):
-                step = min(n, _SMALL)
+                step = min(n, 16)
                 near, far = (self._fitting([{**others, name: m}]) for m in (step, 2 * step))
                 if not (near and far):
                     continue
                 low, high = (max(self.subject.work(call), 1) for call in (near, far))
                 degree = max(round(log(high / low, 2) + 0.25), 1)
                 lengths = [
-                    m for m in _LONG if m > n and degree <= 3 and high * (m / step / 2) ** degree <= _ROOM * 2
+                    m for m in _LONG if m > n and degree <= 3 and high * (m / step / 2) ** degree <= room
                 ]
                 found.append([{**others, name: m + k} for m in lengths[:1] for k in (0, 1, 3, 27)])
                 break
@@ -224,7 +225,7 @@ def _few(n: int) -> list[int]:
 
 
 def _more(n: int) -> list[int]:
-    return [n + 5, n + 6, n + 4, n + 8] if n > _SMALL else [n + 1, n + 2]
+    return [n + 5, n + 6, n + 4, n + 8] if n > 8 else [n + 1, n + 2]
 
 
 def _with_masks(draw: Draw, logits: Array, inputs: Sequence[Array]) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby, product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ....core.compile.lanes import Lanes
 from ...numbers.rounding import rounded
 from .. import boxes
 from ..boxes import Box, along, filled, key_of, pieces, reduced_axes, shape_of, size_of, sources, tiles, whole
-from ..nodes import LEAVES, VIEWS, Node, ordered, working
+from ..nodes import LEAVES, VIEWS, Node, ordered, rounds, working
 from ..plain import checked_index
 from . import doubts, products, steps, sums
 from .estimate import Errors, Estimate, joined
@@ -27,6 +27,8 @@ from .store import Scope, Store, cropped
 from .workers import each
 
 Values = Estimate[Array]
+# The careful way also follows the `doubts`. The last rounds each step, as the reference itself would.
+Way = Literal["quick", "careful", "as written"]
 TILE = 2**17  # elements; a few planes of them stay in the cache
 BLOCK = 2**20  # those of a tile that holds a contraction, since BLAS needs long sides
 _SIDE = 256
@@ -71,7 +73,7 @@ def _merged(
 
 
 class Evaluator:
-    """`roots` come from `liberties.prepared`. A `careful` one also follows the `doubts`, and is slower."""
+    """`roots` come from `liberties.prepared`."""
 
     def __init__(
         self,
@@ -79,9 +81,10 @@ class Evaluator:
         inputs: Sequence[Array],
         allow: Collection[str],
         double: bool,
-        careful: bool = False,
+        way: Way = "quick",
     ) -> None:
-        self.inputs, self.allow, self.double, self.careful = inputs, allow, double, careful
+        self.inputs, self.allow, self.double, self.way = inputs, allow, double, way
+        self.careful, self.fuses = way == "careful", way == "quick" and not double
         self._kept, self._groups = Store(_SHARED_BYTES), dict[Node, Group]()
         self._whole: dict[Node, Values] = {}
         order = ordered(roots)
@@ -143,7 +146,7 @@ class Evaluator:
         given: Sequence[float] = (),
     ) -> Any:
         """`finish` of the node's estimate, in one kernel with the steps that lead to it."""
-        if self.careful or self.double or node.size <= TILE or past_copies(node) in self._whole:
+        if not self.fuses or node.size <= TILE or past_copies(node) in self._whole:
             found = doubts.either(self.at(node, box, scope))
             return run(Group((node,)), [found], self.double, finish, more, given)
         if node not in self._groups:
@@ -161,13 +164,11 @@ class Evaluator:
         if not size_of(box):
             return Estimate(np.zeros(shape_of(box)))
         if node.op == "scalar":
-            return _scalar(node, self.double)
+            return Estimate(np.array(node.detail)) if self.way == "as written" else _scalar(node, self.double)
         if node.op in LEAVES:
             array = boxes.cut(self.inputs[node.detail] if node.op == "input" else node.detail, box)
             # A large array is widened by the kernel that reads it.
-            return Estimate(
-                array if node.size > TILE and not (self.careful or self.double) else array.astype(float)
-            )
+            return Estimate(array if node.size > TILE and self.fuses else array.astype(float))
         if node.elementwise:
             return self._elementwise(node, box, scope)
         if node.op in VIEWS:
@@ -181,12 +182,15 @@ class Evaluator:
         return (self._scan if node.op == "cumsum" else self._reduced)(node, box, needed, scope)
 
     def _elementwise(self, node: Node, box: Box, scope: Scope) -> Values:
-        if node.size > TILE and not (self.careful or self.double):
+        if node.size > TILE and self.fuses:
             return self.finished(node, box, scope, unchanged)  # type: ignore[no-any-return]
         program = ((steps.Step.of(node), tuple(range(len(node.args)))),)
         group = Group(node.args, program, tuple(steps.numbers(node, self.allow, self.double)))
         args, step = [self.at(x, box, scope) for x in node.args], partial(run, group, double=self.double)
-        return doubts.step(node, args, step) if self.careful else step(args)
+        found: Values = doubts.step(node, args, step) if self.careful else step(args)
+        if self.way == "as written" and node.fmt.floating:
+            return Estimate(rounded(found.value, node.fmt) if rounds(node) else found.value)
+        return found
 
     def _view(self, node: Node, box: Box, scope: Scope) -> Values:
         needed = sources(node, box)
@@ -304,7 +308,7 @@ class Evaluator:
 
         cuts = (
             [needed]
-            if x in self._free and node.op == "gather" and not (self.careful or self.double)
+            if x in self._free and node.op == "gather" and self.fuses
             else tiles(needed, self.tile_of(x), [axis])
         )
         return _assembled(box, self._each(part, cuts, scope))

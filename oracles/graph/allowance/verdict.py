@@ -4,7 +4,7 @@ Each element must be within its limit. The errors together must be no larger tha
 And they must not add up to one factor, as a truncation or a slightly wrong constant gives.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import sqrt
@@ -19,7 +19,7 @@ from ....core.formats import F64, Format
 from ..boxes import Box, cut, filled, pieces, shape_of, tiles, whole
 from ..nodes import Node
 from .estimate import MARGIN, SIGMAS, Estimate
-from .evaluate import Evaluator
+from .evaluate import TILE, Evaluator
 from .fusion import Group, run
 from .liberties import prepared
 from .steps import Lane
@@ -28,6 +28,7 @@ from .workers import each, one_blas_thread
 SAMPLE = 2048  # elements of a tile that the statistics are taken from
 MAP = 24, 48  # rows and columns of the error map
 _NO_LIMIT = 2.0**1000
+_LEEWAY = 1.25  # over the statistics of the reference itself, since a kernel may round at other steps
 
 
 class Marks(NamedTuple):
@@ -175,7 +176,10 @@ def _pooled(share: Array, box: Box, shape: Sequence[int], into: Array) -> None:
     into[cells[1][:, None], cells[0]] = pooled
 
 
-def _found(marks: Marks, got: Array, box: Box, shape: Sequence[int], fmt: Format) -> Findings:
+def _found(
+    marks: Marks, got: Array, box: Box, shape: Sequence[int], fmt: Format, written: Callable[[], Marks] | None
+) -> Findings:
+    """`written` gives the marks of the reference itself."""
     flat, found = Marks(*(x.reshape(-1) for x in marks)), Findings()
     share, size = flat.share, flat.share.size
     found.unspecified = int(np.count_nonzero(share < 0)) if share.min() < 0 else 0
@@ -199,26 +203,38 @@ def _found(marks: Marks, got: Array, box: Box, shape: Sequence[int], fmt: Format
         found.beyond, found.max_abs = len(values), float(abs(flat.error[wrong][finite]).max(initial=0))
         kinds = {"nan": np.isnan(values), "infinity": ~finite & ~np.isnan(values)}
         found.faults = {kind: int(mask.sum()) for kind, mask in kinds.items() if mask.any()}
-    # A stride would meet only some columns, so the steps are uneven.
-    steps = np.arange(SAMPLE)
-    places = (
-        steps * (size // SAMPLE) + steps * 2654435761 % 2**32 * (size // SAMPLE) // 2**32
-        if size >= 2 * SAMPLE
-        else slice(None)
-    )
-    sample = Marks(*(x[places] for x in flat))
+    sample = _sample(flat)
     nonzero = (abs(sample.exact) > (fmt.tiny / 2 if fmt.floating else 0)) & (sample.share >= 0)
     blunt = sample.limit[nonzero] / abs(sample.exact[nonzero])
     found.nonzero, found.decisive = len(blunt), int(np.count_nonzero(blunt < 1))
     found.sharpness = [float(np.partition(blunt, len(blunt) // 2)[len(blunt) // 2])] if len(blunt) else []
-    found.statistics = statistics(sample)
-    if max(found.statistics[:2]) > 1:  # equal values are off alike, so each counts once
-        distinct = np.unique(abs(sample.exact), return_index=True)[1]
-        found.statistics = statistics(Marks(*(x[distinct] for x in sample)))
-    if not found.beyond and max(found.statistics[:2]) > 1:
-        kind = "noise" if found.statistics.noise > found.statistics.scale else "scale"
-        found.faults[kind] = max(round(found.statistics.beyond * found.count), 1)
+    found.statistics = own = statistics(sample)
+    if found.beyond or max(own[:2]) <= 1:
+        return found
+    # Equal values are off alike, so each counts once.
+    distinct = np.unique(abs(sample.exact), return_index=True)[1]
+    found.statistics = own = statistics(Marks(*(x[distinct] for x in sample)))
+    # 16-bit operands repeat, so the reference's own roundings may pull one way too: x * 0.9999 gives x.
+    usual = (
+        statistics(Marks(*(x[distinct] for x in _sample(written()))))
+        if written and max(own[:2]) > 1
+        else Statistics()
+    )
+    excess = {
+        "noise": own.noise / max(_LEEWAY * usual.noise, 1),
+        "scale": own.scale - _LEEWAY * max(usual.scale, 0),
+    }
+    if max(excess.values()) > 1:
+        found.faults[max(excess, key=excess.__getitem__)] = max(round(own.beyond * found.count), 1)
     return found
+
+
+def _sample(marks: Marks) -> Marks:
+    if not (stride := marks.share.size // SAMPLE) > 1:
+        return Marks(*(x.reshape(-1) for x in marks))
+    steps = np.arange(SAMPLE)  # an even stride would meet only some columns
+    places = steps * stride + steps * 2654435761 % 2**32 * stride // 2**32
+    return Marks(*(x.reshape(-1)[places] for x in marks))
 
 
 class Examiner:
@@ -235,7 +251,11 @@ class Examiner:
 
     @cached_property
     def _careful(self) -> Evaluator:
-        return self._evaluator(careful=True)
+        return self._evaluator("careful")
+
+    @cached_property
+    def _written(self) -> Evaluator:
+        return self._evaluator("as written")
 
     @np.errstate(all="ignore")
     def words(self, node: Node, box: Box) -> list[Array]:
@@ -252,15 +272,13 @@ class Examiner:
         return (tile for columns in sides for tile in tiles((*box[:-1], columns), most))
 
     def _marks(self, k: int, got: Array, box: Box, careful: bool, infinities: bool) -> Marks:
-        root, more, given = self.roots[k], [Estimate(cut(got, box))], _numbers(self.formats[k], infinities)
+        """`got` holds the box alone."""
+        root, given = self.roots[k], _numbers(self.formats[k], infinities)
+        # Unless the steps are fused, one kernel serves every dtype.
+        more = [Estimate(got if root.size > TILE and not careful else got.astype(float))]
         if not careful:
-            if root.size <= self._quick.tile_of(root) // 8:  # one kernel then serves every dtype
-                more = [Estimate(more[0].value.astype(float))]
             return Marks(*self._quick.finished(root, box, self._quick.scope(), _marks, more, given))
-        found, more = (
-            self._careful.at(root, box, self._careful.scope()),
-            [Estimate(more[0].value.astype(float))],
-        )
+        found = self._careful.at(root, box, self._careful.scope())
         first, *rest = (
             Marks(*run(Group((root,)), [x], False, _marks, more, given)) for x in (found, found.other) if x
         )
@@ -271,9 +289,12 @@ class Examiner:
         return first
 
     def _tile(self, k: int, got: Array, infinities: bool, careful: bool, box: Box) -> Findings:
-        return _found(
-            self._marks(k, got, box, careful, infinities), cut(got, box), box, got.shape, self.formats[k]
-        )
+        def written() -> Marks:
+            values = self._written.at(self.roots[k], box, self._written.scope()).value
+            return self._marks(k, filled(values, box), box, True, infinities)
+
+        marks = self._marks(k, cut(got, box), box, careful, infinities)
+        return _found(marks, cut(got, box), box, got.shape, self.formats[k], written if careful else None)
 
     @np.errstate(all="ignore")
     def judge(self, k: int, got: Array, infinities: bool = True) -> Findings:
@@ -301,7 +322,7 @@ class Examiner:
         with one_blas_thread():
             found = Marks(*(np.empty(got.shape) for _ in Marks._fields))
             for box in self._tiles(self.roots[k]):
-                for plane, own in zip(found, self._marks(k, got, box, careful, True), strict=True):
+                for plane, own in zip(found, self._marks(k, cut(got, box), box, careful, True), strict=True):
                     cut(plane, box)[...] = filled(own, box)
         return found
 

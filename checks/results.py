@@ -63,6 +63,7 @@ class Witness:
     allowance: float | None = None
     recipe: Recipe | None = None
     shape: list[int] | None = None  # of the output
+    where: str | None = None  # the wrong elements of that output lie
     # The output in up to 24 rows of 48 cells, with a character for each one's largest share: see `MAP_KEY`.
     map: list[str] = field(default_factory=list)
 
@@ -120,8 +121,10 @@ class Tally:
     # value, in how many tiles that was the median.
     refused: list[str] = field(default_factory=list)
     sharpness: dict[int, int] = field(default_factory=dict)
+    failed_on: list[Recipe] = field(default_factory=list)
     worst: Witness | None = None
-    examples: dict[str, Witness] = field(default_factory=dict)  # by fault; "ulp" is the largest finite error
+    # By fault. "ulp" is the largest finite error, and "smallest" has the smallest sizes that still fail.
+    examples: dict[str, Witness] = field(default_factory=dict)
     digest: str = "0" * 16  # of the inputs; the digests of blocks add up
 
     def mean(self) -> float | None:
@@ -141,6 +144,7 @@ class Tally:
         self.lengths = sorted({*self.lengths, *other.lengths})
         for fault, count in other.faults.items():
             self.faults[fault] = self.faults.get(fault, 0) + count
+        self.failed_on = self.failed_on + other.failed_on
         self.refused = sorted({*self.refused, *other.refused})
         for bits, count in other.sharpness.items():
             self.sharpness[bits] = self.sharpness.get(bits, 0) + count
@@ -189,7 +193,6 @@ class Result(Tally):
     causes: list[str] = field(default_factory=list)
     # Against a reference: each cause in words, with its line; or in a pass, the precision that it shows.
     explanations: list[str] = field(default_factory=list)
-    smallest: Recipe | None = None  # the smallest sizes that were found to fail too
     where: str | None = None  # the sizes or magnitudes to which the failures keep
     passes_with: list[str] = field(default_factory=list)  # conventions under which it would pass
     # Why it was skipped or is inconclusive, the user's traceback, or a fault that is no number.

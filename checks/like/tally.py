@@ -24,6 +24,7 @@ from ..results import MAP_EDGES, MAP_KEY, Tally, Value, Witness
 from ..tally import fingerprint
 from ..witness import exact_value
 from .audit import Suspect, confirm, confirm_slope
+from .places import where
 
 MOST_STORED = 2**12  # elements of a call that a witness holds; the seed and its recipe give a larger one
 _MOST_SHARE = 2.0**100  # JSON has no infinity
@@ -70,6 +71,7 @@ def witness_of(call: Call, place: int, got: Array, found: Findings, origin: list
         allowance=element.limit,
         recipe=call.recipe,
         shape=list(got.shape),
+        where=where(found, got.shape),
         map=["".join(MAP_KEY[k] for k in row) for row in np.searchsorted(MAP_EDGES, cells)],
         **(store_call(call) if small else {"inputs": {}, "params": dict(call.params)}),
     )
@@ -128,6 +130,7 @@ class LikeTallier:
         (got, found), examination = self._judged(call, outputs), self.shared.of(call)
         own, self._calls = tally_of(found), self._calls + 1
         own.ranks, own.lengths = [x.ndim for x in call.inputs], [n for x in call.inputs for n in x.shape]
+        own.failed_on = [call.recipe] if found.failures and call.recipe else []
         before = self.tally.worst
         if found.worst:
             suspect = Suspect(

@@ -121,6 +121,7 @@ class Findings:
     max_ulp: float | None = None
     max_abs: float = 0  # of the elements past their limit
     worst: Element | None = None
+    places: dict[int, Array] = field(default_factory=dict)  # by axis: those of the elements past their limit
     statistics: Statistics = field(default_factory=Statistics)
     sharpness: list[float] = field(default_factory=list)  # each tile's median of the limit over the value
     map: Array = field(default_factory=lambda: np.full(MAP, -1.0, np.float32))
@@ -139,6 +140,8 @@ class Findings:
         self.max_abs = max(self.max_abs, other.max_abs)
         if other.worst and (not self.worst or other.worst.share > self.worst.share):
             self.worst = other.worst
+        for axis, places in other.places.items():
+            self.places[axis] = np.union1d(self.places.get(axis, places), places)
         self.statistics = max(self.statistics, other.statistics, key=lambda x: max(x[:2]))
         np.maximum(self.map, other.map, out=self.map)
 
@@ -201,6 +204,9 @@ def _found(
         wrong = share > 1
         values, finite = got.reshape(-1)[wrong].astype(float), flat.ulps[wrong] >= 0
         found.beyond, found.max_abs = len(values), float(abs(flat.error[wrong][finite]).max(initial=0))
+        for axis, r in enumerate(box):
+            others = tuple(i for i in range(len(box)) if i != axis)
+            found.places[axis] = r.start + np.flatnonzero(wrong.reshape(shape_of(box)).any(others))
         kinds = {"nan": np.isnan(values), "infinity": ~finite & ~np.isnan(values)}
         found.faults = {kind: int(mask.sum()) for kind, mask in kinds.items() if mask.any()}
     sample = _sample(flat)
@@ -317,14 +323,10 @@ class Examiner:
         return total
 
     @np.errstate(all="ignore")
-    def marks(self, k: int, got: Array, careful: bool = True) -> Marks:
-        """Of a whole array, for a diagnosis."""
+    def marks(self, k: int, got: Array, box: Box) -> Marks:
+        """By the careful analysis, for a diagnosis."""
         with one_blas_thread():
-            found = Marks(*(np.empty(got.shape) for _ in Marks._fields))
-            for box in self._tiles(self.roots[k]):
-                for plane, own in zip(found, self._marks(k, cut(got, box), box, careful, True), strict=True):
-                    cut(plane, box)[...] = filled(own, box)
-        return found
+            return self._marks(k, cut(got, box), box, True, True)
 
 
 def _ends_in_a_contraction(root: Node) -> bool:

@@ -1,0 +1,185 @@
+"""A failure's cause: a model that gives the kernel's wrong numbers on every trial, or else none."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.call import Array
+from ...oracles.graph.nodes import Node
+from . import models
+from .evidence import Fit, Trial
+from .models import Model, line_of
+from .stability import one_pass_explains
+
+_CHANCE = 20  # bits of evidence that a model needs, beside the thousand others that were tried
+_FITTED = 12  # more for each number that is fitted
+_MOST_COST = 2**22  # elements in one evaluation of a trial
+_SPOILED = 0.05
+
+
+class Cause(NamedTuple):
+    name: str
+    text: str
+
+
+def _holds(fits: Iterator[Fit], least: float = 0.9, fitted: int = 0) -> bool:
+    bits = 0.0
+    for fit in fits:
+        if fit.hits < least or fit.spoiled > _SPOILED + (0.9 - least):
+            return False
+        bits += fit.bits
+    return bits >= _CHANCE + _FITTED * fitted
+
+
+def _modelled(kind: Callable[[Trial], Iterator[Model]]) -> Callable[[Sequence[Trial]], Cause | None]:
+    def find(trials: Sequence[Trial]) -> Cause | None:
+        # The models come from the graph with the most steps: at a size of one, a sum is no step.
+        for model in kind(
+            max((x for x in trials if x.found.failures), key=lambda x: (len(x.order), x.output.size))
+        ):
+            if _holds((x.fit(x.values(model.hooks(x))) for x in trials), model.least):
+                return Cause(model.cause, model.text)
+        return None
+
+    return find
+
+
+def _with_value(trial: Trial, nodes: Sequence[Node], value: float) -> Array:
+    return trial.values(dict.fromkeys(nodes, lambda step, x: np.array(value)))
+
+
+@np.errstate(all="ignore")
+def _fitted(trial: Trial, nodes: Sequence[Node]) -> float | None:
+    """The value of these scalars that gives the wrong elements best, by Newton's method on their median."""
+    value, wrong = float(nodes[0].detail), trial.wrong & np.isfinite(trial.got)
+    for _ in range(8):
+        step = 2.0**-10 * (abs(value) or 1e-9)
+        here, there = (_with_value(trial, nodes, x)[wrong] for x in (value, value + step))
+        slopes = (there - here) / step / trial.marks.limit[wrong]
+        if not (usable := np.isfinite(slopes) & (slopes != 0)).any():
+            return None
+        moves = ((trial.got[wrong] - here) / trial.marks.limit[wrong])[usable]
+        move = float(moves @ slopes[usable] / (slopes[usable] @ slopes[usable]))
+        if not np.isfinite(move):
+            return None
+        value = value + move if (value + move) * value > 0 or value < 0 else value / 16
+        if abs(move) < 2.0**-24 * abs(value):
+            break
+    return value
+
+
+def _plainest(value: float) -> list[float]:
+    return [0.0, *(float(f"{value:.{digits}g}") for digits in (1, 2, 3, 4, 6, 9))]
+
+
+def _shown(x: float) -> str:
+    return f"{x:.6g}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def _constant(trials: Sequence[Trial]) -> Cause | None:
+    first = max(
+        (x for x in trials if x.found.failures), key=lambda x: (x.wrong.sum() > 3, len(x.order), -x.cost)
+    )
+    scalars = {
+        key: x
+        for key, x in first.nodes.items()
+        if x.op == "scalar" and x.fmt.floating and np.isfinite(x.detail)
+    }
+    groups = [[key] for key, x in scalars.items() if x.detail]
+    alike = {
+        x.detail: [key for key, y in scalars.items() if y.detail == x.detail]
+        for x in scalars.values()
+        if x.detail
+    }
+    for keys in [*groups, *(keys for keys in alike.values() if keys[1:])]:
+        nodes = [[node for key in keys if (node := x.nodes.get(key))] for x in trials]
+        old, fitted = scalars[keys[0]].detail, _fitted(first, [scalars[key] for key in keys])
+        if (
+            fitted is None
+            or not all(nodes)
+            or first.fit(_with_value(first, [scalars[key] for key in keys], fitted)).hits < 0.5
+        ):
+            continue
+        # A constant that follows a size is off by the same rule at every size.
+        rules: list[Callable[[float], float]] = [lambda c: c - 1, lambda c: c + 1] * (old == round(old) > 1)
+        rules += [
+            lambda c, t=t: -(-c // t) * t
+            for t in (8, 16, 32, 64, 128, 256, 512, 1024)
+            if old == round(old) > 1
+        ]  # type: ignore[misc]
+        rules += [lambda c: 2.0 ** np.ceil(np.log2(c)), lambda c: c * c, lambda c: abs(c) ** 0.5]
+        free = len(rules)
+        rules += [lambda c, new=new: new for new in _plainest(fitted)]  # type: ignore[misc]
+        for k, rule in enumerate(rules):
+            if rule(old) == old or not abs(rule(old) - fitted) <= 0.3 * abs(old - fitted):
+                continue
+            fits = (
+                x.fit(_with_value(x, own, rule(own[0].detail))) for x, own in zip(trials, nodes, strict=True)
+            )
+            if _holds(fits, fitted=k > free):
+                return Cause(
+                    "wrong-constant",
+                    f"{line_of(scalars[keys[0]])}{_shown(old)} behaves as {_shown(rule(old))}",
+                )
+    return None
+
+
+@np.errstate(all="ignore")
+def _scale(trials: Sequence[Trial]) -> Cause | None:
+    failing = [x for x in trials if x.found.failures and x.wrong.sum() >= 8]
+    factors = [float(np.median((x.got / x.marks.exact)[x.wrong])) for x in failing]
+    if not factors or not 0 < abs(factor := factors[0]) < np.inf:
+        return None
+    if _holds((x.fit(x.marks.exact * factor) for x in trials), fitted=1):
+        return Cause("scale", f"the whole result is {factor:.6g} times what it should be")
+    return None
+
+
+def _zeros(trials: Sequence[Trial]) -> Cause | None:
+    if not all((x.got[x.wrong] == 0).all() for x in trials):
+        return None
+    if trials[0].call.mode != "forward" and not any(x.output.any() for x in trials):
+        return Cause("missing-gradient", "the gradient is zero throughout")
+    # A zero on ordinary inputs is no underflow, and whole rows or columns of them are no rounding.
+    for x in trials:
+        plain = x.call.recipe is None or x.call.recipe.inputs in ("given", "typical")
+        block = x.output[np.ix_(*x.found.places.values())] if x.found.beyond > 3 else np.ones(1)
+        if plain and x.fmt.floating and not block.any() and block.size <= 2 * x.found.beyond:
+            return Cause("unwritten", "the wrong elements are all zero, as if they were never written")
+    return None
+
+
+def _not_finite(trials: Sequence[Trial]) -> Cause | None:
+    if all((~np.isfinite(x.got[x.wrong])).all() for x in trials):
+        return Cause("overflow", "the wrong elements are NaN or infinite, where the exact values are finite")
+    return None
+
+
+def _cancellation(trials: Sequence[Trial]) -> Cause | None:
+    node = one_pass_explains(trials)
+    return node and Cause("cancellation", f"{line_of(node)}the variance cancels, as E[x^2] - E[x]^2 does")
+
+
+def cause_of(trials: Sequence[Trial]) -> Cause | None:
+    """Where two models give the same numbers, the one that comes first here tells more."""
+    cheap = sorted(
+        (x for x in trials if x.cost <= _MOST_COST),
+        key=lambda x: (not x.found.failures, x.wrong.sum() < 4, x.cost),
+    )
+    if not any(x.found.failures for x in cheap):
+        return _zeros(trials) or _not_finite(trials)
+    nothing = cheap[0].call.mode != "forward" and not any(x.output.any() for x in trials)
+    finders = [
+        *[_zeros] * nothing,
+        *map(_modelled, (models.missing_gradients, models.unshifted, models.truncations, models.tf32)),
+        *map(_modelled, (models.wrong_functions, models.shifts, models.missing_steps)),
+        _constant,
+        *map(_modelled, (models.narrow_steps, models.dropped_terms, models.narrow_sums)),
+        _scale,
+        _zeros,
+        _cancellation,
+        _not_finite,
+    ]
+    with np.errstate(all="ignore"):
+        return next(filter(None, (find(cheap) for find in finders)), None)

@@ -107,10 +107,10 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
             lambda c, t=t: -(-c // t) * t
             for t in (8, 16, 32, 64, 128, 256, 512, 1024)
             if old == round(old) > 1
-        ]  # type: ignore[misc]
+        ]
         rules += [lambda c: 2.0 ** np.ceil(np.log2(c)), lambda c: c * c, lambda c: abs(c) ** 0.5]
         free = len(rules)
-        rules += [lambda c, new=new: new for new in _plainest(fitted)]  # type: ignore[misc]
+        rules += [lambda c, new=new: new for new in _plainest(fitted)]
         for k, rule in enumerate(rules):
             if rule(old) == old or not abs(rule(old) - fitted) <= 0.3 * abs(old - fitted):
                 continue
@@ -158,7 +158,11 @@ def _not_finite(trials: Sequence[Trial]) -> Cause | None:
 
 def _cancellation(trials: Sequence[Trial]) -> Cause | None:
     node = one_pass_explains(trials)
-    return node and Cause("cancellation", f"{line_of(node)}the variance cancels, as E[x^2] - E[x]^2 does")
+    return (
+        Cause("cancellation", f"{line_of(node)}the variance cancels, as E[x^2] - E[x]^2 does")
+        if node
+        else None
+    )
 
 
 def cause_of(trials: Sequence[Trial]) -> Cause | None:

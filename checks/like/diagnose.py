@@ -45,7 +45,7 @@ class _Case:
     def run(self, recipe: Recipe) -> tuple[Call, Outputs] | None:
         call = self.oracle.remade(draw(self.job.check, self.job.settings, Block(recipe.inputs, 0)), recipe)
         try:
-            return call and (call, run_guarded(self.job, call))
+            return (call, run_guarded(self.job, call)) if call else None
         except Died:
             raise
         except (Raised, Misbehaved):
@@ -150,13 +150,13 @@ def _precision(tally: Tally, fmt: Format) -> str | None:
     median = next(k for k in range(len(tally.histogram)) if 2 * sum(tally.histogram[: k + 1]) >= count)
     if median < len(EDGES) and EDGES[median] <= 64:
         return f"it behaves like {fmt} steps: {rounded}"
-    return f"it behaves like steps narrower than {fmt}: half of the elements are over {EDGES[median - 1]:g} ulp off"
+    return f"it behaves like steps narrower than {fmt}: half are over {EDGES[median - 1]:g} ulp off"
 
 
 def look_into(job: Job, result: Result) -> None:
     oracle = oracle_for(job)
     if result.failures:
-        result.where = result.worst and result.worst.where
+        result.where = result.worst.where if result.worst else None
         try:
             _diagnose(job, result)
         except (Raised, Misbehaved, InputError):  # the failure stands, with no more said

@@ -149,7 +149,7 @@ class Trial:
         same = (got == stored) | (np.isnan(got) & np.isnan(model))
         hit = (same | (gap <= np.minimum(1.5 * limit, error / 3)))[wrong]
         right = ~wrong & (self.marks.share >= 0)
-        spoiled = np.count_nonzero(~(same | (gap <= 1.5 * limit))[right]) / max(np.count_nonzero(right), 1)
+        spoiled = np.count_nonzero(~(same | (gap <= 1.5 * limit))[right]) / max(int(right.sum()), 1)
         # Equal elements count once, and a zero or a NaN is easy to hit.
         bits = np.where(
             np.isfinite(got) & (got != 0), np.log2(2 * np.maximum(error / limit, 1)).clip(1, 24), 2

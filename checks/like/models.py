@@ -284,7 +284,7 @@ def _running(terms: Array, fmt: Format) -> Array:
 
 
 def _narrow_sum(fmt: Format, size: int, lanes: bool, first: bool, node: Node) -> Hook:
-    """A running total of blocks of this size, or one for each of so many lanes. Each term may be rounded `first`."""
+    """A running total of blocks of this size, or one in each of so many lanes. `first` rounds the terms."""
 
     def total(terms: Array) -> Array:
         return _running(rounded(terms, fmt) if first else terms, fmt)

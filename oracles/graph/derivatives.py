@@ -1,7 +1,7 @@
 """Derivatives, as more nodes. Each has the format of the step that it comes from, as in autograd."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -196,13 +196,29 @@ def _as_seen(y: Node, seen: Mapping[Node, Node]) -> Node:
     return step if fmt is step.fmt else replace(step, fmt=fmt)
 
 
-def vjp(
-    outputs: Sequence[Node],
-    grads: Sequence[Node | None],
-    inputs: Sequence[Node],
-    without: Collection[tuple[Node, int]] = (),
-) -> list[Node]:
-    """Each input's gradient. To model a fault, none passes from a node to its argument in `without`."""
+def _from_stored_output(product: Node, g: Node, stored: Node) -> tuple[Node, Node]:
+    """The weights of `weights @ values`, and an error in the row sums of their softmax's gradient.
+
+    Flash attention takes those sums from its stored output, as the sums of `g * output`.
+    """
+    weights = product.args[0]
+    while weights.op == "cast" or (weights.op == "where" and weights.args[1].op == "broadcast"):
+        weights = weights.args[-1]
+    fmt = working(product.fmt)
+    return weights, total(apply("mul", g, apply("roundoff", stored, fmt=fmt), fmt=fmt), [product.ndim - 1])
+
+
+def _with_row_error(y: Node, part: Node, error: Node) -> Node:
+    """`part` is the gradient of a softmax's logits, or of the sums by which weights are divided."""
+    if y.op == "rule" and y.detail == ("softmax", (y.ndim - 1,)):
+        return part + y * error
+    if y.op == "div" and y.args[1].op == "broadcast" and y.args[1].args[0].shape == error.shape:
+        return part + y * (error / y.args[1].args[0])
+    return part
+
+
+def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[Node]) -> list[Node]:
+    """Each input's gradient."""
     order, needed = ordered(outputs), set(inputs)
     for y in order:
         if y.fmt.floating and needed.intersection(y.args):
@@ -210,7 +226,7 @@ def vjp(
     parts: dict[Node, list[Node]] = defaultdict(list)
     for y, g in zip(outputs, grads, strict=True):
         parts[y] += [g] if g else []
-    seen, found = _as_stored(outputs), {}
+    seen, found, row_errors = _as_stored(outputs), {}, dict[Node, Node]()
     for y in reversed(order):
         if not parts[y] or y not in needed:
             continue
@@ -222,7 +238,11 @@ def vjp(
             # A view passes a gradient on as it is, so a broadcast operand's terms are summed unrounded.
             found[y] = g = g if y.op in VIEWS and y.op != "rule" else cast(g, y.fmt)
             step = _as_seen(y, seen)
+            if y.op == "matmul" and y.shape[:-1] == y.args[0].shape[:-1]:
+                row_errors.update([_from_stored_output(y, g, step)])
             for k, x in enumerate(y.args):
-                if x in needed and (y, k) not in without and (part := _backward(step, g, k)):
-                    parts[x].append(part)
+                if x in needed and (part := _backward(step, g, k)):
+                    parts[x].append(
+                        part if k != 1 or y not in row_errors else _with_row_error(step, part, row_errors[y])
+                    )
     return [found.get(x) or nodes.full(x.shape, 0, x.fmt) for x in inputs]

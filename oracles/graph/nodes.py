@@ -25,6 +25,7 @@ VIEWS = frozenset({"reshape", "permute", "slice", "spread", "broadcast", "concat
 # An element of these depends on many elements of an argument, or on one that an index picks.
 ACROSS = frozenset({"sum", "max", "argmax", "cumsum", "matmul", "gather", "scatter_add"})
 # All other steps are element-wise: those below, the arithmetic, and the `functions`.
+# `roundoff` is zero, with the error of rounding its argument to the dtype of the inputs.
 # `reaches` and `same` both test whether an element is its row's maximum: see `derivatives`.
 TESTS = frozenset({"less", "less_equal", "equal", "isnan", "reaches", "same"})
 WHOLE = frozenset({"floor", "trunc", "round"})

@@ -28,6 +28,7 @@ STEPS: dict[str, Step] = {
     "round": np.rint,
     "square": lambda x: x * x,
     "cast": lambda x: x,
+    "roundoff": np.zeros_like,
     "isnan": lambda x: x != x,
     "where": lambda condition, yes, no: np.asarray(np.where(condition != 0, yes, no)),
 }

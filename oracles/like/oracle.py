@@ -18,12 +18,12 @@ from ...core.signature import Due, Operand, Signature
 from ..graph import derivatives, nodes
 from ..graph.allowance.liberties import narrowed
 from ..graph.arguments import Arguments
-from ..graph.fronts.trace import trace
 from ..graph.nodes import VIEWS, Graph, Node, ordered
 from ..inputs.around import Around, fitted
 from ..inputs.draw import Draw
 from ..oracle import Oracle
 from .example import Example, Sizes
+from .scalars import traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class Like(Oracle):
             return self._graphs[key]
         if self._last and self._last[0] is arrays and self._last[1] == params:
             return self._last[2]
-        graph = trace(self.example.reference, Arguments(self.template, tuple(arrays), params))
+        graph = traced(self.example.reference, Arguments(self.template, tuple(arrays), params))
         if not graph.outputs:
             raise InputError(f"the reference {self.name} returns no array, and changes none")
         if fmt := self.out_format:
@@ -149,9 +149,7 @@ class Like(Oracle):
         outputs = list(self.graph(call).outputs.values())
         return narrowed(outputs) if "narrow-steps" in allow else outputs
 
-    def roots(
-        self, call: Call, outputs: Sequence[Node], without: Collection[tuple[Node, int]] = ()
-    ) -> list[Node | None]:
+    def roots(self, call: Call, outputs: Sequence[Node]) -> list[Node | None]:
         """One for each array that the call gives back, from the `forward` nodes. They read `call.arrays`."""
         op, inputs = self.signature, self.graph(call).inputs
         if call.mode == "forward":
@@ -162,7 +160,7 @@ class Like(Oracle):
             for x in call.tangents or call.grads
         ]
         if call.mode == "vjp":
-            grads = iter(derivatives.vjp(outputs, given, [inputs[k] for k in self.wrt], without))
+            grads = iter(derivatives.vjp(outputs, given, [inputs[k] for k in self.wrt]))
             return [next(grads) if own.differentiable else None for own in op.inputs]
         found = derivatives.jvp(outputs, {x: t for x, t in zip(inputs, given, strict=True) if t})
         return [y if own.differentiable else None for own, y in zip(op.outputs, found, strict=True)]
@@ -216,12 +214,9 @@ class Like(Oracle):
         for node in ordered(graph.outputs.values()):
             if (own := logits.intersection(node.args)) and node.op == "exp":
                 return any(x.op == "sub" for x in own)
-            scaled = node.op in ("mul", "div") and all(
-                x in logits or len(ordered([x])) < 4 for x in node.args
-            )
-            if own and (
-                node.op in VIEWS or node.op in ("cast", "add", "sub", "where") or (scaled and len(own) == 1)
-            ):
+            # Beside a mask of the reference's own, another could leave a row with nothing.
+            scaled = node.op in ("mul", "div") and all(x in own or len(ordered([x])) < 4 for x in node.args)
+            if own and (node.op in VIEWS or node.op in ("cast", "sub") or (scaled and len(own) == 1)):
                 logits.add(node)
         return False
 

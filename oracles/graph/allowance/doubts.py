@@ -121,8 +121,11 @@ def _add_product(total: Record, a: Record, b: Record) -> list[Record]:
 _DOT = Kernel("a float32 dot product, term by term", [Slot("f32")] * 3, _add_product)
 
 
-def drift_of_product(a: Array, b: Array, held: Format) -> Array:
-    """`drift`, for a @ b."""
+def drift_of_product(a: Array, b: Array, held: Format, left: int) -> Array:
+    """`drift`, for a @ b; and that of tensor cores. `left` counts the sum's terms from these on.
+
+    Tensor cores truncate each partial sum, which pulls by the sum of them all. Sorted terms make that large.
+    """
     if held is not F32:
         return np.zeros((1,) * a.ndim)
     a, b = (np.where(np.isfinite(x), x, 0).astype(np.float32) for x in (a, b))
@@ -130,7 +133,8 @@ def drift_of_product(a: Array, b: Array, held: Format) -> Array:
     total = np.zeros(exact.shape, np.float32)
     factors = np.moveaxis(a, -1, 0)[..., None], np.moveaxis(b, -2, 0)[..., None, :]
     machine("cpu").fold(_DOT, total, [np.broadcast_to(x, (len(x), *total.shape)) for x in factors])
-    return np.asarray(MARGIN * abs(total - exact))
+    partial_sums = (a * (left - np.arange(a.shape[-1], dtype=float))) @ b.astype(float)
+    return np.asarray(MARGIN * abs(total - exact) + abs(partial_sums) * (2.0**-F32.precision / 4))
 
 
 def pulled(total: Values, relative: Array, absolute: Array) -> Values:

@@ -23,6 +23,7 @@ from ..plain import checked_index
 from . import doubts, products, steps, sums
 from .estimate import Errors, Estimate, joined
 from .fusion import Finish, Group, group_of, past_copies, run, unchanged
+from .liberties import PIVOT
 from .store import Scope, Store, cropped
 from .workers import each
 
@@ -40,12 +41,16 @@ def _shared(x: steps.Lane, more: Sequence[steps.Lane], given: Sequence[Lanes]) -
 
 
 def _scalar(node: Node, double: bool) -> Values:
-    value = np.array(node.detail)
-    if not node.fmt.floating or not np.isfinite(value) or (held := rounded(value, node.fmt)) == value:
+    value, slack = np.array(node.detail), getattr(node.detail, "slack", 0)
+    if (
+        not node.fmt.floating
+        or not np.isfinite(value)
+        or ((held := rounded(value, node.fmt)) == value and not slack)
+    ):
         return Estimate(value)
     if not np.isfinite(held):
         return Estimate(held)
-    off = np.asarray(abs(held - value) + abs(value) * steps.roundoff(working(node.fmt), double))
+    off = np.asarray(slack + abs(held - value) + abs(value) * steps.roundoff(working(node.fmt), double))
     return Estimate(value, Errors(np.zeros(()), off, off))
 
 
@@ -128,7 +133,7 @@ class Evaluator:
         if found := scope.get(node, box):
             return found
         # A reduction is small beside what it cost, and other tiles may need it too.
-        costly = node.op in ("sum", "max", "pivot")
+        costly = node.op in ("sum", "max")
         if not (found := self._kept.get((node, box)) if costly else None):
             found = self._worked_out(node, box, scope)
             if costly:
@@ -250,7 +255,7 @@ class Evaluator:
             if node.op == "sum":
                 return place, self._sum(node, cut, scope, lambda y: y.sum(axes, keepdims=True))
             if node.op != "scatter_add":
-                finish = sums.values if node.op == "pivot" else unchanged
+                finish = sums.values if node.detail[1] == PIVOT else unchanged
                 return place, sums.largest(self._dense(x, cut, scope, finish), axes)
             first, *second = (
                 self._sum(
@@ -263,9 +268,7 @@ class Evaluator:
         # The real orders of a sum are tried on whole rows, where memory allows.
         rows = self.careful and node.op == "sum" and size_of(tuple(needed[i] for i in axes)) <= 2**22
         parts = self._each(part, tiles(needed, self.tile_of(x), axes if rows else ()), scope)
-        return _assembled(
-            box, _merged(parts, sums.larger if node.op in ("max", "pivot") else sums.plus).items()
-        )
+        return _assembled(box, _merged(parts, sums.larger if node.op == "max" else sums.plus).items())
 
     def _scan(self, node: Node, box: Box, needed: Box, scope: Scope) -> Values:
         axis = node.detail
@@ -323,8 +326,9 @@ class Evaluator:
 
     def _matmul(self, node: Node, box: Box, scope: Scope) -> Values:
         (a, b), (*batch, rows, columns), inner = node.args, box, range(node.args[0].shape[-1])
-        side = max(_SIDE, BLOCK // len(inner))
-        down, across = pieces(rows, side), pieces(columns, max(side, 4 * _SIDE))
+        least = _SIDE // 16 if self.careful else _SIDE  # the real order of a sum is tried on all its terms
+        side = max(least, BLOCK // len(inner))
+        down, across = pieces(rows, side), pieces(columns, max(side, 4 * least))
         longest = max(len(down[0]), len(across[0]))
         deep = pieces(inner, max(BLOCK // longest, 4 * _SIDE))
         batches = tiles(
@@ -346,7 +350,9 @@ class Evaluator:
                     for z, own, axis in ((a, left, 1), (b, right, 2))
                 )
                 found = doubts.pulled(
-                    found, np.asarray(alike), doubts.drift_of_product(x.value, y.value, node.fmt)
+                    found,
+                    np.asarray(alike),
+                    doubts.drift_of_product(x.value, y.value, node.fmt, len(inner) - k.start),
                 )
             return (*outer, i, j), found if node.fmt.floating else replace(found, squares=None)
 

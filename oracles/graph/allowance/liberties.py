@@ -14,6 +14,7 @@ from ..boxes import reduced_axes
 from ..nodes import LEAVES, SELECTIONS, TESTS, VIEWS, Node, apply, cast, ordered, rewritten, rounds, working
 
 SUMS = ("sum", "cumsum", "matmul", "scatter_add")
+PIVOT = "pivot"  # in the detail of a maximum that brings no error
 _TF32 = 2.0**-10  # a truncation to 11 bits
 _FP8 = 2.0**-14  # float8 tensor cores keep 13 fraction bits, and add 32 products at a time
 
@@ -113,7 +114,7 @@ def _summation(node: Node, narrow: Format, allow: Collection[str]) -> Summation:
 
 
 def prepared(roots: Sequence[Node], allow: Collection[str]) -> dict[Node, Node]:
-    """Each node as the evaluator takes it. There are three more kinds of step: `pivot`, `settle`, `flush`."""
+    """Each node as the evaluator takes it. There are two more kinds of step: `settle` and `flush`."""
     order, narrow = ordered(roots), input_formats(roots)
     pivots, chained = _pivots(order, roots), _chained(order)
 
@@ -123,7 +124,9 @@ def prepared(roots: Sequence[Node], allow: Collection[str]) -> dict[Node, Node]:
         if old.op == "input" and old.fmt.floating and {"flush-subnormals", "fast-math"} & set(allow):
             return apply("flush", new)
         if old in pivots:
-            return replace(new, op="pivot", detail=new.detail[0])
+            return replace(new, detail=(new.detail[0], PIVOT))
+        if old.op == "roundoff":
+            return replace(new, fmt=_narrower(narrow[old], old.args[0].fmt))
         if old in chained:
             return replace(new, detail="chained")
         if old.op == "matmul":  # its operands may be rounded to the dtype of the inputs

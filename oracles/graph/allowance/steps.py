@@ -180,7 +180,9 @@ def _rounding(
     unit, floor, splitter = given
     size = abs(args[0].value) + abs(args[1].value) if step.chained else abs(y.value)
     size = size if before is None else size + before
-    half = minimum(maximum(_binade(size) * unit, floor), size)
+    # A kernel arranges its float32 algebra freely, so a value there may lie anywhere in its binade.
+    half = maximum(where(unit > 2.0**-20, _binade(size), size) * unit, floor)
+    half = minimum(half, size * 2.0**30)  # a masked entry stays zero
     if step.op in ("add", "sub", "cast") and not step.chained:  # an exact result that the format holds
         scaled = y.value * splitter  # Veltkamp's split keeps the format's leading bits
         fits = (scaled - (scaled - y.value)).equals(y.value) & (size * unit >= floor)
@@ -225,6 +227,9 @@ def result(step: Step, args: Sequence[Lane], given: Sequence[Lanes], double: boo
         return Estimate(_exact(op, a.value, b.value, given))
     if op in SELECTIONS:
         return _selected(op, args)
+    if op == "roundoff":
+        errors = _rounding(step, args, a, None, given)
+        return Estimate(a.value.like(0), Errors(*(where(a.value.isfinite(), x, 0) for x in errors)))
     value, low = (
         _words(_ARITHMETIC[op](*(_real(x, double) for x in args))) if op in _ARITHMETIC else (a.value, a.low)
     )

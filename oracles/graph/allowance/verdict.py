@@ -341,4 +341,4 @@ def _ends_in_a_contraction(root: Node) -> bool:
         )
         seen.update(new)
     kinds = {node.op for node in seen if node.ndim == root.ndim}
-    return "matmul" in kinds and not kinds & {"sum", "max", "pivot", "cumsum"}
+    return "matmul" in kinds and not kinds & {"sum", "max", "cumsum"}

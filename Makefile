@@ -13,12 +13,12 @@ run: $(VENV)/has-report
 	$(BIN)/lastbit bench div add div_approx scatter --dtype bf16,f32 --output new --rounds 2
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n auto --dist worksteal --ignore tests/test_twins.py $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal --ignore-glob "tests/*twins.py" $(ARGS)
 
 SEEDS ?= 1
 
 twins: $(VENV)/has-test
-	$(BIN)/pytest -n auto --dist worksteal tests/test_twins.py --seeds $(SEEDS) $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal tests/test_twins.py tests/test_fused_twins.py --seeds $(SEEDS) $(ARGS)
 
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda
 	LASTBIT_NEED_GPU=1 $(BIN)/pytest -n 4 -m gpu $(ARGS)

@@ -30,7 +30,13 @@ class Suspect:
         return min(max(size // 1024, 2**16 if self.element.share > 1 else 2**12), 2**16)
 
     def differs(self, other: float) -> bool:
-        exact, limit = self.element.exact, self.element.limit
+        """An element with two right answers may have been judged by the second, so the first is looked up."""
+        if not self._apart(self.element.exact, other):
+            return False
+        return self._apart(self.examiner.words(self.root, single(self.element.place))[0].item(), other)
+
+    def _apart(self, exact: float, other: float) -> bool:
+        limit = self.element.limit
         # Double words are at least as good as plain float64, which the allowance is made for.
         room = limit if self.root.fmt.bits == 64 else limit / 64
         return abs(other - exact) > room + abs(exact) * 2.0**-40 + 2.0**-900

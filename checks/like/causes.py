@@ -1,15 +1,18 @@
 """A failure's cause: a model that gives the kernel's wrong numbers on every trial, or else none."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import log
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.call import Array
+from ...core.formats import BF16, F16
 from ...oracles.graph.nodes import Node
 from . import models
 from .evidence import Fit, Trial
-from .models import Model, line_of
+from .models import Model, line_of, shown
 from .stability import one_pass_explains
 
 _CHANCE = 20  # bits of evidence that a model needs, beside the thousand others that were tried
@@ -73,8 +76,28 @@ def _plainest(value: float) -> list[float]:
     return [0.0, *(float(f"{value:.{digits}g}") for digits in (1, 2, 3, 4, 6, 9))]
 
 
-def _shown(x: float) -> str:
-    return f"{x:.6g}".replace("e-0", "e-").replace("e+0", "e")
+def _rules(old: float) -> dict[str, Callable[[float], float]]:
+    """How a constant that follows a size may be off, at every size alike."""
+    rules: dict[str, Callable[[float], float]] = {}
+    if old == round(old) > 2:
+        rules |= {
+            "the count n behaves as n - 1": lambda n: n - 1,
+            "the count n behaves as n + 1": lambda n: n + 1,
+        }
+        rules["the count is rounded up to a power of two"] = lambda n: 2.0 ** np.ceil(np.log2(n))
+        for tile in (8, 16, 32, 64, 128, 256, 512, 1024):
+            rules[f"the count is rounded up to a multiple of {tile}"] = partial(
+                lambda n, t: -(-n // t) * t, t=tile
+            )
+        for fmt in (BF16, F16):
+            rules[f"the count is kept in {fmt}, and stops at {2**fmt.precision}"] = partial(
+                min, 2.0**fmt.precision
+            )
+    return rules | {
+        f"{shown(old)} behaves as its square": lambda c: c * c,
+        f"{shown(old)} behaves as its square root": lambda c: abs(c) ** 0.5,
+        f"{shown(old)} behaves as {shown(old * log(2))}, as if log2(e) were left out": lambda c: c * log(2),
+    }
 
 
 def _constant(trials: Sequence[Trial]) -> Cause | None:
@@ -84,44 +107,28 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
     scalars = {
         key: x
         for key, x in first.nodes.items()
-        if x.op == "scalar" and x.fmt.floating and np.isfinite(x.detail)
+        if x.op == "scalar" and x.fmt.floating and 0 < abs(x.detail) < np.inf
     }
-    groups = [[key] for key, x in scalars.items() if x.detail]
-    alike = {
-        x.detail: [key for key, y in scalars.items() if y.detail == x.detail]
-        for x in scalars.values()
-        if x.detail
-    }
-    for keys in [*groups, *(keys for keys in alike.values() if keys[1:])]:
-        nodes = [[node for key in keys if (node := x.nodes.get(key))] for x in trials]
-        old, fitted = scalars[keys[0]].detail, _fitted(first, [scalars[key] for key in keys])
-        if (
-            fitted is None
-            or not all(nodes)
-            or first.fit(_with_value(first, [scalars[key] for key in keys], fitted)).hits < 0.5
-        ):
+    # One constant may be written in several places, and a count is there again in the gradient.
+    alike = {x.detail: [key for key, y in scalars.items() if y.detail == x.detail] for x in scalars.values()}
+    for keys in [*(keys for keys in alike.values() if keys[1:]), *([key] for key in scalars)]:
+        own, nodes = (
+            [scalars[key] for key in keys],
+            [[node for key in keys if (node := x.nodes.get(key))] for x in trials],
+        )
+        old, fitted = own[0].detail, _fitted(first, own)
+        if fitted is None or not all(nodes) or first.fit(_with_value(first, own, fitted)).hits < 0.5:
             continue
-        # A constant that follows a size is off by the same rule at every size.
-        rules: list[Callable[[float], float]] = [lambda c: c - 1, lambda c: c + 1] * (old == round(old) > 1)
-        rules += [
-            lambda c, t=t: -(-c // t) * t
-            for t in (8, 16, 32, 64, 128, 256, 512, 1024)
-            if old == round(old) > 1
-        ]
-        rules += [lambda c: 2.0 ** np.ceil(np.log2(c)), lambda c: c * c, lambda c: abs(c) ** 0.5]
-        free = len(rules)
-        rules += [lambda c, new=new: new for new in _plainest(fitted)]
-        for k, rule in enumerate(rules):
-            if rule(old) == old or not abs(rule(old) - fitted) <= 0.3 * abs(old - fitted):
-                continue
+        fixed = {
+            f"{shown(old)} behaves as {shown(new)}": partial(lambda c, new: new, new=new)
+            for new in _plainest(fitted)
+        }
+        for text, rule in (_rules(old) | fixed).items():
             fits = (
-                x.fit(_with_value(x, own, rule(own[0].detail))) for x, own in zip(trials, nodes, strict=True)
+                x.fit(_with_value(x, at, rule(at[0].detail))) for x, at in zip(trials, nodes, strict=True)
             )
-            if _holds(fits, fitted=k > free):
-                return Cause(
-                    "wrong-constant",
-                    f"{line_of(scalars[keys[0]])}{_shown(old)} behaves as {_shown(rule(old))}",
-                )
+            if abs(rule(old) - fitted) < 0.3 * abs(old - fitted) and _holds(fits, fitted=text in fixed):
+                return Cause("wrong-constant", line_of(own[0]) + text)
     return None
 
 
@@ -177,7 +184,7 @@ def cause_of(trials: Sequence[Trial]) -> Cause | None:
     finders = [
         *[_zeros] * nothing,
         *map(_modelled, (models.missing_gradients, models.unshifted, models.truncations, models.tf32)),
-        *map(_modelled, (models.wrong_functions, models.shifts, models.missing_steps)),
+        *map(_modelled, (models.wrong_functions, models.shifts, models.missing_steps, models.misplaced_eps)),
         _constant,
         *map(_modelled, (models.narrow_steps, models.dropped_terms, models.narrow_sums)),
         _scale,

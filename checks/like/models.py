@@ -19,14 +19,23 @@ from .evidence import Hook, Key, Trial
 Step = Callable[..., Array]
 _TILES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _TF32 = Format("TF32", (), "real", 19, 11, F32.emin, F32.emax)
-_NOUNS = {
-    "add": "addition",
-    "sub": "subtraction",
-    "mul": "product",
-    "div": "quotient",
-    "where": "mask",
-    "neg": "negation",
-}
+_NOUNS = {"add": "addition", "sub": "subtraction", "mul": "product", "div": "division", "neg": "negation"}
+_NOUNS |= {"where": "mask", "maximum": "clamp", "max": "maximum", "cumsum": "running sum"}
+# Operations that are one step, whose name would add nothing.
+_OPERATORS = (
+    "",
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "pow",
+    "to",
+    "float",
+    "astype",
+    "multiply",
+    "subtract",
+    "divide",
+)
 
 
 class Model(NamedTuple):
@@ -44,17 +53,18 @@ def line_of(node: Node) -> str:
     return f"line {node.origin.line}: " if node.origin.line else ""
 
 
+def shown(x: float) -> str:
+    return f"{x:.6g}".replace("e-0", "e-").replace("e+0", "e")
+
+
 def noun(node: Node) -> str:
     """What the user would call the step."""
-    name = node.origin.name.strip("_") or node.op
-    own = {"maximum": "clamp", "max": "maximum", "square": "square", **_NOUNS}.get(node.op, node.op)
-    plain = name.startswith(("mean", "variance", "sum", "matmul")) and node.op in ("sum", "matmul", "div")
-    known = (
-        own
-        if name in (node.op, "pow", "to", "truediv", "rsub", "rmul", "radd", "multiply", "subtract", "divide")
-        else f"{own} in {name}"
-    )
-    return f"the {name if plain else known}" + " of the gradient" * node.origin.backward
+    name, own = node.origin.name.strip("_"), _NOUNS.get(node.op, node.op)
+    if node.origin.backward:
+        return f"the {own} in the gradient of {name}" if name not in _OPERATORS else f"the gradient's {own}"
+    if name in ("mean", "variance", "sum", "matmul") and node.op in ("sum", "matmul"):
+        return f"the {name}"
+    return f"the {own}" if name in (node.op, *_OPERATORS) else f"the {own} in {name}"
 
 
 def _same(hook: Hook) -> Callable[[Node], Hook]:
@@ -82,19 +92,21 @@ def _operand(k: int, step: Step, *args: Array) -> Array:
 def missing_steps(trial: Trial) -> Iterator[Model]:
     for key, node in trial.nodes.items():
         if node.op in ("add", "mul", "maximum", "where"):
-            kept = [k for k in range(node.op == "where", len(node.args)) if not _is_scalar(node.args[k])]
+            kept = [k for k in range(node.op == "where", len(node.args)) if not _scalar_under(node.args[k])]
         else:
             kept = [0] if node.op in ("sub", "div", "neg", "abs", "round", *FUNCTIONS) else []
         for k in kept:
+            eps = _scalar_under(node.args[-1]) if node.op == "add" else None
+            what = f"the addition of {shown(eps.detail)}" if eps else noun(node)
             yield Model(
-                "missing-step", f"{line_of(node)}{noun(node)} is left out", [key], _same(partial(_operand, k))
+                "missing-step", f"{line_of(node)}{what} is left out", [key], _same(partial(_operand, k))
             )
 
 
-def _is_scalar(node: Node) -> bool:
+def _scalar_under(node: Node) -> Node | None:
     while node.op in VIEWS:
         node = node.args[0]
-    return node.op == "scalar"
+    return node if node.op == "scalar" else None
 
 
 def _cubic(x: Array) -> Array:
@@ -133,6 +145,27 @@ def wrong_functions(trial: Trial) -> Iterator[Model]:
             yield Model(
                 "wrong-function", line_of(node) + text, [key], _same(lambda step, x, own=function: own(x))
             )
+
+
+def _outside(eps: float, node: Node) -> Hook:
+    if node.op == "add":
+        return lambda step, a, b: step(a, b) - eps
+    return lambda step, x: 1 / (np.sqrt(x) + eps) if node.op == "rsqrt" else np.sqrt(x) + eps
+
+
+def _inside(eps: float, node: Node) -> Hook:
+    return lambda step, *args: step(*args) - eps if node.op == "add" else np.sqrt(args[0] + eps)
+
+
+def misplaced_eps(trial: Trial) -> Iterator[Model]:
+    keys = {node: key for key, node in trial.nodes.items()}
+    for outer, inner in ((x, x.args[0]) for x in keys if x.args):
+        add, root = (inner, outer) if inner.op == "add" else (outer, inner)
+        if add.op == "add" and root.op in ("sqrt", "rsqrt") and (eps := _scalar_under(add.args[1])):
+            when = "after" if add is inner else "before"
+            text = f"{line_of(add)}{shown(eps.detail)} is added {when} the root is taken"
+            hook = partial(_outside if add is inner else _inside, eps.detail)
+            yield Model("wrong-constant", text, [keys[add], keys[root]], hook)
 
 
 def _moved(by: int, step: Step, a: Array, *rest: Array) -> Array:
@@ -256,7 +289,7 @@ def narrow_steps(trial: Trial) -> Iterator[Model]:
         hook = _same(partial(_stored, fmt, np.rint))
         for key, node in steps.items():
             what = (
-                f"{node.detail:g}"
+                shown(node.detail)
                 if node.op == "scalar"
                 else "an input"
                 if node.op == "input"

@@ -14,6 +14,8 @@ FAULTS = {
     "zero-sign": "wrong zero signs",
     "flushed": "flushed subnormals",
     "tie": "ties sent the wrong way",
+    "noise": "errors that are too large taken together",
+    "scale": "errors that pull one way",
 }
 
 # The compiled tiers know an error to about 1e-4 ulp, or to that share of a larger one.

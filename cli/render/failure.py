@@ -6,10 +6,11 @@ from ...checks.reports.compare import FAULTS
 from ...checks.reports.report import Change
 from ...checks.results import Result, Stored, Value, Witness, only_output
 from ...checks.settings import Settings
+from . import like
 from .text import counted, params_text, printable, ulps
 
 MAX_SHOWN = 8  # elements of one array
-MEASURES = {"flat": "ulp", "terms": "ulp of the terms", "norm": "ulp by norm"}
+MEASURES = {"flat": "ulp", "terms": "ulp of the terms", "norm": "ulp by norm", "allowance": "ulp"}
 
 
 def mode_text(about: Result | Change) -> str:
@@ -88,18 +89,22 @@ def _counts(result: Result) -> list[tuple[str, str]]:
         rows.append(("wrong", f"{result.failures:,} of {counted(result.count, 'element')}{where}"))
     if result.max_ulp is not None:
         bound = "at least" if "search" in result.classes else "up to"
-        rows.append(("error", f"{bound} {ulps(result.max_ulp)} {MEASURES[result.measure]}"))
+        share = "" if result.max_share is None else f", and {like.share_text(result.max_share)}"
+        rows.append(("error", f"{bound} {ulps(result.max_ulp)} {MEASURES[result.measure]}{share}"))
     if result.max_abs:
         usual = result.classes["typical"].max_abs if "typical" in result.classes else None
         typical = f"; {usual:.3g} on typical inputs" if usual is not None and usual < result.max_abs else ""
         rows.append(("absolute", f"up to {result.max_abs:.3g}{typical}"))
     rows += [("where", result.where)] if result.where else []
-    rows.append(("budget", f"{result.budget:g}" + (f": {result.reason}" if result.reason else "")))
+    if result.measure == "allowance":
+        rows += like.standard_rows(result)
+    else:
+        rows.append(("budget", f"{result.budget:g}" + (f": {result.reason}" if result.reason else "")))
     if result.faults:
         rows.append(
             ("faults", ", ".join(f"{FAULTS.get(k, k)} {n:,}" for k, n in sorted(result.faults.items())))
         )
-    rows += [("cause", cause) for cause in result.causes]
+    rows += like.explanation_rows(result) or [("cause", cause) for cause in result.causes]
     if result.passes_with:
         rows.append(("passes", f"with --allow {','.join(result.passes_with)}"))
     return rows + ([("covered", coverage([result]))] if result.verdict == "pass" and result.ranks else [])
@@ -121,7 +126,8 @@ def _witness_rows(
 ) -> list[tuple[str, str]]:
     from .replay import replay_command
 
-    rows = [(name, _array(array)) for name, array in witness.inputs.items()]
+    rows = [("input", like.recipe_text(witness.recipe))] if witness.recipe else []
+    rows += [(name, _array(array)) for name, array in witness.inputs.items()]
     rows += [(f"d{name}", _array(array)) for name, array in witness.tangents.items()]
     rows += [("grad", _array(witness.grad))] if witness.grad else []
     rows += [(f"grad {name}", _array(array)) for name, array in witness.grads.items()]
@@ -130,6 +136,8 @@ def _witness_rows(
     off = "" if witness.ulp is None else f", {ulps(witness.ulp)} ulp off"
     rows.append(("got", f"{witness.got.text} ({_value(witness.got)}) in {place}{off}"))
     rows.append(("exact", f"{witness.exact.text} (rounds to {_value(witness.exact)})"))
+    if witness.allowance is not None:
+        return rows + like.witness_rows(result, witness, impl_args, settings or Settings())
     if impl_args is not None:
         rows.append(("replay", replay_command(result, witness, impl_args, settings)))
     return rows

@@ -9,6 +9,7 @@ from ...checks.reports.report import Comparison, Report
 from ...checks.results import EDGES, Result, Tally, Verdict
 from ...core import formats
 from ...oracles.conventions import CONVENTIONS
+from . import like
 from .failure import mode_text
 from .text import amount, counted, params_text, printable, ulps
 
@@ -24,7 +25,7 @@ WORDS: dict[Verdict, str] = {
     "error": "raised",
     "skipped": "skipped",
 }
-MEASURES = {"flat": "", "terms": " terms", "norm": " norm"}
+MEASURES = {"flat": "", "terms": " terms", "norm": " norm", "allowance": ""}
 LEGEND = {"!": "! failed", "?": "? inconclusive", "E": "E raised"}
 
 K = TypeVar("K", bound=Hashable)
@@ -107,7 +108,9 @@ def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
         ran = result.verdict != "skipped"
         figures = [
             ulps(result.max_ulp),
-            f"{result.budget:.3g}{MEASURES[result.measure]}",
+            like.used(result)
+            if result.measure == "allowance"
+            else f"{result.budget:.3g}{MEASURES[result.measure]}",
             amount(result.count),
             rate([result]),
         ]
@@ -120,6 +123,7 @@ def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
     notes = {
         "terms": "terms: ulps of the terms' summed magnitudes",
         "norm": "norm: ulps of the complex norm",
+        "allowance": "used: the largest error, as a share of its element's allowance",
     }
     sheet.note = "; ".join(text for measure, text in notes.items() if measure in used)
     return sheet
@@ -239,6 +243,8 @@ def notes(results: Sequence[Result]) -> Sheet:
     sheet = Sheet("Notes", ["op", "note"], [])
     for op, message in dict.fromkeys((r.op, r.message) for r in results if r.verdict == "pass" and r.message):
         sheet.add(op, message)
+    for op, note in like.notes(results):
+        sheet.add(op, note)
     for (op, impl), group in grouped((r for r in results if r.varied), lambda r: (r.op, r.impl)).items():
         sheet.add(op, f"{impl}: " * _several(results) + variation(sum(r.varied for r in group)))
     return sheet

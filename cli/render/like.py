@@ -1,0 +1,101 @@
+"""The lines that a check against a reference adds to a report."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from ...checks.results import Result, Tally, Witness, sizes_text
+from ...checks.settings import Settings
+from ...core.call import Recipe
+
+Rows = list[tuple[str, str]]
+_MOST_NAMED = 4
+
+
+def share_text(share: float) -> str:
+    if share >= 2.0**100:
+        return "beyond any allowance"
+    return f"{share:.0%} of the allowance" if share <= 1 else f"{share:.3g} times the allowance"
+
+
+def used(result: Result) -> str:
+    """For a table's cell."""
+    share = result.max_share
+    return "-" if share is None else f"{share:.0%} used" if share < 100 else ">100x"
+
+
+def sharpness(tally: Tally) -> str | None:
+    """How small an error the check would have seen in a typical element."""
+    bits = sorted(bits for bits, count in tally.sharpness.items() for _ in range(count))
+    if not bits:
+        return None
+    median = bits[len(bits) // 2]
+    if median in (0, 64):
+        return "a typical element must be exact" if median else "a typical allowance is as large as its value"
+    return f"a typical element is held to {median} bits, or {2.0**-median:.2g} of its value"
+
+
+def recipe_text(recipe: Recipe) -> str:
+    return ", ".join(filter(None, [recipe.values, sizes_text(recipe.sizes)]))
+
+
+def _some(texts: Sequence[str]) -> str:
+    rest = len(texts) - _MOST_NAMED
+    return "; ".join(texts[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
+
+
+def standard_rows(result: Result) -> Rows:
+    rows = [("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on))))] * bool(
+        result.failed_on
+    )
+    rows.append(("standard", "; ".join(filter(None, [result.reason, sharpness(result)]))))
+    return rows + [("refused", _some(result.refused))] * bool(result.refused)
+
+
+def explanation_rows(result: Result) -> Rows:
+    if not result.failures:
+        return [("note", text) for text in result.explanations]
+    named = zip(reversed(result.causes), result.explanations, strict=False)
+    return [("cause", f"{text} ({cause})") for cause, text in named]
+
+
+def _replay(result: Result, recipe: Recipe, impl_args: Sequence[str] | None, settings: Settings) -> str:
+    if impl_args is None:
+        keywords = {
+            "sizes": recipe.sizes,
+            "inputs": recipe.inputs,
+            "mode": result.mode,
+            "seed": settings.seed,
+        }
+        return "add " + ", ".join(f"{name}={value!r}" for name, value in keywords.items() if value)
+    words = ["lastbit", "check", *impl_args, "--dtype", result.dtype, "--mode", result.mode]
+    words += [word for name, size in recipe.sizes.items() for word in ("--size", f"{name}={size}")]
+    words += ["--inputs", recipe.inputs, *["--seed", str(settings.seed)] * bool(settings.seed)]
+    words += ["--allow", ",".join(sorted(settings.allow))] * bool(settings.allow)
+    return shlex.join(words + (["--out-dtype", settings.out_format.name] if settings.out_format else []))
+
+
+def witness_rows(
+    result: Result, witness: Witness, impl_args: Sequence[str] | None, settings: Settings
+) -> Rows:
+    rows = [("allowed", f"{witness.allowance:.3g} either way")] * (witness.ulp is not None)
+    small = result.examples.get("smallest", witness)
+    if small is not witness and small.recipe and small.recipe.sizes:
+        rows.append(("smallest", recipe_text(small.recipe)))
+    return rows + ([("replay", _replay(result, small.recipe, impl_args, settings))] if small.recipe else [])
+
+
+def notes(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    """What the passes say, each after the output that it is about; and what did not run."""
+    traced = [r for r in results if r.measure == "allowance" and r.classes]
+    for r in traced:
+        if r.verdict == "pass":
+            yield from (
+                (f"{r.op} {r.output}", text) for text in filter(None, [*r.explanations, sharpness(r)])
+            )
+    for op in dict.fromkeys(r.op for r in traced):
+        own = [r for r in traced if r.op == op]
+        if refused := sorted({sizes for r in own for sizes in r.refused}):
+            yield op, f"the kernel raised at these sizes, which is no failure: {_some(refused)}"
+        left = [name for name in ("wide", "edges") if not any(name in r.classes for r in own)]
+        if left and any("typical" in r.classes for r in own):
+            yield op, f"the inputs {' and '.join(left)} did not run; --inputs asks for them"

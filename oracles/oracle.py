@@ -117,8 +117,6 @@ class Oracle(ABC):
     annex_g = False
     # Whether a derivative is a sum of products of a partial derivative and a direction: see `two_step`.
     has_partials = False
-    # False for a definition that only the exact tier can evaluate.
-    compiled = True
     # Whether it is a user's reference in PyTorch or NumPy, which needs no `expected` and no `focus`.
     traced = False
 

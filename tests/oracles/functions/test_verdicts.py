@@ -86,7 +86,11 @@ def test_typical_inputs_tell_a_fault(op, mode, form, sound, faulty):
 def test_a_result_one_ulp_from_the_limit_is_decided_in_compiled_code(
     op, exponents, limit, below, fmt, monkeypatch
 ):
-    monkeypatch.setattr(Judge, "exactly", lambda *_: pytest.fail("an element was left to mpmath"))
+    def none_left(judge, call, output, got, places):
+        assert not places, "an element was left to mpmath"
+        return []
+
+    monkeypatch.setattr(Judge, "_exact_marks", none_left)
     call = Call(op, fmt, "forward", (np.exp2(np.linspace(*exponents, 1000)[1:-1] + 0.01).astype(fmt.dtype),))
     for way, fails in ((0, not below), (np.inf, below)):
         off = Formula(lambda x, way=way: np.nextafter(limit(x), x.dtype.type(way)))

@@ -1,4 +1,4 @@
-"""Finds the user's functions. All of this runs in the child process."""
+"""Finds the user's functions. For a kernel, all of this runs in the child process."""
 
 import os
 import sys
@@ -32,6 +32,12 @@ def open_user(spec: Spec) -> UserFunction:
 
 
 def find(spec: Spec, text: str) -> Function:
+    if not callable(found := look_up(spec, text)):
+        raise InputError(f"{text} is a {type(found).__name__}, which cannot be called")
+    return found  # type: ignore[no-any-return]
+
+
+def look_up(spec: Spec, text: str) -> Any:
     home, name = spec.locate(text)
     # Python takes bytecode for fresh if size and second agree, so a quick edit could go unseen.
     sys.dont_write_bytecode = True
@@ -42,9 +48,7 @@ def find(spec: Spec, text: str) -> Function:
         if found is None:
             names = [key for key, value in vars(owner).items() if callable(value) and key[0] != "_"]
             raise InputError(f"{text}: {unknown('function', part, names[:1000])}")
-    if not callable(found):
-        raise InputError(f"{text} is a {type(found).__name__}, which cannot be called")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import InputError, unknown
+from ...core.errors import InputError
 from ...core.formats import Format, of
 from ..graph.arguments import Arguments, is_tensor
 from ..numbers.rounding import to_format
@@ -21,7 +21,7 @@ Sizes = Mapping[str, int]
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """The global generators give the same example on every run, and are left as they were."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
@@ -57,7 +57,8 @@ class Example:
         self.sizes = _sizes_of(args) if callable(args) else {}
         for name, size in (sizes or {}).items():
             if name not in self.sizes:
-                raise unknown("size", name, self.sizes)
+                known = ", ".join(self.sizes) or "none: they are the integer defaults of a function as args"
+                raise InputError(f"unknown size {name!r}; the example has {known}")
             self.sizes[name] = size
         self._made = lru_cache(maxsize=2)(self._make)
         self.given = self._make(tuple(self.sizes.items()))
@@ -71,7 +72,7 @@ class Example:
         args = self.args
         if callable(args):
             try:
-                with _seeded(self.seed):
+                with seeded(self.seed):
                     args = args(**dict(sizes))
             except Exception as error:
                 frame = traceback.extract_tb(error.__traceback__)[:2][-1]

@@ -141,11 +141,11 @@ mode = listed(
 inputs = listed(
     "--inputs",
     "inputs",
-    one_of("input class", INPUT_CLASSES),
-    INPUT_CLASSES,
+    one_of("input class", (*INPUT_CLASSES, "given")),
+    (*INPUT_CLASSES, "given"),
     default=INPUT_CLASSES,
     metavar="CLASS,...",
-    help="typical, wide, edges or hard.  [default: all]",
+    help="typical, wide, edges or hard.  [default: all; with --like: given,typical,hard]",
 )
 # allow: frozenset[str]
 allow = gathered(
@@ -231,7 +231,8 @@ threads = click.option(
 def _specs(impls: tuple[str, ...], impl_jvp: str | None, impl_vjp: str | None, **more: Any) -> list[Spec]:
     given = {key: value for key, value in more.items() if value is not None}
     specs = list(dict.fromkeys(Spec(name, jvp=impl_jvp, vjp=impl_vjp, **given) for name in impls))
-    if (impl_jvp or impl_vjp or "arrays" in given) and all(spec.built_in for spec in specs):
+    own = click.get_current_context().params.get("like") or not all(spec.built_in for spec in specs)
+    if (impl_jvp or impl_vjp or "arrays" in given) and not own:
         raise InputError("--arrays, --impl-jvp and --impl-vjp go with your own function; name it with --impl")
     return specs
 

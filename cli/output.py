@@ -20,6 +20,7 @@ from ..checks.results import Result
 from ..checks.settings import Settings
 from ..core.files import replacing
 from .destinations import Output, read_baseline
+from .like import aside
 from .options import impl_args
 from .render import terminal
 from .render.console import note
@@ -54,31 +55,32 @@ def deliver(
     problems: Sequence[str] = (),
     show: Callable[[], None] | None = None,
     extra: dict[str, Any] | None = None,
-    reference: str | None = None,
+    reference: Sequence[str] = (),
     shard: Shard | None = None,
 ) -> int:
     """Apply the baseline, print the report, write the files, and give the exit status.
 
-    `specs` and `reference` go into the replay commands. `impls` replay a baseline's worst inputs.
+    `specs` and `reference`, the options that define a user's op, go into the replay commands.
+    `impls` replay a baseline's worst inputs.
     `named` lists what the user chose by name, True for all: where all of that is skipped, the run fails.
     `problems` are faults in the input that did not stop the run: they are reported, and exit 2.
     `show` prints the command's own view in place of the terminal report.
     `extra` holds more keys for the top level of the JSON report.
     """
     settings = settings or Settings()
-    more = ["--reference", reference] if reference else []
     report = Report(
         format=FORMAT,
         environment=describe([spec.target for spec in specs], settings.seed, bool(out.files)),
         options=Options.of(settings),
         named=list(get_args(Named) if named is True else named or ()),
-        implementations={spec.name: impl_args(spec) + more for spec in specs},
+        implementations={spec.name: [*impl_args(spec), *reference] for spec in specs},
         shard=shard,
         problems=list(problems),
         results=list(results),
     )
     if out.baseline:
-        hold_to_baseline(report, out, replayer(impls, settings))
+        with aside("--like" in reference):
+            hold_to_baseline(report, out, replayer(impls, settings))
     return publish(report, out, show=show, extra=extra)
 
 

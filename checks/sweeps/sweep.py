@@ -1,7 +1,7 @@
 """A run of many jobs that can be split into shards, and known again by a resumed run or a cluster."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -27,12 +27,15 @@ class Sweep:
 
     def __init__(
         self,
-        impls: dict[Spec, Implementation],
+        impls: Mapping[Spec, Implementation],
         checks: Sequence[Check],
         settings: Settings,
         shard: tuple[int, int] = (1, 1),
         reference: str | None = None,
+        traced: str = "",
     ) -> None:
+        """`traced` is the identity of a reference in PyTorch or NumPy, with its example."""
+        self.traced = traced
         self.impls, self.settings, self.shard, self.reference = impls, settings, shard, reference
         self.specs = [spec for _ in checks for spec in impls]  # of each job
         self.jobs = [Job(impl, check, settings) for check in checks for impl in impls.values()]
@@ -62,6 +65,7 @@ class Sweep:
             [job.check for job in self.jobs],
             settings,
             Options.of(self.settings),
+            self.traced,
         )
         return hashlib.sha256(b"\0".join([repr(about).encode(), *self.files.values()])).hexdigest()[:32]
 

@@ -1,8 +1,11 @@
 """`lastbit check`."""
 
+from __future__ import annotations
+
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,9 +14,14 @@ from ...checks.reports.report import Named, Shard, read_range
 from ...checks.settings import Settings
 from ...core.call import Mode
 from ...core.errors import InputError
+from .. import like as liked
 from .. import options, sweep
 from ..destinations import Output
 from ..sweep import Spread
+
+if TYPE_CHECKING:
+    from ...checks.like.named import Reference
+    from ...checks.sweeps.sweep import Sweep
 
 
 @click.command()
@@ -23,6 +31,7 @@ from ..sweep import Spread
 @options.param
 @options.impl
 @click.option("--reference", metavar="FILE.py:NAME", help="Check an op of your own, defined in mpmath.")
+@liked.reference
 @options.inputs
 @options.samples
 @options.seed
@@ -59,6 +68,7 @@ def command(
     params: dict[str, str],
     specs: list[Spec],
     reference: str | None,
+    like: Reference | None,
     ir: Path | None,
     spread: Spread,
     save: str | None,
@@ -73,15 +83,16 @@ def command(
     Examples:
       lastbit check div add
       lastbit check div --impl kernel.py:divide --dtype float32 --mode forward
+      lastbit check --like ref.py:rms_norm --impl mine.py:fused --args mine.py:example
       lastbit check exp --impl numpy,torch,jax --dtype bf16,f32
       lastbit check add --dtype bf16 --mode forward --exhaustive
       lastbit check --baseline accuracy.json
     """
-    settings = Settings(**given)
+    settings = liked.with_inputs(Settings(**given), like)
     _refuse_conflicts(settings, spread, out, save)
     if ir and (settings.shapes or reference):
         raise InputError("--ir gives the op and its shapes, so it takes neither --shape nor --reference")
-    if not (ops or reference or ir) and not all(spec.built_in for spec in specs):
+    if not (ops or reference or ir or like) and not all(spec.built_in for spec in specs):
         raise InputError("name the op that your function computes, as in `lastbit check div --impl ...`")
 
     from ...checks.adapters.load import cache_jax, load
@@ -90,37 +101,71 @@ def command(
     from ..output import deliver
     from ..render.replay import save_failures
 
+    words = liked.words(like, params) if like else []
     if reference:
         from ...checks.reference import register_reference
 
-        ops = (*ops, register_reference(reference))
+        ops, words = (*ops, register_reference(reference)), ["--reference", reference]
     if ir:
         from ...checks.cases.ir import check_of, read_ir
 
         check, shapes, index_format = check_of(read_ir(ir, ops, dtypes, params))
         ops, dtypes, params = (check.op,), (check.fmt.name,), dict(check.params)
         settings = replace(settings, shapes=shapes, index_format=index_format)
-    checks = plan(ops, dtypes, modes, params)
-    if any("jax" in (spec.name, spec.arrays) for spec in specs):
-        cache_jax()
-    impls = {spec: load(spec) for spec in specs}
-    work = Sweep(impls, checks, settings, spread.shard or (1, 1), reference)
-    checkpoint = sweep.open_checkpoint(work, spread)
-    results = sweep.run_sweep(work, spread, checkpoint)
-    save_failures(save, results, settings)
-    named: dict[Named, object] = {"op": ops, "dtype": dtypes, "mode": modes}
-    status = deliver(
-        results,
-        out,
-        specs=specs,
-        impls=list(impls.values()),
-        settings=settings,
-        named=[key for key, chosen in named.items() if chosen],
-        reference=reference,
-        shard=spread.shard and Shard(*spread.shard, work.identity, work.places),
-    )
+    shard = spread.shard or (1, 1)
+    with ExitStack() as stack:
+        with liked.aside(like):
+            if like:
+                work = _against(like, stack, specs, dtypes, modes, params, settings, shard)
+            else:
+                checks = plan(ops, dtypes, modes, params)
+                if any("jax" in (spec.name, spec.arrays) for spec in specs):
+                    cache_jax()
+                work = Sweep({spec: load(spec) for spec in specs}, checks, settings, shard, reference)
+            checkpoint = sweep.open_checkpoint(work, spread)
+            results = sweep.run_sweep(work, spread, checkpoint)
+            save_failures(save, results, settings)
+        named: dict[Named, object] = {"op": ops or like, "dtype": dtypes, "mode": modes}
+        status = deliver(
+            results,
+            out,
+            specs=specs,
+            impls=list(work.impls.values()),
+            settings=settings,
+            named=[key for key, chosen in named.items() if chosen],
+            reference=words,
+            shard=spread.shard and Shard(*spread.shard, work.identity, work.places),
+        )
     checkpoint.close(remove=True)  # only now, so that a report that could not be written costs no work
     return status
+
+
+def _against(
+    like: Reference,
+    stack: ExitStack,
+    specs: list[Spec],
+    dtypes: tuple[str, ...],
+    modes: tuple[Mode, ...],
+    params: dict[str, str],
+    settings: Settings,
+    shard: tuple[int, int],
+) -> Sweep:
+    """The reference is an op until `stack` closes."""
+    from ...checks.like.named import identity
+    from ...checks.like.subject import checks_of, registered
+    from ...checks.sweeps.sweep import Sweep
+    from ..render.console import note
+
+    if not liked.is_given("impls"):
+        raise InputError("name the kernel to check against the reference, as in --impl FILE.py:NAME")
+    jvp, vjp = specs[0].jvp, specs[0].vjp
+    oracle, rest = like.oracle(params, settings, derived=bool(jvp or vjp or set(modes) - {"forward"}))
+    stack.enter_context(registered(oracle))
+    checks = checks_of(oracle, dtypes, modes, rest, bool(jvp))
+    if like.varies(oracle):
+        note(f"{like.args} gives other values on each call, so no run can be repeated; seed its generator.")
+    impls = {spec: like.kernel(spec, oracle) for spec in specs}
+    return Sweep(impls, checks, settings, shard, traced=identity(oracle))
 
 
 def _refuse_conflicts(settings: Settings, spread: Spread, out: Output, save: str | None) -> None:

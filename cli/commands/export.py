@@ -13,6 +13,7 @@ from ...core.call import Mode
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from .. import options
+from ..like import with_inputs
 from ..render.text import counted, params_text, printable
 
 if TYPE_CHECKING:
@@ -65,7 +66,11 @@ def command(
     found = SIGNATURES[op]
     if fmt not in found.formats or mode not in found.modes(fmt):
         raise InputError(f"{found.name} has no {mode} in {fmt}; `lastbit ops` lists what it has")
-    manifest = export(Path(file), Check(found.name, fmt, mode, found.read_params(params)), Settings(**given))
+    manifest = export(
+        Path(file),
+        Check(found.name, fmt, mode, found.read_params(params)),
+        with_inputs(Settings(**given), None),
+    )
     if json_file:
         write_json(json_file, manifest.model_dump())
     if json_file != "-":

@@ -118,7 +118,7 @@ def command(
         specs=specs,
         settings=settings,
         named=True,
-        reference=reference,
+        reference=["--reference", reference] if reference else [],
         show=lambda: show(runs, bits, limit),
         extra={"outputs": to_records(runs)},
     )

@@ -109,6 +109,6 @@ def command(
         impls=impls,
         settings=settings,
         named=[key for key, chosen in named.items() if chosen],
-        reference=reference,
+        reference=["--reference", reference] if reference else [],
         problems=lines,
     )

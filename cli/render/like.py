@@ -71,6 +71,7 @@ def _replay(result: Result, recipe: Recipe, impl_args: Sequence[str] | None, set
     words += [word for name, size in recipe.sizes.items() for word in ("--size", f"{name}={size}")]
     words += ["--inputs", recipe.inputs, *["--seed", str(settings.seed)] * bool(settings.seed)]
     words += ["--allow", ",".join(sorted(settings.allow))] * bool(settings.allow)
+    words += ["--deterministic"] * settings.deterministic
     return shlex.join(words + (["--out-dtype", settings.out_format.name] if settings.out_format else []))
 
 

@@ -1,0 +1,262 @@
+"""A reference and its example as a command line names them. Both are loaded in this process."""
+
+import ast
+import hashlib
+import inspect
+import pickle
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Array, Call, Params, Target
+from ...core.errors import InputError
+from ...core.params import param_like
+from ...oracles.graph.nodes import ordered
+from ...oracles.like.example import Example, seeded
+from ...oracles.like.oracle import Like, name_of
+from ..adapters.arrays import library
+from ..adapters.isolated import Isolated
+from ..adapters.source import find, look_up
+from ..adapters.spec import Spec
+from ..implementation import Raised
+from ..io.arrays import NAMED, load, naming, own_format
+from ..settings import Settings
+from .kernel import open_kernel
+from .subject import calling_of, example_call, oracle_of
+
+_IMPORTS_TORCH = re.compile(rb"^\s*(import\s+([\w. ]+,\s*)*|from\s+)torch\b", re.M)
+
+
+@dataclass(frozen=True)
+class Reference:
+    like: str  # FILE.py:NAME or MODULE:NAME
+    args: str | None = None  # likewise, or a file of named arrays
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    wrt: tuple[str, ...] = ()
+    # The library and the device of arrays that come from a file or a literal.
+    arrays: str | None = None
+    target: Target = "cpu"
+    seed: int = 0
+    _kernels: dict[object, Isolated] = field(default_factory=dict, repr=False)
+
+    def _load(self, flag: str, text: str, how: Any) -> Any:
+        with naming(flag):
+            if (":" not in text and not text.endswith(".py")) or (spec := Spec(text)).is_c:
+                files = ", or a .npz or .safetensors file" * (flag == "--args")
+                raise InputError(f"{text!r} is not FILE.py:NAME or MODULE:NAME{files}")
+            if _imports_torch(text):
+                library("torch")  # first, so that the seed reaches tensors that the file makes as it loads
+            try:
+                with seeded(self.seed):
+                    return how(spec, text)
+            except Raised as error:
+                raise InputError(f"{text} does not load:\n{error}") from None
+
+    @cached_property
+    def function(self) -> Any:
+        if isinstance(found := self._load("--like", self.like, find), type):
+            raise InputError(f"--like: {self.like} is a class; name a function, or an instance")
+        return found
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    @cached_property
+    def library(self) -> str:
+        module = "torch" in sys.modules and isinstance(self.function, sys.modules["torch"].nn.Module)
+        return self.arrays or ("torch" if module or _imports_torch(self.like) else "numpy")
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        try:
+            return inspect.signature(getattr(self.function, "forward", self.function)).parameters
+        except (TypeError, ValueError):  # a compiled function may have no signature
+            return {}
+
+    @property
+    def names(self) -> list[str]:
+        """Of the parameters that may be given by position."""
+        return [x.name for x in self._parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
+
+    @property
+    def args_file(self) -> Path | None:
+        return Path(self.args) if self.args and self.args.lower().endswith(NAMED) else None
+
+    def _value(self, name: str, text: Any) -> Any:
+        """Of a keyword. Its text is a Python literal, or else a string."""
+        if not isinstance(value := text, str):
+            return value
+        default = self._parameters[name].default if name in self._parameters else None
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        if type(default) is str:
+            return text
+        if type(default) is float is not type(value) and type(value) in (int, str):
+            with naming(f"param {name}"):
+                return param_like(default).read(text)
+        return value
+
+    def _native(self, array: Array) -> Any:
+        if self.library == "torch":
+            return library("torch").tensor_of(array, self.target)
+        if self.target != "cpu":
+            raise InputError(f"NumPy arrays cannot lie on {self.target}: add --arrays torch")
+        return array
+
+    def _bound(self, arrays: Mapping[str, Any], params: Params) -> tuple[list[Any], dict[str, Any]]:
+        """By position up to the last array or required parameter, since a kernel may use other names."""
+        given = {name: self._value(name, text) for name, text in params.items()} | dict(arrays)
+        parameters = self._parameters
+        for name in parameters.keys() - given.keys():  # the items of a tuple are name_0, name_1 and so on
+            items: list[Any] = []
+            while (key := f"{name}_{len(items)}") in given and key not in parameters:
+                items.append(given.pop(key))
+            given |= {name: tuple(items)} if items else {}
+        required = [
+            name
+            for name, x in parameters.items()
+            if x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+        ]
+        if missing := [name for name in required if name not in given]:
+            raise InputError(
+                f"{self.name} also needs {', '.join(missing)}, and got {', '.join(given) or 'nothing'}; "
+                "--param gives a plain value, and --args FILE.py:NAME any arguments"
+            )
+        names = [*self.names, *(name for name in arrays if re.fullmatch(r"arg\d+", name))]
+        names = list(dict.fromkeys(names))
+        count = max((k + 1 for k, name in enumerate(names) if name in arrays or name in required), default=0)
+        args = []
+        for name in names[:count]:
+            if name not in given:
+                break
+            args.append(given.pop(name))
+        return args, self._keywords(given)
+
+    def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
+        taken = self._parameters
+        free = not taken or any(x.kind is x.VAR_KEYWORD for x in taken.values())
+        if not free and (extra := [name for name in given if name not in taken]):
+            raise InputError(f"{self.name} has no parameter {extra[0]!r}; it takes {', '.join(taken)}")
+        return given
+
+    def oracle_on(
+        self,
+        arrays: Mapping[str, Array],
+        params: Params,
+        settings: Settings,
+        derived: bool = False,
+        leaves: tuple[str, ...] = (),
+    ) -> Like:
+        """With these arrays as the example. `leaves` names the tensors that require a gradient."""
+        native = {name: self._native(x) for name, x in arrays.items()}
+        for name in leaves if self.library == "torch" else ():
+            if name in native and native[name].is_floating_point():
+                native[name].requires_grad_()
+        args, kwargs = self._bound(native, params)
+        return oracle_of(
+            self.function, args, kwargs, settings, sizes=self.sizes, wrt=self.wrt, derived=derived
+        )
+
+    @cached_property
+    def _example(self) -> Any:
+        assert self.args
+        return self._load("--args", self.args, look_up)
+
+    def oracle(self, params: Params, settings: Settings, derived: bool = False) -> tuple[Like, Params]:
+        """With the example of --args; and those of the `params` that replace values in that example."""
+        function = self.function
+        if self.args is None:
+            raise InputError(
+                "--like needs --args: FILE.py:NAME for a tuple of arguments or a function that makes one, "
+                "or a .npz or .safetensors file"
+            )
+        if path := self.args_file:
+            with naming(path):
+                found = {name: x.view(own_format(x).dtype) for name, x in load(path).arrays.items()}
+                # A dump may hold more, such as the outputs.
+                stems = {name: (name, re.sub(r"_\d+$", "", name)) for name in found}
+                arrays = {name: x for name, x in found.items() if self._parameters.keys() & stems[name]}
+                if not arrays:
+                    held, taken = ", ".join(list(found)[:8]), ", ".join(self.names)
+                    raise InputError(f"it holds {held or 'no array'}, and {self.name} takes {taken}")
+            return self.oracle_on(arrays, params, settings, derived), {}
+        if self.arrays:
+            raise InputError("--arrays goes with a file of arrays; those of FILE.py:NAME keep their library")
+        own = Example(function, self._example, None, self.sizes, settings.seed).given.params if params else {}
+        kwargs = self._keywords({k: self._value(k, text) for k, text in params.items() if k not in own})
+        oracle = oracle_of(
+            function, self._example, kwargs, settings, sizes=self.sizes, wrt=self.wrt, derived=derived
+        )
+        return oracle, {name: text for name, text in params.items() if name in own}
+
+    def varies(self, oracle: Like) -> bool:
+        """Whether the example differs each time that it is made, as with a generator that has no seed."""
+        if not callable((example := oracle.example).args):
+            return False
+        again = Example(example.reference, example.args, example.kwargs, example.sizes, example.seed)
+        return _digest(again.given.arrays) != _digest(example.given.arrays)
+
+    def kernel(self, spec: Spec, oracle: Like) -> Isolated:
+        """In a child process, which examples that are called alike share."""
+        if spec.built_in or spec.is_c:
+            raise InputError(
+                f"--like checks a Python function, as in --impl FILE.py:NAME, and not {spec.name}"
+            )
+        calling = calling_of(oracle)
+        if self.target not in ("cpu", calling.target):
+            raise InputError(f"--target {self.target}: the tensors of {self.args} stay on their own device")
+        try:
+            key = spec, pickle.dumps(calling)
+        except Exception as error:  # an object's own way to pickle itself may raise anything
+            raise InputError(f"--args: an argument cannot be sent to the kernel's process: {error}") from None
+        if key not in self._kernels:
+            self._kernels[key] = Isolated(replace(spec, target=calling.target), partial(open_kernel, calling))
+        return self._kernels[key]
+
+    def words(self, params: Params) -> list[str]:
+        """The options that name it again, but for the sizes."""
+        flags = {"--like": self.like, "--args": self.args, "--wrt": ",".join(self.wrt)}
+        pairs = [*flags.items(), *(("--param", f"{name}={text}") for name, text in params.items())]
+        return [word for flag, text in pairs if text for word in (flag, text)]
+
+
+def _imports_torch(text: str) -> bool:
+    home, _ = Spec(text).locate(text)
+    if isinstance(home, str):
+        if home.partition(".")[0] == "torch":
+            return True
+        home = Path(getattr(sys.modules.get(home), "__file__", None) or "")
+    return home.is_file() and bool(_IMPORTS_TORCH.search(home.read_bytes()))
+
+
+def _digest(parts: Any) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return total.hexdigest()[:32]
+
+
+def steps_digest(oracle: Like, call: Call) -> str:
+    """Of what the reference computes in this call. Its names, comments and line numbers do not count."""
+    found = {node: k for k, node in enumerate(ordered(oracle.graph(call).outputs.values()))}
+    return _digest(
+        part
+        for node in found
+        for part in (node.op, node.shape, node.fmt.name, [found[x] for x in node.args], node.detail)
+    )
+
+
+def identity(oracle: Like) -> str:
+    """Of the reference and its example, also where they come from files that no option names."""
+    call = example_call(oracle)
+    return _digest(
+        [steps_digest(oracle, call), oracle.sizes, oracle.wrt, oracle.template.forms, *call.inputs]
+    )

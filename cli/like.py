@@ -1,0 +1,132 @@
+"""The options that go with --like, and the care that a user's code in this process needs."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from ..checks.adapters.spec import Spec
+from ..checks.settings import Settings
+from ..core.call import LIKE_CLASSES, Target
+from ..core.errors import InputError
+from . import options
+
+if TYPE_CHECKING:
+    from ..checks.like.named import Reference
+
+_SET_BY_IT = "the reference sets the allowance"
+_FROM_THE_EXAMPLE = "the inputs are drawn around the example"
+# By the name under which a command gets each option.
+_CONFLICTS = {
+    "reference": "each of them defines the op",
+    "ir": "each of them defines the op",
+    "ops": "the reference is the op",
+    "max_ulp": _SET_BY_IT,
+    "shapes": "--size sets the example's sizes",
+    "scheduler": "the reference is traced in this process; --shard splits the work",
+    **dict.fromkeys(("samples", "range", "exhaustive", "search"), _FROM_THE_EXAMPLE),
+}
+
+
+def is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def _sizes(pairs: tuple[str, ...]) -> dict[str, int]:
+    sizes = options.read_params(pairs)
+    for name, text in sizes.items():
+        if not re.fullmatch(r"[0-9]{1,12}", text):
+            raise InputError(f"the size {name} must be a whole number, not {text!r}")
+    return {name: int(text) for name, text in sizes.items()}
+
+
+def _reference(
+    like: str | None, example: str | None, wrt: tuple[str, ...] = (), sizes: dict[str, int] | None = None
+) -> Reference | None:
+    ctx = click.get_current_context()
+    if like is None:
+        if example is not None or wrt or sizes:
+            raise InputError("--args, --size and --wrt go with a reference: name it with --like")
+        return None
+    for param in ctx.command.params:
+        if param.name in _CONFLICTS and is_given(param.name) and ctx.params[param.name] != ():
+            what = param.opts[0] if isinstance(param, click.Option) else "the name of an op"
+            raise InputError(f"{what} does not go with --like: {_CONFLICTS[param.name]}")
+    if (arrays := ctx.params.get("arrays")) == "jax":
+        raise InputError("--like takes a reference in PyTorch or NumPy, and not --arrays jax")
+    from ..checks.like.named import Reference
+
+    # `judge` runs no kernel, so its target only says where one ran.
+    target: Target = ctx.params["target"] if "impls" in ctx.params else "cpu"
+    return Reference(like, example, sizes or {}, wrt, arrays, target, ctx.params.get("seed", 0))
+
+
+_LIKE = click.option("--like", metavar="FILE.py:NAME", help="A reference in PyTorch or NumPy, as the op.")
+_ARGS = click.option(
+    "--args",
+    "example",
+    metavar="FILE.py:NAME",
+    help="Its arguments: a tuple, a function that makes one, or a .npz or .safetensors file.",
+)
+_SIZE = click.option(
+    "--size",
+    "sizes",
+    multiple=True,
+    callback=options.reading(_sizes),
+    metavar="NAME=N",
+    help="Set an integer keyword of that function.",
+)
+_WRT = options.listed("--wrt", "wrt", str, (), metavar="NAME,...", help="Check only these arrays' gradients.")
+# like: Reference | None
+reference = options.gathered(
+    "like", _reference, ["like", "example", "sizes", "wrt"], _LIKE, _ARGS, _SIZE, _WRT
+)
+
+
+def with_inputs(settings: Settings, like: Reference | None) -> Settings:
+    """A reference has the input class `given`, and its own default."""
+    if like is None and "given" in settings.inputs:
+        raise InputError("--inputs: the class `given` is the example of --args, and goes with --like")
+    return replace(settings, inputs=LIKE_CLASSES) if like and not is_given("inputs") else settings
+
+
+def kernels(specs: Sequence[Spec], like: Reference) -> list[Spec]:
+    """Without --impl, the reference is its own kernel."""
+    return list(specs) if is_given("impls") else [replace(specs[0], name=like.like)]
+
+
+def words(like: Reference, params: dict[str, str]) -> list[str]:
+    """What a replay needs beside the kernel's own options, which name any library but NumPy."""
+    return like.words(params) + ["--arrays", "numpy"] * (like.arrays == "numpy")
+
+
+@contextmanager
+def aside(needed: object = True) -> Iterator[None]:
+    """Standard output belongs to the report, so what a reference prints goes to standard error."""
+    with ExitStack() as stack:
+        if needed:
+            sys.stdout.flush()
+            stack.callback(os.close, kept := os.dup(1))
+            stack.callback(os.dup2, kept, 1)
+            stack.callback(_flush)
+            os.dup2(2, 1)
+            stack.enter_context(redirect_stdout(sys.stderr))
+        try:
+            yield
+        except SystemExit as stop:
+            raise InputError(f"the reference or its example called exit({stop.code!r})") from None
+
+
+def _flush() -> None:
+    import ctypes
+
+    sys.stdout.flush()
+    ctypes.CDLL(None).fflush(None)  # what C code printed

@@ -3,7 +3,7 @@
 The values in a box are an array that broadcasts to the box's shape, so a broadcast costs no memory.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from math import prod
 from typing import TypeAlias
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...core.call import Array, Shape
-from .nodes import Node
+from .nodes import Node, ordered
 
 Box: TypeAlias = tuple[range, ...]  # each has a step of one
 
@@ -23,6 +23,11 @@ def whole(shape: Shape) -> Box:
 
 def single(index: Sequence[int]) -> Box:
     return tuple(range(i, i + 1) for i in index)
+
+
+def element(shape: Shape, flat: int) -> Box:
+    """The one element at this place in C order."""
+    return single([int(i) for i in np.unravel_index(flat, shape)])
 
 
 def shape_of(box: Box) -> Shape:
@@ -163,6 +168,18 @@ def sources(node: Node, box: Box) -> list[Box | None]:
     axes = reduced_axes(node)
     rows = along(box, axes, [range(x.shape[i]) for i in axes])
     return [rows, *(within(box if node.op == "gather" else rows, index.shape) for index in node.args[1:])]
+
+
+def needed(wanted: Mapping[Node, Box]) -> dict[Node, Box]:
+    """For each node on which these boxes depend, one box that holds all that they need of it."""
+    found = dict(wanted)
+    for node in reversed(ordered(wanted)):
+        if node.args and node in found:
+            for x, box in zip(node.args, sources(node, found[node]), strict=True):
+                if box is not None:
+                    both = zip(box, found.get(x, box), strict=True)
+                    found[x] = tuple(range(min(r.start, s.start), max(r.stop, s.stop)) for r, s in both)
+    return found
 
 
 def _spread_parts(node: Node) -> tuple[int, list[range]]:

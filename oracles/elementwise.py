@@ -13,6 +13,9 @@ from ..core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ..core.formats import F32, Format
 from .bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
 from .budgets import narrowed
+from .graph.nodes import Node
+from .graph.tiered import Tiered
+from .graphed import Derived, derived, focused
 from .inputs.draw import Draw
 from .inputs.elementwise import ElementwiseGenerator, ElementwiseInputs
 from .numbers.axes import as_rows
@@ -120,8 +123,8 @@ class Elementwise(Oracle, ElementwiseInputs):
         """The jvp, or the gradient of input `wrt`."""
         terms, sizes = tier.map(self.derivative, *call.arrays, wrt=wrt, **call.params)
         axes = [] if wrt is None else summed_axes(call.inputs[wrt].shape, terms.shape)
-        if axes:
-            found = self._sum(tier, call, standard, terms, sizes, axes)
+        if wrt is not None and axes:
+            found = self._sum(tier, call, standard, terms, sizes, wrt)
         else:
             found = self._with_extra(tier, call, standard, Expected(terms, sizes))
         directions = [as_double(t) for t in call.arrays[self.arity :]]
@@ -146,31 +149,33 @@ class Elementwise(Oracle, ElementwiseInputs):
         return found.never_finite(tier, summed(reduce(or_, reached)) > 0)
 
     def _sum(
-        self, tier: Tier, call: Call, standard: Standard, terms: Array, sizes: Array, axes: list[int]
+        self, tier: Tier, call: Call, standard: Standard, terms: Array, sizes: Array, wrt: int
     ) -> Expected:
         """The gradient of a broadcast input."""
-        fmt, allow, rows = call.fmt, standard.allow, as_rows(terms, axes)
-        if not (count := rows.shape[-1]):
-            return Expected(tier.load(np.zeros(rows.shape[:-1], fmt.dtype)))
-        total, size = (tier.total(x) for x in (rows, as_rows(sizes, axes)))
+        fmt, allow, graph = call.fmt, standard.allow, _broadcasting(call)
+        grads = as_rows(as_double(call.grad), axes := summed_axes(call.inputs[wrt].shape, terms.shape))
+        if not grads.size:
+            return Expected(tier.load(np.zeros(grads.shape[:-1], fmt.dtype)))
+        total, size = (
+            Tiered(tier, [*call.inputs, x])(graph.outputs[wrt]).reshape(grads.shape[:-1])
+            for x in (terms, sizes)
+        )
         with np.errstate(all="ignore"):
             if self.exact_terms:
-                grads = as_rows(as_double(call.grad), axes)
                 probe = is_probe(fmt, allow, (grads == np.round(grads)).all(-1), abs(grads).sum(-1))
             else:  # counted in quarters, a product or quotient of such operands is whole and at most 64
                 plain = as_rows(reduce(and_, map(_is_unit, call.arrays)), axes)
-                probe = is_probe(fmt, allow, plain.all(-1), 64 * count)
+                probe = is_probe(fmt, allow, plain.all(-1), 64 * grads.shape[-1])
         if probe.any():  # an exact sum is measured in its own ulps, so that one lost term shows
             size = np.where(probe, tier.map(_size_unless_nan, total, size), size)
         each = 0 if self.exact_terms else self.budget(call.check, "vjp", allow, standard.target).ulps
-        nonzero = (as_rows(as_double(call.grad), axes) != 0).sum(-1)
-        found = Expected(total, size, *sum_bound(fmt, allow, nonzero, each).unless(probe))
+        found = Expected(total, size, *sum_bound(fmt, allow, (grads != 0).sum(-1), each).unless(probe))
         return excusing_overflow(
             tier,
             found,
             standard,
             accumulator(fmt, allow),
-            lambda: reach_of(tier.nearby(rows), lambda x: x.sum(-1)),
+            lambda: reach_of(as_rows(tier.nearby(terms), axes), lambda x: x.sum(-1)),
         )
 
     def has_fast_tier(self, standard: Standard) -> bool:
@@ -196,19 +201,22 @@ class Elementwise(Oracle, ElementwiseInputs):
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         call = self.aligned(call)
         shape = np.broadcast_shapes(*(x.shape for x in call.inputs))
-        axes = summed_axes(call.inputs[output].shape, shape) if call.mode == "vjp" else []
-        place = np.unravel_index(index, [1 if i in axes else n for i, n in enumerate(shape)])
-        key = (*(slice(None) if i in axes else at for i, at in enumerate(place)), ...)
-        small = call.map(lambda x: _spread(x, shape)[key].reshape(-1 if axes else ()).copy())
-        if axes:
-            own = call.inputs[output].reshape(-1)[index : index + 1].reshape(()).copy()
-            small = replace(
-                small, inputs=tuple(own if k == output else x for k, x in enumerate(small.inputs))
-            )
-        return small, 0
+        if call.mode == "vjp" and summed_axes(call.inputs[output].shape, shape):
+            return focused(call, _broadcasting(call), output, index), 0
+        place = [int(i) for i in np.unravel_index(index, shape)]
+        return call.map(lambda x: _spread(x, shape)[*place, ...].copy()), 0
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return ElementwiseGenerator(draw, self).calls()
+
+
+def _added(*inputs: Node) -> Node:
+    return reduce(add, inputs)
+
+
+def _broadcasting(call: Call) -> Derived:
+    """The vjp of the inputs' sum. Given any op's terms as its gradient, it adds them up for each input."""
+    return derived(_added, "vjp", tuple(x.shape for x in call.inputs))
 
 
 def _is_unit(x: Array) -> Array:

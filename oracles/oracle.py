@@ -142,6 +142,12 @@ class Oracle(ABC):
         """
         raise NotImplementedError
 
+    def expected_at(
+        self, tier: Tier, call: Call, standard: Standard, output: int, index: int
+    ) -> tuple[Expected | None, int]:
+        """Some part of one output that holds this element, and its flat index there."""
+        return self.expected(tier, call, standard)[output], index
+
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         """A small call that holds all that determines one element, and that element's flat index there."""
         raise NotImplementedError
@@ -204,12 +210,22 @@ def _real_part(z: Real | Complex) -> Real:
     return parts(z)[0]
 
 
+def _as_due(tier: Tier, call: Call, output: int, y: Expected | None) -> Expected | None:
+    """In a call that mixes real and complex arrays, a real input's gradient is real."""
+    mixed = call.mode == "vjp" and call.fmt.kind == "complex" and of(call.inputs[output].dtype).kind == "real"
+    return replace(y, value=tier.map(_real_part, y.value)) if y and mixed else y
+
+
 def expected_of(oracle: Oracle, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
-    """`Oracle.expected`, for a call that may mix real and complex arrays. A real input's gradient is real."""
-    found = oracle.expected(tier, uniform := promoted(call), standard)
-    if uniform is call or call.mode != "vjp":
-        return found
-    return [
-        replace(y, value=tier.map(_real_part, y.value)) if y and of(x.dtype).kind == "real" else y
-        for x, y in zip(call.inputs, found, strict=True)
-    ]
+    """`Oracle.expected`, for a call that may mix real and complex arrays."""
+    return [_as_due(tier, call, k, y) for k, y in enumerate(oracle.expected(tier, promoted(call), standard))]
+
+
+def expected_at(
+    oracle: Oracle, tier: Tier, call: Call, standard: Standard, output: int, index: int
+) -> tuple[Expected, int]:
+    """The same for `Oracle.expected_at`."""
+    part, index = oracle.expected_at(tier, promoted(call), standard, output, index)
+    found = _as_due(tier, call, output, part)
+    assert found is not None
+    return found, index

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import Format
-from .. import sums
 from ..bounds import accumulator, roundings
 from ..numbers.tiers import Tier, plus
 from ..oracle import Expected
+from ..reductions import segments
 from .places import Places
 from .totals import size_unless
 
@@ -24,7 +24,7 @@ def _products(tier: Tier, places: Places, x: Array) -> Array:
         signs = 1 - 2 * (places.count(plain & (x < 0)) % 2)
         x, cells = x[~plain], cells[~plain]
         x[: places.size] *= signs
-    return sums.reduce_segments(tier, sums.times, tier.load(x), cells)
+    return segments.reduce_segments(tier, segments.times, tier.load(x), cells)
 
 
 def _errors(fmt: Format, allow: Collection[str], wide: Array, narrow: int) -> tuple[Array, Array]:
@@ -54,10 +54,10 @@ def _others(tier: Tier, factors: Array, ranks: Array, lengths: Array, one: Array
         leads = shared[ranks[shared] % 2 == 0]
         paired = ranks[leads] + 1 < lengths[leads]
         left, pairs = leads[paired], factors[leads]
-        pairs[paired] = tier.map(sums.times, factors[left], factors[left + 1])
+        pairs[paired] = tier.map(segments.times, factors[left], factors[left + 1])
         found[leads] = _others(tier, pairs, ranks[leads] // 2, (lengths[leads] + 1) // 2, one)
         both = np.stack([left, left + 1])
-        found[both] = tier.map(sums.times, found[left], factors[both[::-1]])
+        found[both] = tier.map(segments.times, found[left], factors[both[::-1]])
     return found
 
 
@@ -72,7 +72,7 @@ def _terms(tier: Tier, places: Places, x: Array, directions: Array) -> tuple[Arr
     factors = tier.load(np.where(unspecified, 1, x)[order])
     others = np.empty_like(factors)
     others[order] = _others(tier, factors, ranks, np.repeat(counts, counts), tier.load(np.ones(1, x.dtype)))
-    terms = tier.map(sums.times, tier.load(directions), others)
+    terms = tier.map(segments.times, tier.load(directions), others)
     return terms, tier.map(size_unless, terms, unspecified.astype(float))
 
 
@@ -81,7 +81,7 @@ def product_jvp(
 ) -> Expected:
     """Each update takes a product and a sum, and the whole product may be rounded and divided."""
     total, size = (
-        sums.reduce_segments(tier, plus, y, places.cells) for y in _terms(tier, places, x, tangents)
+        segments.reduce_segments(tier, plus, y, places.cells) for y in _terms(tier, places, x, tangents)
     )
     return Expected(total, size, *_errors(fmt, allow, 2 * (places.counts - 1), 2))
 

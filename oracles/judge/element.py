@@ -10,7 +10,7 @@ from ...core.formats import of
 from ..numbers.exact import PRECISIONS, Exact, Undecided
 from ..numbers.real import parts
 from ..numbers.tiers import ExactTier, as_double
-from ..oracle import Expected, Oracle, Standard, expected_of
+from ..oracle import Expected, Oracle, Standard, expected_at
 from . import marks
 from .exact import Mark, exact_mark
 from .rules import Rules
@@ -75,8 +75,7 @@ def judge_exactly(
     exact: tuple[Exact | int, ...] = ()
     for precision in PRECISIONS:
         try:
-            expected = expected_of(oracle, ExactTier(precision), call, standard)[output]
-            assert expected is not None
+            expected, at = expected_at(oracle, ExactTier(precision), call, standard, output, index)
             shape = expected.value.shape
             expected, rules = adapt(
                 expected,
@@ -85,7 +84,7 @@ def judge_exactly(
                 rules_for(oracle, call, got, standard),
             )
             value, scale, slack, floor, extra = (
-                None if x is None else (x if np.shape(x) == shape else np.broadcast_to(x, shape)).flat[index]
+                None if x is None else (x if np.shape(x) == shape else np.broadcast_to(x, shape)).flat[at]
                 for x in (expected.value, expected.scale, expected.slack, expected.floor, expected.extra)
             )
             assert value is not None

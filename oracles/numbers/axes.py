@@ -21,12 +21,6 @@ def from_rows(rows: Array, shape: Shape, axes: Sequence[int]) -> Array:
     return rows.reshape([shape[i] for i in order]).transpose(np.argsort(order).tolist())
 
 
-def row_at(x: Array, axes: Sequence[int], number: int) -> Array:
-    """One row of `as_rows(x, axes)`, in memory of its own."""
-    place = iter(np.unravel_index(number, [n for i, n in enumerate(x.shape) if i not in axes]))
-    return x[*(slice(None) if i in axes else next(place) for i in range(x.ndim)), ...].flatten()
-
-
 def flat_places(shape: Shape, indices: Array, dim: int) -> Array:
     """For each index, the place in C order of the element that it names along `dim`."""
     grid: list[Array] = list(np.indices(indices.shape, sparse=True))

@@ -1,5 +1,5 @@
 """The cosine."""
 
-from ..functions.circular import Circular
+from ..circular import Circular
 
 ORACLE = Circular("cos", quarters=1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...core.call import Array, Params
-from ..functions.function import Function, Steps
+from ..elementary import Function, Steps
 from ..functions.primitives import saturating_exp
 from ..inputs.draw import Draw
 from ..inputs.hard import nudged

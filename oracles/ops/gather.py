@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Check, Params, Target
-from ...core.formats import Format
+from ...core.call import Array, Budget, Call, Check, Mode, Params, Target
+from ...core.formats import F64, Format
+from ..graph.derivatives import jvp, vjp
+from ..graph.nodes import argument, constant, gather
+from ..graph.tiered import Tiered
 from ..indexing.choices import COPY, copied
 from ..indexing.indexed import Indexed
 from ..indexing.places import Places, focused, load, plain
@@ -15,8 +18,17 @@ from ..numbers.tiers import Tier
 from ..oracle import Expected, Standard
 
 
+def _derived(tier: Tier, mode: Mode, places: Places, given: Array) -> Array:
+    """The flat output, from the tensor; or the jvp or the vjp, from its tangent or gradient."""
+    x, direction = argument(0, (places.size,), F64), argument(0, given.shape, F64)
+    y = gather(x, constant(places.targets), 0)
+    if mode != "forward":
+        (y,) = jvp([y], {x: direction}) if mode == "jvp" else vjp([y], [direction], [x])
+    return Tiered(tier, [given])(y)
+
+
 def gathered(tier: Tier, places: Places, source: Array, derivative: bool) -> Expected:
-    taken = plain(source.ravel()[places.targets])
+    taken = _derived(tier, "jvp" if derivative else "forward", places, source.ravel())
     found = copied(tier, taken, ~np.isfinite(taken) if derivative else None)
     return places.of_indices(tier, found, taken.dtype)
 
@@ -34,7 +46,11 @@ class Gather(Indexed):
         places, tensor = Places(call, standard.allow), call.inputs[0]
         if call.mode == "vjp":
             terms = places.members(np.zeros(tensor.shape, call.grad.dtype), call.grad)
-            return [places.of_tensor(tier, summed(tier, call.fmt, standard, places, terms, True)), None]
+            total = _derived(tier, "vjp", places, terms[places.size :])
+            return [
+                places.of_tensor(tier, summed(tier, call.fmt, standard, places, terms, True, total)),
+                None,
+            ]
         source = call.tangents[0] if call.mode == "jvp" else tensor
         assert source is not None
         found = gathered(tier, places, source, call.mode == "jvp")

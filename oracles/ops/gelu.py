@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.call import Array, Params
 from ...core.formats import Format
-from ..functions.function import Function, Steps
+from ..elementary import Function, Steps
 from ..functions.gates import Gate, Logistic, distance, normal
 from ..functions.primitives import density_at_zero
 from ..numbers.real import Real

@@ -6,7 +6,7 @@ from math import e, nan, sqrt
 import numpy as np
 
 from ...core.call import Array, Params, Shape
-from ..functions.function import Function, Steps
+from ..elementary import Function, Steps
 from ..functions.primitives import log1p
 from ..inputs.draw import Draw
 from ..numbers.real import Real, where

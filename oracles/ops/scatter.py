@@ -9,7 +9,7 @@ from ...core.formats import Format
 from ..indexing import choices, products
 from ..indexing.indexed import Indexed
 from ..indexing.places import Observed, Places, focused, plain
-from ..indexing.totals import sum_budget, summed
+from ..indexing.totals import sum_budget, summed, totals
 from ..numbers.tiers import Tier
 from ..oracle import Expected, Standard
 from .gather import gathered
@@ -68,7 +68,7 @@ class Scatter(Indexed):
             _WHOLE[update].at(total := x[: places.size], places.targets, x[places.size :])
             return Expected(total)
         if update == "add":
-            return summed(tier, fmt, standard, places, linear, bool(given))
+            return summed(tier, fmt, standard, places, linear, bool(given), totals(tier, places, linear))
         if update == "mul":
             if given:
                 return products.product_jvp(tier, fmt, allow, places, x, linear)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.call import Array, Params
 from ...core.formats import Format
-from ..functions.function import Function, Steps
+from ..elementary import Function, Steps
 from ..functions.gates import Logistic, distance
 from ..functions.taylor import SATURATION
 from ..numbers.real import Real

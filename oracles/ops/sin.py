@@ -1,5 +1,5 @@
 """The sine."""
 
-from ..functions.circular import Circular
+from ..circular import Circular
 
 ORACLE = Circular("sin", quarters=0)

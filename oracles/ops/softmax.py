@@ -1,7 +1,8 @@
 """y = e^x / sum(e^x) along an axis. Its Jacobian is symmetric: both derivatives are y (t - sum(y t))."""
 
-from collections.abc import Iterator, Sequence
-from math import nan
+from collections.abc import Iterator
+from functools import lru_cache
+from math import inf, nan
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from ...core.call import Array, Budget, Call, Check, Target
 from ...core.formats import Format
 from ...core.shapes import resolve_axes
 from ..bounds import Reach, accumulator, excusing_overflow, is_probe, roundings, sum_bound, unspecified
-from ..functions.primitives import exp
+from ..graph.boxes import Box, cut, within
+from ..graph.nodes import Node, apply, argmax, detach, gather, largest, total
+from ..graph.tiered import Tiered, is_number
+from ..graphed import Derived, Graphed
 from ..inputs.draw import Draw
 from ..inputs.logits import Logits
-from ..numbers.axes import as_rows, from_rows
-from ..numbers.real import Real
 from ..numbers.tiers import Tier, as_double
-from ..oracle import Expected, Oracle, Standard
+from ..oracle import Expected, Standard
 
 # This far below the row's maximum, e^x times any float is under 2^-800 of the smallest subnormal: it is zero.
 _DEAD = 2048
@@ -23,48 +25,34 @@ _DEAD = 2048
 _STEPS = 17
 
 
-def _weight(x: Real, top: Real, live: Real) -> Real:
-    return exp(x - top) * live
-
-
-def _share(weight: Real, total: Real) -> Real:
-    return weight / total
-
-
-def _moments(weight: Real, t: Real, pivot: Real) -> tuple[Real, Real]:
-    return weight * (t - pivot), weight * abs(t)
-
-
-def _means(total: Real, moment: Real, size: Real) -> tuple[Real, ...]:
-    """The mean of t is taken about the largest element's, so that a constant t gives an exact zero."""
-    inverse = 1 / total
-    return inverse, moment * inverse, size * inverse
-
-
-def _slope(weight: Real, t: Real, pivot: Real, *means: Real) -> tuple[Real, Real]:
-    inverse, mean, size = means
-    y = weight * inverse
+@lru_cache(maxsize=1024)
+def _scale(y: Node, t: Node, axis: int) -> Node:
+    """The magnitudes of a derivative's terms, y (|t| + sum(y |t|)). `y` is the weights times an inverse."""
+    weights, inverse = y.args
     # 1 + 2^-40 moves the scale off a power of two, where an interval could never tell which ulp it has.
-    return y * (t - pivot - mean), y * (abs(t) * (1 + 2.0**-40) + size)
+    return y * (abs(t) * (1 + 2.0**-40) + total(abs(t) * weights, [axis]) * inverse)
 
 
 class _Rows:
-    """Rows of x, and in plain float64 what the bounds need to know of them."""
+    """In plain float64, what the bounds need to know of the rows of x, and of the elements in a box."""
 
-    def __init__(self, x: Array) -> None:
+    def __init__(self, tier: Tier, x: Array, axis: int, box: Box) -> None:
         # Finite differences give exact numbers.
-        self.near = np.vectorize(lambda z: float(z.estimate()))(x) if x.dtype == object else x
-        self.x, top = x, self.near.max(-1, keepdims=True)
-        self.regular, self.lost = np.isfinite(top), np.isnan(top)
-        self.top = np.where(self.regular, top, 0.0)
-        self.live = (self.top - self.near < _DEAD) & self.regular
-        self.depth = np.where(self.live, self.top - self.near, 0)
-        self.count = self.live.sum(-1, keepdims=True)
+        near = np.vectorize(lambda z: float(z.estimate()))(x) if is_number(x) else x
+        self.axis, self.box, top = axis, box, near.max(axis, keepdims=True)
+        self.regular, self.lost, self.depth = np.isfinite(top), np.isnan(top), top - near
+        self.x, self.live, self.count = x, self.depth < _DEAD, np.full(top.shape, x.shape[axis])
+        if not self.live.all():
+            others = np.where(self.regular, -inf, nan)
+            self.x = np.where(self.live, x, tier.load(others) if is_number(x) else others)
+            self.depth, self.count = np.where(self.live, self.depth, 0), self.sum(self.live)
 
-    def weights(self, tier: Tier) -> Array:
-        x = self.x if self.x.dtype == object and self.live.all() else np.where(self.live, self.x, self.top)
-        weights: Array = tier.map(_weight, x, self.top, np.where(self.regular, self.live, nan))
-        return weights
+    def sum(self, x: Array) -> Array:
+        return np.asarray(x.sum(self.axis, keepdims=True))
+
+    def own(self, x: Array) -> Array:
+        """The part of an array, by element or by row, that belongs to the box."""
+        return cut(x, within(self.box, x.shape))
 
     def roundings(self) -> Array:
         """How many roundings y may be off by, besides those of the sum.
@@ -72,60 +60,66 @@ class _Rows:
         x - max, log2(e) and their product are each rounded, which the exponential magnifies by the depth.
         The depth is max - x, and its mean, weighted by y, is below log(n).
         """
-        return np.asarray(_STEPS + 3 * (self.depth + np.log(np.maximum(self.count, 1))))
+        return np.asarray(3 * self.depth + (_STEPS + 3 * np.log(np.maximum(self.count, 1))))
 
 
 def _step_format(fmt: Format, standard: Standard) -> Format:
     return fmt if "narrow-steps" in standard.allow else accumulator(fmt, ())
 
 
-def _forward(tier: Tier, fmt: Format, standard: Standard, found: _Rows) -> Expected:
-    weights = found.weights(tier)
-    value = scale = tier.map(_share, weights, tier.total(weights)[..., None])
-    if not found.regular.all():  # a row with a NaN must give NaN; other such rows are unspecified
-        scale = np.where(found.regular, value, tier.load(np.where(found.lost, 0, nan)))
+def _forward(tier: Tier, fmt: Format, standard: Standard, graph: Derived, rows: _Rows) -> Expected:
+    own = rows.own
+    value = scale = Tiered(tier, [rows.x]).numbers(graph.value, rows.box)
+    if not rows.regular.all():  # a row with a NaN must give NaN; other such rows are unspecified
+        scale = np.where(own(rows.regular), value, tier.load(np.where(own(rows.lost), 0, nan)))
     # Where every element is at the maximum or _DEAD below it, each term of the sum is 1 or 0.
-    probe = is_probe(fmt, standard.allow, ~found.depth.any(-1, keepdims=True), found.count)
+    probe = is_probe(fmt, standard.allow, rows.depth.max(rows.axis, keepdims=True) == 0, rows.count)
     steps = _step_format(fmt, standard)
-    bound = roundings(found.roundings(), steps).then(
-        sum_bound(fmt, standard.allow, np.where(probe, 1, found.count))
+    bound = roundings(own(rows.roundings()), steps).then(
+        sum_bound(fmt, standard.allow, own(np.where(probe, 1, rows.count)))
     )
     return Expected(value, scale, np.asarray(bound.slack), np.array(4.0 * (steps.emin == fmt.emin)))
 
 
-def _derivative(tier: Tier, fmt: Format, standard: Standard, found: _Rows, given: Array) -> Expected:
-    weights = found.weights(tier)
-    specified = found.regular & np.isfinite(given).all(-1, keepdims=True)
-    t = np.where(specified, given, 0)
-    pivot = np.take_along_axis(t, found.near.argmax(-1, keepdims=True), -1)
-    sums = tier.total(np.stack([weights, *tier.map(_moments, weights, t, pivot)]))
-    value, scale = tier.map(_slope, weights, t, pivot, *tier.map(_means, *sums[..., None]))
-    scale = unspecified(tier, scale, ~specified)
+def _derivative(
+    tier: Tier, fmt: Format, standard: Standard, graph: Derived, rows: _Rows, given: Array
+) -> Expected:
+    own, finite = rows.own, np.isfinite(given)
+    specified = rows.regular & finite.all(rows.axis, keepdims=True)
+    t = given if specified.all() else np.where(specified, given, 0)
+    values = Tiered(tier, [rows.x, t])
+    value = values.numbers(graph.outputs[0], rows.box)
+    scale = values.numbers(_scale(graph.value, graph.leaves[1], rows.axis), rows.box)
+    scale = unspecified(tier, scale, own(~specified))
 
-    y = np.exp(-found.depth) * found.live
-    y /= np.maximum(y.sum(-1, keepdims=True), 1)
-    unit = np.maximum(abs(t).max(-1, keepdims=True), 1)
-    size = abs(t) / unit  # so that no sum below overflows
-    mean = (y * size).sum(-1, keepdims=True)
-    in_mean = (y * size * found.roundings()).sum(-1, keepdims=True) / np.maximum(mean, 1e-290)
+    y, size, count = np.exp(-rows.depth) * rows.live, abs(t), rows.roundings()
+    y /= np.maximum(rows.sum(y), 1)
+    unit = np.maximum(size.max(rows.axis, keepdims=True), 1)
+    size /= unit  # so that no sum below overflows
+    mean, every = rows.sum(terms := y * size), rows.sum(size * rows.live)
+    in_mean = rows.sum(terms * count) / np.maximum(mean, 1e-290)
+    y, size, count, unit, mean, every, in_mean, n = map(
+        own, (y, size, count, unit, mean, every, in_mean, rows.count)
+    )
     steps = _step_format(fmt, standard)
     # There are three sums: that of the weights counts in y and in the mean, and the mean is one itself.
-    sums_bound = sum_bound(fmt, standard.allow, 3 * found.count + 1)
     # A backward pass starts from y in the dtype. Each y, y t, their sum and the difference are rounded to it.
-    slack = roundings(found.roundings() + in_mean, steps).then(sums_bound).then(roundings(5, fmt)).slack
+    later = sum_bound(fmt, standard.allow, 3 * n + 1).then(roundings(5, fmt))
+    slack = roundings(count + in_mean, steps).then(later).slack
     # A subnormal y is off by a few of the smallest numbers, which t magnifies.
     off = 2.0**fmt.precision if "flush-subnormals" in standard.allow else 4 if steps.emin == fmt.emin else 0.5
-    total = (size * found.live).sum(-1, keepdims=True)
-    floor = np.minimum(off * ((size + mean + y * total) * unit + 2 + y * found.count), 2.0**1000)
-    reach = (size + total) * unit  # of t less its mean, which may have either sign
-    expected = Expected(value, scale, np.asarray(slack), floor)
-    expected = excusing_overflow(tier, expected, standard, fmt, lambda: Reach(reach, reach))
+    floor = np.minimum(off * ((size + mean + y * every) * unit + 2 + y * n), 2.0**1000)
+
+    def reach() -> Reach:  # of t less its mean, which may have either sign
+        return Reach(far := (size + every) * unit, far)
+
+    expected = excusing_overflow(tier, Expected(value, scale, np.asarray(slack), floor), standard, fmt, reach)
     # One direction that is not finite enters the mean, and so every element that is not masked.
-    reached = (found.live & ~np.isfinite(given)).any(-1, keepdims=True) & (found.count > 1)
-    return expected.never_finite(tier, reached & found.live)
+    reached = (rows.live & ~finite).any(rows.axis, keepdims=True) & (rows.count > 1)
+    return expected.never_finite(tier, own(reached) & own(rows.live))
 
 
-class Softmax(Oracle):
+class Softmax(Graphed):
     name, axis_param = "softmax", "axis"
 
     def budget(self, check: Check, output: str, allow: frozenset[str], target: Target) -> Budget:
@@ -134,21 +128,21 @@ class Softmax(Oracle):
             return Budget(0.5, "flat", reason)
         return Budget(0.5, "terms", f"{reason}; y and each later step may be rounded to the dtype")
 
-    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
-        shape = call.inputs[0].shape
-        if not call.inputs[0].size:
-            return [Expected(tier.load(np.zeros(shape)))]
-        axes = resolve_axes(call.op, [call.params["axis"]], shape)
-        x, *t = (as_rows(as_double(y), axes) for y in call.arrays)
-        with np.errstate(all="ignore"):
-            found = (_derivative if t else _forward)(tier, call.fmt, standard, _Rows(x), *t)
-        return [found.rearranged(lambda y: from_rows(y, shape, axes), lambda y: as_rows(y, axes))]
+    @staticmethod
+    def forward(x: Node, axis: int) -> Node:
+        axes = resolve_axes("softmax", [axis], x.shape)
+        weights = apply("exp", x - detach(largest(x, axes)))
+        return weights * (1 / total(weights, axes))
 
-    def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
-        shape = call.inputs[0].shape
-        (axis,), place = resolve_axes(call.op, [call.params["axis"]], shape), np.unravel_index(index, shape)
-        key = tuple(slice(None) if i == axis else slice(at, at + 1) for i, at in enumerate(place))
-        return call.map(lambda x: x[key].copy()), int(place[axis])
+    @staticmethod
+    def direction(t: Node, x: Node, axis: int) -> Node:
+        """Less the largest element's, which changes nothing, but gives a constant t an exact zero."""
+        return t - gather(t, argmax(x, axis % x.ndim), axis % x.ndim)
+
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+        x, *t = map(as_double, call.arrays)
+        rows = _Rows(tier, x, call.params["axis"] % x.ndim, box)
+        return (_derivative if t else _forward)(tier, call.fmt, standard, self.graph(call), rows, *t)
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return Logits(draw).calls()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.call import Array, Params
-from ..functions.function import Function, Steps
+from ..elementary import Function, Steps
 from ..functions.gates import Logistic
 from ..functions.primitives import log1p, saturating_exp
 from ..numbers.real import Real, where

@@ -1,22 +1,22 @@
 """The sum of x over axes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from types import MappingProxyType
-
-import numpy as np
 
 from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ...core.formats import BF16, F16, F32, Format
 from ...core.shapes import resolve_axes
+from ..dots import dots
+from ..graph.boxes import Box
+from ..graph.nodes import Node, reshape, total
+from ..graph.tiered import Tiered
+from ..graphed import Graphed
 from ..inputs import families
 from ..inputs.draw import Draw
 from ..inputs.rows import Axes, RowGenerator
 from ..inputs.sizes import LONG
-from ..numbers.axes import as_rows, row_at
 from ..numbers.tiers import Tier
-from ..oracle import Expected, Oracle, Standard
-from ..reductions.dots import dots
+from ..oracle import Expected, Standard
 
 
 class _Terms(RowGenerator):
@@ -67,7 +67,7 @@ class _Terms(RowGenerator):
             yield from (self.call(families.sparse, self.shape_for(2, length)) for length in LONG)
 
 
-class Sum(Oracle):
+class Sum(Graphed):
     name, axis_param = "sum", "axes"
 
     def variants(self, fmt: Format) -> Sequence[Params]:
@@ -79,35 +79,22 @@ class Sum(Oracle):
         reason = "one rounding, plus what any order of summation may add"
         return Budget(0.5, "terms" if check.fmt.kind == "real" else "norm", reason)
 
-    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
-        axes = resolve_axes(call.op, call.params["axes"], call.inputs[0].shape)
+    @staticmethod
+    def forward(x: Node, axes: Axes) -> Node:
+        along = resolve_axes("sum", axes, x.shape)
+        return reshape(total(x, along), [n for i, n in enumerate(x.shape) if i not in along])
+
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+        (node,) = self.graph(call).outputs
         if call.mode == "vjp":
-            return [Expected(tier.load(_gradient(call, call.grad)))]
-        return [dots(tier, call, standard, as_rows(call.arrays[-1], axes)[..., None, :])]
+            return Expected(Tiered(tier, call.arrays).numbers(node, box))
+        return dots(tier, call, standard, node, box)
 
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
         return call.mode != "vjp"
 
-    def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
-        x, axes = call.inputs[0], call.params["axes"]
-        # The witness keeps the kind of axes, since a kernel may take no others.
-        if call.mode == "vjp":
-            one = (1,) * x.ndim
-            grad = np.reshape(_gradient(call, call.grad).flat[index], (1,) * call.grad.ndim)
-            return replace(call, inputs=(np.reshape(x.flat[index], one),), grads=(grad,)), 0
-        along = resolve_axes(call.op, axes, x.shape)
-        shape = [n if i in along else 1 for i, n in enumerate(x.shape)]
-        return call.map(lambda y: row_at(y, along, index).reshape(shape)), 0
-
     def generate(self, draw: Draw) -> Iterator[Call]:
         return _Terms(draw).calls()
-
-
-def _gradient(call: Call, grad: Array) -> Array:
-    shape = call.inputs[0].shape
-    return np.broadcast_to(
-        np.expand_dims(grad, tuple(resolve_axes(call.op, call.params["axes"], shape))), shape
-    )
 
 
 ORACLE = Sum()

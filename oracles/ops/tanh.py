@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.call import Array, Params
-from ..functions.function import Function, Steps
+from ..elementary import Function, Steps
 from ..functions.gates import Logistic, signed
 from ..functions.primitives import refined, small_tanh
 from ..functions.taylor import SMALL

@@ -1,1 +1,1 @@
-"""What the oracles of sum, matmul and softmax share."""
+"""Long sums in each tier: of products, of exponentials, and by segment. They know no op and no bound."""

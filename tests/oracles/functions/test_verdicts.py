@@ -8,7 +8,7 @@ from lastbit.checks.implementation import Implementation
 from lastbit.checks.settings import Settings
 from lastbit.core.call import Call, Check
 from lastbit.core.formats import F32, F64
-from lastbit.oracles.functions.circular import nearest_to_quarter_turns
+from lastbit.oracles.circular import nearest_to_quarter_turns
 from lastbit.oracles.judge.escalate import Judge
 from shortcuts import check_calls, run_check
 

@@ -6,16 +6,16 @@ from math import log
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Check, Params
-from ...core.formats import Format
-from ..bounds import accumulator
-from ..elementwise import Elementwise
-from ..inputs.draw import Draw
-from ..inputs.hard import end_exponents, nudged
-from ..numbers.rounding import ulp_of
-from ..numbers.tiers import Tier, as_double
-from ..oracle import Expected, Standard
-from ..two_step import stored_error
+from ..core.call import Array, Budget, Call, Check, Params
+from ..core.formats import Format
+from .bounds import accumulator
+from .elementwise import Elementwise
+from .inputs.draw import Draw
+from .inputs.hard import end_exponents, nudged
+from .numbers.rounding import ulp_of
+from .numbers.tiers import Tier, as_double
+from .oracle import Expected, Standard
+from .two_step import stored_error
 
 # In ulps, from the OpenCL C specification: for float and double, and for half.
 _OPENCL = {"exp": (3, 2), "log": (3, 2), "log1p": (2, 2), "sin": (4, 2), "tanh": (5, 2), "erfc": (16, 4)}

@@ -6,14 +6,14 @@ from math import pi
 
 import numpy as np
 
-from ...core.call import Array, Params
-from ...core.formats import Format
-from ..inputs.draw import Draw
-from ..inputs.hard import nudged
-from ..numbers.real import Real
-from .function import Function, Steps
-from .primitives import sin
-from .taylor import ulp_in_quarter_turns
+from ..core.call import Array, Params
+from ..core.formats import Format
+from .elementary import Function, Steps
+from .functions.primitives import sin
+from .functions.taylor import ulp_in_quarter_turns
+from .inputs.draw import Draw
+from .inputs.hard import nudged
+from .numbers.real import Real
 
 
 @cache

@@ -1,0 +1,111 @@
+"""Oracles whose op is a few nodes of a graph, from which its derivatives, values and slices all follow."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.call import Array, Call, Mode, Shape
+from ..core.formats import F64
+from .graph import derivatives
+from .graph.boxes import Box, cut, element, needed, shape_of, whole
+from .graph.nodes import Node, argument
+from .numbers.tiers import Tier
+from .oracle import Expected, Oracle, Standard
+
+
+class Derived(NamedTuple):
+    """The graph of one call."""
+
+    leaves: Sequence[Node]  # one for each of `Call.arrays`
+    value: Node  # of the forward pass
+    outputs: Sequence[Node]  # what the call gives back
+
+
+@lru_cache(maxsize=1024)
+def derived(
+    forward: Callable[..., Node],
+    mode: Mode,
+    shapes: tuple[Shape, ...],
+    params: str = "{}",
+    direction: Callable[..., Node] | None = None,
+) -> Derived:
+    """`params` is in JSON. No step rounds, so one graph in float64 serves every dtype."""
+    inputs, keywords = [argument(k, shape, F64) for k, shape in enumerate(shapes)], json.loads(params)
+    value = forward(*inputs, **keywords)
+    if mode == "forward":
+        return Derived(inputs, value, [value])
+    given = [
+        argument(k, x.shape, F64) for k, x in enumerate(inputs if mode == "jvp" else [value], len(inputs))
+    ]
+    used = [direction(t, *inputs, **keywords) for t in given] if direction else given
+    if mode == "jvp":
+        return Derived(inputs + given, value, derivatives.jvp([value], dict(zip(inputs, used, strict=True))))
+    return Derived(inputs + given, value, derivatives.vjp([value], used, inputs))
+
+
+def focused(call: Call, graph: Derived, output: int, index: int) -> Call:
+    """The small call that determines one element. It keeps the ranks, since a kernel may take no others."""
+    if not all(x.size for x in call.arrays):
+        return call
+    inputs, box = graph.leaves[: len(call.inputs)], element(graph.outputs[output].shape, index)
+    if call.mode == "vjp":  # a gradient need not depend on its own input, which must still hold its place
+        boxes = needed({graph.outputs[output]: box, inputs[output]: box})
+        boxes = needed({graph.value: boxes[graph.leaves[-1]]}) | boxes  # any other input fits the gradient
+    else:
+        boxes = needed({graph.value: box})
+
+    def each(arrays: Sequence[Array | None], leaves: Sequence[Node]) -> tuple[Array, ...]:
+        pairs = zip(arrays, leaves, strict=False)
+        return tuple(cut(x, boxes[leaf]).copy() for x, leaf in pairs if x is not None)
+
+    return replace(
+        call,
+        inputs=each(call.inputs, inputs),
+        tangents=each(call.tangents, inputs),
+        grads=each(call.grads, graph.leaves[-1:]),
+    )
+
+
+class Graphed(Oracle):
+    # From a node for each input, then the params as keywords: the output's node.
+    forward: Callable[..., Node]
+    # From a tangent or a gradient, and then the same: another that gives the same derivative.
+    direction: Callable[..., Node] | None = None
+
+    @abstractmethod
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+        """The exact values in a box of one output, which is whole or one element, with their bounds."""
+
+    def graph(self, call: Call) -> Derived:
+        shapes = tuple(x.shape for x in call.inputs)
+        return derived(self.forward, call.mode, shapes, json.dumps(dict(call.params)), self.direction)
+
+    def _in_box(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+        if not all(x.size for x in call.arrays):  # then there is no element, or each is a sum of nothing
+            return Expected(tier.load(np.zeros(shape_of(box), call.fmt.dtype)), slack=np.zeros(()))
+        with np.errstate(all="ignore"):
+            return self.held(tier, call, standard, output, box)
+
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+        outputs = self.graph(call).outputs
+        return [self._in_box(tier, call, standard, k, whole(y.shape)) for k, y in enumerate(outputs)]
+
+    def expected_at(
+        self, tier: Tier, call: Call, standard: Standard, output: int, index: int
+    ) -> tuple[Expected | None, int]:
+        box = element(self.graph(call).outputs[output].shape, index)
+        return self._in_box(tier, call, standard, output, box), 0
+
+    def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
+        shape = self.graph(call).outputs[output].shape
+        small = focused(call, self.graph(call), output, index)
+        # Along each axis the small call gives all of the output, or just the element.
+        own = self.graph(small).outputs[output].shape
+        return small, int(np.ravel_multi_index(np.unravel_index(index, shape), own, "clip")) if own else 0

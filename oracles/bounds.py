@@ -28,7 +28,7 @@ class Bound(NamedTuple):
 
     def then(self, other: "Bound") -> "Bound":
         """This error, followed by the other."""
-        return Bound(self.slack + other.slack + self.slack * other.slack, self.floor + other.floor)
+        return Bound(self.slack * (1 + other.slack) + other.slack, self.floor + other.floor)
 
     def unless(self, exact: Array | bool) -> tuple[Array, Array]:
         """The slack and the floor for an `Expected`: zero where there is no error."""
@@ -37,7 +37,8 @@ class Bound(NamedTuple):
 
 def roundings(count: Array | float, fmt: Format) -> Bound:
     """(1 + u)^n - 1, which unlike the usual n u / (1 - n u) holds for every n. It is kept finite."""
-    return Bound(np.asarray(np.expm1(np.minimum(np.maximum(count, 0) * np.log1p(2.0**-fmt.precision), 40.0))))
+    growth = np.asarray(count * np.log1p(2.0**-fmt.precision))
+    return Bound(np.expm1(growth.clip(0, 40, out=growth), out=growth))
 
 
 def accumulator(fmt: Format, allow: Collection[str]) -> Format:

@@ -1,7 +1,5 @@
 """What a sum or a dot product is held to: the bound for any order of summation, or nothing on a probe."""
 
-import numpy as np
-
 from ..core.call import Call
 from ..core.formats import F32
 from .bounds import (
@@ -32,7 +30,7 @@ def dots(tier: Tier, call: Call, standard: Standard, node: Node, box: Box, piece
         return Expected(values.numbers(node, box))
     terms = values.products(node, box)
     value, scale, size = terms.totals(tier)
-    probe = is_probe(fmt, allow, terms.each(lambda x: x == np.rint(x)), size)
+    probe = is_probe(fmt, allow, terms.whole, size)
     specified = terms.finite | (fmt.kind == "real" and call.mode == "forward")
     if pieces > 1 and probe.any():
         probe &= terms.largest_piece(pieces) <= 2**fmt.precision

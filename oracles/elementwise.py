@@ -203,8 +203,7 @@ class Elementwise(Oracle, ElementwiseInputs):
         shape = np.broadcast_shapes(*(x.shape for x in call.inputs))
         if call.mode == "vjp" and summed_axes(call.inputs[output].shape, shape):
             return focused(call, _broadcasting(call), output, index), 0
-        place = [int(i) for i in np.unravel_index(index, shape)]
-        return call.map(lambda x: _spread(x, shape)[*place, ...].copy()), 0
+        return call.map(lambda x: np.array(_spread(x, shape).flat[index], x.dtype)), 0
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return ElementwiseGenerator(draw, self).calls()

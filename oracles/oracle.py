@@ -156,6 +156,10 @@ class Oracle(ABC):
     def generate(self, draw: Draw) -> Iterator[Call]:
         """The calls of one block of an input class."""
 
+    def filter_for(self, call: Call) -> Tier | None:
+        """A tier to try before the precise one, if the call is long enough to repay that."""
+        return None
+
     def observed(self, call: Call, outputs: Outputs) -> Call:
         """The call to judge these outputs on, where what is right for one element depends on the others."""
         return call

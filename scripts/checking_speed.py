@@ -4,6 +4,9 @@ lastbit is timed as a whole command, start-up included, with a warm cache. Each 
 runs the same kernel, redoes the op in float64 or in mpmath, and measures ulps. A script is timed on
 part of the work, at the best of several block sizes.
 
+The second table is of long sums. There both sides get the same calls, those of the command, and their
+processor time is taken on one thread. lastbit's time includes mpmath's on the worst elements.
+
     python scripts/checking_speed.py [WORD]    # only the rows whose name holds WORD
 """
 
@@ -11,13 +14,22 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from time import perf_counter
+from itertools import product
+from time import perf_counter, process_time
 from typing import Any
 
 import lastbit
 import mpmath
 import numpy as np
+from lastbit.checks.adapters.engine import Engine
+from lastbit.checks.guard import run_guarded
+from lastbit.checks.job import Job
+from lastbit.checks.plan import blocks, calls, plan
+from lastbit.checks.run import Talliers, _keep_freed_memory
+from lastbit.checks.settings import Settings
+from lastbit.core.threads import set_threads
 from ml_dtypes import bfloat16, finfo
+from threadpoolctl import threadpool_limits
 
 BLOCKS = (2**13, 2**14, 2**20)
 SECONDS = 0.4
@@ -104,7 +116,78 @@ def script_rate(script: Callable[..., int], *row: Any) -> float:
     return count / (perf_counter() - start)
 
 
-def main(word: str = "") -> None:
+def softmax_again(mode: str, x: Any, t: Any = None) -> list[Any]:
+    y = np.exp(x - x.max(-1, keepdims=True))
+    y /= y.sum(-1, keepdims=True)
+    return [y if t is None else y * (t - (y * t).sum(-1, keepdims=True))]
+
+
+def matmul_again(mode: str, a: Any, b: Any, *rest: Any) -> list[Any]:
+    if mode == "vjp":
+        return [rest[0] @ b.T, a.T @ rest[0]]
+    return [rest[0] @ b + a @ rest[1] if rest else a @ b]
+
+
+REALS = ("float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
+SUMS = [
+    *(("softmax", (6, 128256), dtype, softmax_again) for dtype in (*REALS, "float64")),
+    *(
+        ("matmul", (1024, 1024), dtype, matmul_again)
+        for dtype in (*REALS, "complex64", "float64", "complex128")
+    ),
+]
+
+
+def timed(work: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    start = process_time()
+    return work(*args), process_time() - start
+
+
+def sums_script(again: Callable[..., Any], call: Any, outputs: Any) -> None:
+    with np.errstate(all="ignore"):
+        wide = [x.astype(complex if x.dtype.kind == "c" else float) for x in call.arrays]
+        for got, exact in zip(outputs, again(call.mode, *wide), strict=True):
+            np.fmax.reduce(abs(got.astype(exact.dtype) - exact) / np.spacing(abs(exact)), None)
+
+
+def sums_seconds(job: Job, again: Callable[..., Any]) -> tuple[int, float, float, float]:
+    """The elements; and the seconds of lastbit, of the script, and of the inputs and the kernel."""
+    count, ours, theirs, start = 0, 0.0, 0.0, process_time()
+    for block in blocks(job):
+        talliers = Talliers(job, block.number)
+        for call in calls(job, block):
+            outputs = run_guarded(job, call)
+            count += sum(x.size for x in outputs)
+            ours += timed(talliers.add, call, outputs)[1]
+            theirs += timed(sums_script, again, call, outputs)[1]
+        tallies, seconds = timed(talliers.finish)
+        assert not any(tally.failures or tally.unsettled for tally in tallies.values())
+        ours += seconds
+    return count, ours, theirs, process_time() - start - ours - theirs
+
+
+def long_sums(word: str) -> None:
+    columns = "check | judging, M/s | the script's | ratio | with inputs and kernel | the command, seconds"
+    print(f"| {columns} |\n" + "|---" * 6 + "|")
+    set_threads(1)
+    _keep_freed_memory()
+    for (op, shape, dtype, again), mode in product(SUMS, ("forward", "jvp", "vjp")):
+        if word in (name := f"{op} {dtype} {mode}"):
+            options = ["--dtype", dtype, "--mode", mode, "--shape", "x".join(map(str, shape))]
+            job = Job(Engine(), plan([op], [dtype], [mode])[0], Settings(shapes=(shape,)))
+            with threadpool_limits(1):
+                rounds = [sums_seconds(job, again) for _ in range(ROUNDS)]
+            count, ours, theirs, shared = map(min, zip(*rounds, strict=True))
+            start = perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "lastbit", "check", op, *options], capture_output=True, check=True
+            )
+            rates = f"{count / ours / 1e6:.3g} | {count / theirs / 1e6:.3g} | {theirs / ours:.2f}"
+            whole = f"{(theirs + shared) / (ours + shared):.2f} | {perf_counter() - start:.1f}"
+            print(f"| {name} | {rates} | {whole} |", flush=True)
+
+
+def elementwise(word: str) -> None:
     print("| check | inputs | seconds | M/s | script | its M/s | ratio | aim |\n" + "|---" * 8 + "|")
     for op, dtype, mode, samples, script, aim in ROWS:
         if word in (name := f"{op} {np.dtype(dtype)} {mode}"):
@@ -122,4 +205,6 @@ def main(word: str = "") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for table in (elementwise, long_sums):
+        table("".join(sys.argv[1:2]))
+        print()

@@ -5,10 +5,8 @@ the shapes alone, and the tiles are shared among threads.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from itertools import product
 from math import nan
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -17,21 +15,13 @@ from ...core.call import Array
 from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.compile.lanes import where
 from ...core.targets.select import machine
-from ...core.threads import threads
+from ...core.threads import one_blas_thread, threads
 from ..words import Word, two_sum
 
 _ROWS, _COLUMNS = 256, 512
 _WORK = 2**23  # the fewest multiplications that are worth a thread
 # 2^10 products of two whole numbers up to 2^21 add up exactly, in any order.
 _DEPTH, _HEAD_BITS = 2**10, 21
-_BLAS_LOCK = Lock()  # BLAS's thread count belongs to the whole process
-
-
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 def multiply(a: Array, b: Array, out: Array) -> None:
@@ -52,7 +42,7 @@ def multiply(a: Array, b: Array, out: Array) -> None:
         product(range(0, out.shape[longest], step), range(0, rows, _ROWS), range(0, columns, _COLUMNS))
     )
     workers = min(threads(), len(corners), work // _WORK)
-    with _BLAS_LOCK, _libraries().limit(limits=1):
+    with one_blas_thread():
         if workers < 2:
             for corner in corners:
                 tile(corner)

@@ -14,12 +14,10 @@ import numpy as np
 from ...core.call import Array
 from ..functions.primitives import exp
 from ..numbers.axes import as_rows
-from ..numbers.exact import power
 from ..numbers.tiers import ExactTier, Tier, as_double
-from ..reductions.exponentials import Exponentials
+from ..reductions.exponentials import FINEST, WIDEST, Exponentials
 from ..reductions.products import Products
 from ..reductions.segments import segment_sums, times
-from ..reductions.totals import as_integers
 from .boxes import Box, cut, filled, reduced_axes, shape_of, size_of, sources
 from .nodes import Node
 from .plain import Plain, checked_index
@@ -27,8 +25,11 @@ from .plain import Plain, checked_index
 # The place of an operand; or a step's name and its arguments' programs; or "scalar" and a value.
 Program: TypeAlias = int | tuple[Any, ...]
 
-_LINEAR: dict[str, Callable[..., Any]] = {x: getattr(operator, x) for x in ("add", "sub", "neg", "abs")}
-_STEPS: dict[str, Callable[..., Any]] = {**_LINEAR, "mul": operator.mul, "div": operator.truediv, "exp": exp}
+_STEPS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
+    "div": operator.truediv,
+    "exp": exp,
+}
 _LONG = 512  # terms, from which a sum of exponentials repays its tables
 
 
@@ -60,10 +61,6 @@ def _fused(root: Node) -> tuple[Program, list[Node]]:
         return operands.setdefault(node, len(operands))
 
     return program(root), list(operands)
-
-
-def _is_linear(program: Program) -> bool:
-    return isinstance(program, int) or (program[0] in _LINEAR and all(map(_is_linear, program[1:])))
 
 
 class Tiered(Plain):
@@ -114,25 +111,22 @@ class Tiered(Plain):
         return None
 
     def _of_exponentials(self, tier: ExactTier, terms: Node, row: Box) -> Array | None:
-        """The sum of a long row of e^(x - shift), or of those times a sum of floats; None for other terms."""
+        """The sum of a long row of e^(x - shift), or of those times a - b or |a|; None for other terms."""
         *factor, weight = terms.args if terms.op == "mul" else [terms]
         if size_of(row) < _LONG or weight.op != "exp" or _fused(weight)[0] != ("exp", ("sub", 0, 1)):
             return None
-        program, operands = _fused(factor[0]) if factor and factor[0].elementwise else (0, factor)
+        program, operands = _fused(factor[0]) if factor else (None, [])
         x, shift, *parts = (self.at(node, row) for node in (*_fused(weight)[1], *operands))
-        if any(y.dtype != float for y in (x, shift, *parts)) or shift.size > 1 or not _is_linear(program):
+        if program not in (None, ("abs", 0), ("sub", 0, 1)) or any(map(is_number, (x, shift, *parts))):
             return None
-        if not ((x < np.inf).all() and all(np.isfinite(y).all() for y in (shift, *parts))):
+        near = (abs(x - shift) < WIDEST / 2) | (x == -np.inf)
+        usable = shift.size == 1 and near.all() and all(np.isfinite(y).all() for y in (shift, *parts))
+        if tier.precision > FINEST or not usable:
             return None
-        if (weight, row) not in self._exponentials:
-            self._exponentials[weight, row] = Exponentials(
-                filled(x, row).ravel(), shift.item(), tier.precision
-            )
-        weights, exponent = None, 0
-        if parts:
-            integers, exponent = as_integers(*parts)
-            weights = filled(_run(*integers, program=program), row).ravel()
-        return np.full((1,) * len(row), self._exponentials[weight, row].total(weights, power(exponent)))
+        if (key := (weight, row)) not in self._exponentials:
+            self._exponentials[key] = Exponentials(filled(x, row).ravel(), shift.item(), tier.precision)
+        first, *rest = (filled(y, row).ravel() for y in parts or [np.ones(())])
+        return np.full((1,) * len(row), self._exponentials[key].total([first if rest else abs(first)], rest))
 
     def across(self, node: Node, box: Box, x: Array, other: Array | None = None) -> Array:
         tier, axes, shape = self.tier, reduced_axes(node), shape_of(box)

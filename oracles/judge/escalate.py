@@ -1,16 +1,18 @@
-"""Marks for every element of a call: the precise tier first, then the exact tier for what it leaves open."""
+"""Marks for every element of a call: each tier hands on to the next what it leaves open."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from ...core.call import Array, Call, Outputs, conjugate
+from ...core.call import Array, Call, Outputs, conjugate, map_present
 from ...core.formats import of
 from ..inputs.draw import from_double
-from ..numbers.tiers import PRECISE, as_double
-from ..oracle import Oracle, Standard, expected_of
+from ..numbers.tiers import PRECISE, Tier, as_double
+from ..oracle import Expected, Oracle, Standard, expected_at, expected_of
+from ..reductions.filters import Filter
 from . import marks
 from .element import Element, ExactMark, adapt, compare_whole, judge_exactly, rules_for
 from .exact import Mark
@@ -18,6 +20,7 @@ from .marks import Marks
 from .precise import precise_marks
 
 _REMEMBERED = 256
+_SLICE_COST = 2**16  # of judging one element alone, as so many terms of a long call
 
 
 def flush(x: Array) -> Array:
@@ -85,20 +88,45 @@ class Judge:
         return first
 
     def _precise_marks(self, call: Call, outputs: Outputs, criterion: Criterion) -> list[Marks | None]:
+        """A long call may go through a filter first."""
         call, standard = criterion.of(call.conjugated() if self.conjugates else call), criterion.standard
-        found: list[Marks | None] = []
-        for got, expected in zip(outputs, expected_of(self.oracle, PRECISE, call, standard), strict=True):
-            if got is None or expected is None:
-                found.append(None)
-                continue
-            got = conjugate(got) if self.conjugates else got
-            expected, rules = adapt(expected, got, standard, rules_for(self.oracle, call, got, standard))
-            found.append(
-                precise_marks(got, expected, rules)
-                if rules.fmt.floating
-                else compare_whole(got, expected.value)
+        outputs = map_present(conjugate, outputs) if self.conjugates else outputs
+        wide = standard.result_format(call).part.bits > max(
+            call.fmt.part.bits, 32
+        )  # than the filter allows for
+        if not wide and (tier := self.oracle.filter_for(call)):
+            found = self._all_marks(tier, call, outputs, standard)
+            each = enumerate(zip(outputs, found, strict=True))
+            if all(self._settle(call, k, got, x, standard) for k, (got, x) in each if got is not None and x):
+                return found
+        return self._all_marks(PRECISE, call, outputs, standard)
+
+    def _all_marks(self, tier: Tier, call: Call, outputs: Outputs, standard: Standard) -> list[Marks | None]:
+        return [
+            None if got is None or expected is None else self._marks(tier, call, got, expected, standard)
+            for got, expected in zip(outputs, expected_of(self.oracle, tier, call, standard), strict=True)
+        ]
+
+    def _marks(self, tier: Tier, call: Call, got: Array, expected: Expected, standard: Standard) -> Marks:
+        expected, rules = adapt(expected, got, standard, rules_for(self.oracle, call, got, standard))
+        if not rules.fmt.floating:
+            return compare_whole(got, expected.value)
+        return precise_marks(got, expected, rules, isinstance(tier, Filter))
+
+    def _settle(self, call: Call, output: int, got: Array, marked: Marks, standard: Standard) -> bool:
+        """Mark again in the precise tier, one by one, what a filter left open. False if that is too many."""
+        for place in (places := np.flatnonzero(marked.code & marks.OPEN)).tolist():
+            one = self.element(call, output, place, got)
+            due, size = self.oracle.signature.due(one.call)[output], max(x.size for x in one.call.arrays)
+            # The whole call costs as much as the slices that it consists of.
+            if not due or len(places) * (size / 16 + _SLICE_COST) > got.size / prod(due.shape) * size:
+                return False
+            expected, at = expected_at(self.oracle, PRECISE, one.call, standard, output, one.index)
+            again = self._marks(
+                PRECISE, one.call, np.broadcast_to(one.got, expected.value.shape), expected, standard
             )
-        return found
+            marked.code[place], marked.error[place], marked.other[place] = (x[at] for x in again)
+        return True
 
     def mark(self, call: Call, outputs: Outputs, exactly: bool = False) -> list[Marks | None]:
         """Marks for each output that is not None."""

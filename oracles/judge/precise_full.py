@@ -6,7 +6,7 @@ goes on to the exact tier.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add, or_
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from ..numbers.real import Complex, joined, magnitude, parts
 from ..numbers.word_ball import Span, WordBall
 from .measurements import Landmark, Target
 from .rules import Flags, bins_of, bound_limit, landmarks, ulp_exponent
+from .unscaled import Unscaled
 
 Bounds = tuple[Lanes, Lanes]
 _MARGINS = 1 - 2.0**-40, 1 + 2.0**-40  # they cover the roundings in working out a limit
@@ -51,7 +52,9 @@ def too_wide(error: Bounds) -> Lanes:
     return ~(error[1] - error[0] <= maximum(error[1], 1) * 2.0**-14)
 
 
-def _power(exponent: Lanes) -> WordBall:
+def _power(kind: type[WordBall], exponent: Lanes) -> WordBall:
+    if kind is Unscaled:
+        return Unscaled.of(power_of_two(exponent))
     return WordBall(Span(exponent.like(1)), exponent)
 
 
@@ -88,12 +91,25 @@ def _sign_unsure(x: WordBall) -> Lanes:
     return x.size_bounds()[0].equals(0) & ~x.is_exactly_zero()
 
 
+def _norm(z: Sequence[WordBall], wide: bool) -> WordBall:
+    """The norm of a filter's `wide` balls is that of their midpoints, give or take both radii."""
+    if len(z) == 1 or not wide:
+        return magnitude(joined(z))
+    if isinstance(z[0], Unscaled):
+        return z[0].norm(z[1])
+    mids = [WordBall(Span(x.span.hi, x.span.lo), x.exponent) for x in z]
+    radii = [WordBall(Span(x.exponent.like(0), None, x.span.radius), x.exponent) for x in z]
+    return magnitude(joined(mids)) + radii[0] + radii[1]
+
+
 class _Component:
     """See `measurements.Component`. It adds to `doubts` the conditions under which an answer is unsure."""
 
     def __init__(self, got: Lanes, value: WordBall, s: Setting, doubts: list[Lanes]) -> None:
         self.got, self.value, self.doubts = got, value, doubts
-        self.landmarks = landmarks(s.precision, s.emin, s.emax, WordBall.of(s.largest), _power)
+        self.landmarks = landmarks(
+            s.precision, s.emin, s.emax, value.of(s.largest), partial(_power, type(value))
+        )
         self.got_nan, self.got_inf = got.isnan(), got.isinf()
         self.got_zero, self.got_largest = got.equals(0), abs(got).equals(s.largest)
         self.value_nan, self.value_inf = value.isnan(), value.isinf()
@@ -120,7 +136,7 @@ class _Component:
         sideless = self.got_nan | self.got_zero
         negative = (sideless & self.value.signbit()) | (~sideless & self.got.signbit())
         landmark = self.landmarks["threshold"].pick(target.threshold, self.landmarks["normal"])
-        point = WordBall.of(self.got).pick(target.result, (-landmark).pick(negative, landmark))
+        point = self.value.of(self.got).pick(target.result, (-landmark).pick(negative, landmark))
         self.distance = abs(self.value - point).pick(reduce(or_, target), self.value.constant(0))
         self.error = _in_units(self.distance, self.ulp)
 
@@ -140,12 +156,19 @@ class Element:
     """See `measurements.Measurements`. The verdict stands only where none of `doubts` holds."""
 
     def __init__(
-        self, got: Record, value: WordBall | Complex, scale: WordBall, slack: Lanes, floor: Lanes, s: Setting
+        self,
+        got: Record,
+        value: WordBall | Complex,
+        scale: WordBall,
+        slack: Lanes,
+        floor: Lanes,
+        s: Setting,
+        wide: bool = False,
     ) -> None:
-        self.s, self.slack, self.floor = s, slack, floor
+        self.s, self.slack, self.floor, self.wide = s, slack, floor, wide
         self.doubts: list[Lanes] = []
         self.components = [_Component(g, v, s, self.doubts) for g, v in zip(got, parts(value), strict=True)]
-        self.size = magnitude(value)
+        self.size = _norm(parts(value), wide)
         self.unit = scale.pick(s.flags.scaled, self.size)
         self.own_ulp = self.components[0].ulp if len(got) == 1 else _ulp_exponents(self.size, s)
         self.unit_ulp = _ulp_exponents(self.unit, s)
@@ -168,7 +191,7 @@ class Element:
         lows, highs = zip(*(part.error for part in self.components), strict=True)
         flat = reduce(maximum, lows), reduce(maximum, highs)
         distances = [part.distance for part in self.components]
-        norm = distances[0] if len(distances) == 1 else magnitude(joined(distances))
+        norm = distances[0] if len(distances) == 1 else _norm(distances, self.wide)
         whole = _in_units(norm, self.unit_ulp)
         self.error = pick(self.s.flags.flat, flat, whole)
         self.other = self.error if len(distances) == 1 else pick(self.s.flags.flat, whole, flat)
@@ -203,7 +226,7 @@ class Element:
         return high
 
     def may_be_nonzero(self, asked: Lanes) -> Lanes:
-        half_tiny = self.components[0].landmarks["half_tiny"].exponent
+        half_tiny = self.s.tiny_exponent - 1
         return asked & (_in_units(self.size, (half_tiny, half_tiny))[1] > 1)
 
     def zero_may_fail(self, asked: Lanes) -> Lanes:

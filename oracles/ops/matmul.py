@@ -14,6 +14,9 @@ from ..inputs.draw import Draw
 from ..inputs.matrices import MatrixGenerator
 from ..numbers.tiers import Tier
 from ..oracle import Expected, Standard
+from ..reductions.filters import filter_of
+
+_FILTER_FROM = 2**22  # terms
 
 
 class Matmul(Graphed):
@@ -36,6 +39,14 @@ class Matmul(Graphed):
             batches = [x.shape[:-2] for x in call.inputs]
             pieces = prod(np.broadcast_shapes(*batches)) // prod(batches[output])
         return dots(tier, call, standard, self.graph(call).outputs[output], box, pieces)
+
+    def filter_for(self, call: Call) -> Tier | None:
+        a, b = call.inputs
+        terms = self.graph(call).value.size * a.shape[-1]
+        # Unless each operand is used many times, reading it is the work, and BLAS saves none.
+        if terms < max(_FILTER_FROM, 4 * (a.size + b.size)):
+            return None
+        return filter_of(call)
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return MatrixGenerator(draw).calls()

@@ -18,11 +18,13 @@ from ..inputs.draw import Draw
 from ..inputs.logits import Logits
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Standard
+from ..reductions.filters import filter_of
 
 # This far below the row's maximum, e^x times any float is under 2^-800 of the smallest subnormal: it is zero.
 _DEAD = 2048
 # In roundings: two exponentials of 3 ulps and a quotient of 2.5, as OpenCL bounds them.
 _STEPS = 17
+_FILTER_FROM = 2**18  # elements
 
 
 @lru_cache(maxsize=1024)
@@ -46,21 +48,29 @@ class _Rows:
             others = np.where(self.regular, -inf, nan)
             self.x = np.where(self.live, x, tier.load(others) if is_number(x) else others)
             self.depth, self.count = np.where(self.live, self.depth, 0), self.sum(self.live)
+        self.by_row = _STEPS + 3 * np.log(np.maximum(self.count, 1))
 
     def sum(self, x: Array) -> Array:
         return np.asarray(x.sum(self.axis, keepdims=True))
+
+    def dot(self, *factors: Array) -> Array:
+        """The sums of their products, with no array made on the way."""
+        rows = (np.moveaxis(x, self.axis, -1) for x in factors)
+        return np.expand_dims(np.einsum(",".join(["...i"] * len(factors)) + "->...", *rows), self.axis)
 
     def own(self, x: Array) -> Array:
         """The part of an array, by element or by row, that belongs to the box."""
         return cut(x, within(self.box, x.shape))
 
-    def roundings(self) -> Array:
-        """How many roundings y may be off by, besides those of the sum.
+    def roundings(self, more: Array | float = 0) -> Array:
+        """How many roundings each y in the box may be off by, besides those of the sum; and `more`.
 
         x - max, log2(e) and their product are each rounded, which the exponential magnifies by the depth.
         The depth is max - x, and its mean, weighted by y, is below log(n).
         """
-        return np.asarray(3 * self.depth + (_STEPS + 3 * np.log(np.maximum(self.count, 1))))
+        count: Array = 3 * self.own(self.depth)
+        count += self.own(self.by_row + more)
+        return count
 
 
 def _step_format(fmt: Format, standard: Standard) -> Format:
@@ -75,7 +85,7 @@ def _forward(tier: Tier, fmt: Format, standard: Standard, graph: Derived, rows: 
     # Where every element is at the maximum or _DEAD below it, each term of the sum is 1 or 0.
     probe = is_probe(fmt, standard.allow, rows.depth.max(rows.axis, keepdims=True) == 0, rows.count)
     steps = _step_format(fmt, standard)
-    bound = roundings(own(rows.roundings()), steps).then(
+    bound = roundings(rows.roundings(), steps).then(
         sum_bound(fmt, standard.allow, own(np.where(probe, 1, rows.count)))
     )
     return Expected(value, scale, np.asarray(bound.slack), np.array(4.0 * (steps.emin == fmt.emin)))
@@ -92,28 +102,36 @@ def _derivative(
     scale = values.numbers(_scale(graph.value, graph.leaves[1], rows.axis), rows.box)
     scale = unspecified(tier, scale, own(~specified))
 
-    y, size, count = np.exp(-rows.depth) * rows.live, abs(t), rows.roundings()
+    # In place where it can be, since these passes over a long array take as long as its exact values do.
+    y, size, n = np.negative(rows.depth), abs(t), own(rows.count)
+    np.exp(y, out=y)
+    y *= rows.live
     y /= np.maximum(rows.sum(y), 1)
-    unit = np.maximum(size.max(rows.axis, keepdims=True), 1)
-    size /= unit  # so that no sum below overflows
-    mean, every = rows.sum(terms := y * size), rows.sum(size * rows.live)
-    in_mean = rows.sum(terms * count) / np.maximum(mean, 1e-290)
-    y, size, count, unit, mean, every, in_mean, n = map(
-        own, (y, size, count, unit, mean, every, in_mean, rows.count)
-    )
+    size /= (unit := np.maximum(size.max(rows.axis, keepdims=True), 1))  # so that no sum below overflows
+    mean, every = rows.dot(y, size), rows.dot(size, rows.live)
+    # The mean is off by the roundings of its terms, each by its share.
+    in_mean = (3 * rows.dot(y, size, rows.depth) + rows.by_row * mean) / np.maximum(mean, 1e-290)
+    y, size, unit, mean, every = map(own, (y, size, unit, mean, every))
     steps = _step_format(fmt, standard)
     # There are three sums: that of the weights counts in y and in the mean, and the mean is one itself.
     # A backward pass starts from y in the dtype. Each y, y t, their sum and the difference are rounded to it.
     later = sum_bound(fmt, standard.allow, 3 * n + 1).then(roundings(5, fmt))
-    slack = roundings(count + in_mean, steps).then(later).slack
+    slack = roundings(rows.roundings(in_mean), steps).then(later).slack
     # A subnormal y is off by a few of the smallest numbers, which t magnifies.
     off = 2.0**fmt.precision if "flush-subnormals" in standard.allow else 4 if steps.emin == fmt.emin else 0.5
-    floor = np.minimum(off * ((size + mean + y * every) * unit + 2 + y * n), 2.0**1000)
+    floor = y * (every + n / unit)
+    floor += size
+    floor += mean + 2 / unit
+    floor *= unit
+    floor *= off
+    np.minimum(floor, 2.0**1000, out=floor)
 
     def reach() -> Reach:  # of t less its mean, which may have either sign
         return Reach(far := (size + every) * unit, far)
 
     expected = excusing_overflow(tier, Expected(value, scale, np.asarray(slack), floor), standard, fmt, reach)
+    if specified.all():
+        return expected
     # One direction that is not finite enters the mean, and so every element that is not masked.
     reached = (rows.live & ~finite).any(rows.axis, keepdims=True) & (rows.count > 1)
     return expected.never_finite(tier, own(reached) & own(rows.live))
@@ -143,6 +161,9 @@ class Softmax(Graphed):
         x, *t = map(as_double, call.arrays)
         rows = _Rows(tier, x, call.params["axis"] % x.ndim, box)
         return (_derivative if t else _forward)(tier, call.fmt, standard, self.graph(call), rows, *t)
+
+    def filter_for(self, call: Call) -> Tier | None:
+        return filter_of(call) if call.inputs[0].size >= _FILTER_FROM else None
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return Logits(draw).calls()

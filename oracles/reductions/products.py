@@ -1,21 +1,20 @@
 """The terms of a matrix product: their exact sums, and what a bound needs to know of them."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from ...core.call import Array
 from ..numbers.real import Complex, Real
 from ..numbers.tiers import Tier
+from .blas import multiply
+from .filters import Filter
 from .totals import totals
 
 
 def _joined(re: Real, im: Real, re_size: Real, im_size: Real) -> tuple[Complex, Real]:
     return Complex(re, im), abs(Complex(re_size, im_size))
-
-
-def multiply(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("...ij,...jk", a, b))  # not by BLAS, whose threads would spin afterwards
 
 
 def _woven(re: Array, im: Array) -> Array:
@@ -51,6 +50,11 @@ class Products:
         found = test(a).all(-1, keepdims=True) & test(b).all(-2, keepdims=True)
         return np.asarray(found.all(0) if self.complex else found)
 
+    @cached_property
+    def whole(self) -> Array:
+        """Where all factors are whole numbers."""
+        return self.each(lambda x: x == np.rint(x))
+
     def _among(self, a: Array, b: Array) -> Array:
         """How many terms of each sum have both of these."""
         if b.all():
@@ -83,9 +87,12 @@ class Products:
         return self._larger(abs(multiply(a, b.mT)).max(0))
 
     def totals(self, tier: Tier) -> tuple[Array, Array, Array]:
-        """The sums, those of their finite terms' magnitudes, and the latter in plain float64."""
-        value, scale = totals(tier, self.a[..., :, None, :], self.b.mT[..., None, :, :])
-        size = self._larger(tier.nearby(scale))
+        """The sums and those of their finite terms' magnitudes; and the latter as floats, where `whole`."""
+        if isinstance(tier, Filter):
+            value, scale = tier.products(self.a, self.b)
+        else:
+            value, scale = totals(tier, self.a[..., :, None, :], self.b.mT[..., None, :, :])
+        size = self._larger(tier.nearby(scale)) if self.whole.any() else np.array(np.inf)
         if self.complex:
             value, scale = tier.map(_joined, *value, *scale)
         elif not self.finite.all():

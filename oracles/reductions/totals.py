@@ -18,18 +18,14 @@ from ..numbers.word_ball import FIELDS, SLOT, Span, WordBall
 _REACH = 2.0**400
 
 
-def as_integers(*arrays: Array) -> tuple[list[Array], int]:
-    """Finite floats as Python's integers, times one power of two. Those add far faster than fractions."""
-    pairs = [np.frexp(x) for x in arrays]
-    least = min(int(exponents.min(initial=0)) for _, exponents in pairs)
-    wholes = (((x * 2.0**53).astype(np.int64).astype(object), up - least) for x, up in pairs)
-    return [x << shift.astype(object) for x, shift in wholes], least - 53
-
-
 def _in_integers(tier: ExactTier, a: Array, b: Array) -> tuple[Array, Array]:
-    (left, right), least = as_integers(a, b)
-    terms = left * right
-    exact = np.frompyfunc(lambda n: Exact(Fraction(n, 1 << -2 * least), None, tier.precision), 1, 1)
+    """Floats are whole numbers times powers of two, and Python adds those far faster than fractions."""
+    (left, up), (right, down) = np.frexp(a), np.frexp(b)
+    exponents = up + down - 2 * 53
+    least = int(exponents.min(initial=0))
+    left, right = ((x * 2.0**53).astype(np.int64).astype(object) for x in (left, right))
+    terms = left * right << (exponents - least).astype(object)
+    exact = np.frompyfunc(lambda n: Exact(Fraction(n, 1 << -least), None, tier.precision), 1, 1)
     total, size = (exact(x.sum(-1, keepdims=True))[..., 0] for x in (terms, abs(terms)))
     return total, size
 

@@ -200,12 +200,14 @@ class Element:
     def _bound_limit(self, end: int) -> Lanes:
         """The lower (0) or the upper (1) bound on the limit."""
         one, per = self.slack.like(1), self.unit_ulp[1 - end]
+        # `scaled` stops at 2^-600, which a floor of 2^1000 would outweigh. So the floor takes the rest.
+        floor = scaled(self.floor, minimum(self.s.tiny_exponent - per + 600, 0))
         return bound_limit(
             scaled(one, self.own_ulp[end] - per),
             where(self.unit_inf, 0, _in_units(self.unit, self.unit_ulp)[end]),
             scaled(one, self.s.tiny_exponent - per),
             self.slack * _MARGINS[end],
-            self.floor * _MARGINS[end],
+            floor * _MARGINS[end],
             lambda limit: minimum(limit, self.s.cap),
         )
 

@@ -13,7 +13,7 @@ from lastbit.checks.adapters.load import wrap
 from lastbit.checks.plan import plan
 from lastbit.checks.settings import Settings
 from lastbit.core.errors import InputError
-from lastbit.core.formats import F32
+from lastbit.core.formats import F32, F64
 from lastbit.oracles.numbers.tiers import PRECISE, ExactTier
 from lastbit.oracles.reductions.totals import totals
 from shortcuts import check_calls, make_call, run_check
@@ -148,6 +148,12 @@ def test_a_gradient_without_its_mean_fails():
     assert (
         check("softmax", softmax, "bf16", mode="vjp", vjp=lambda _, grad, out: out * grad).verdict == "fail"
     )
+
+
+def test_a_huge_gradient_does_not_excuse_zeros():
+    call = make_call("softmax", F64, "vjp", [np.linspace(0, 1, 80)], {}, grad=np.linspace(-1e300, 1e300, 80))
+    impl = wrap(softmax, vjp=lambda _, grad, out: np.zeros_like(grad))
+    assert check_calls(impl, plan(["softmax"], ["f64"], ["vjp"])[0], Settings(), [call]).failures == 80
 
 
 @pytest.mark.parametrize("name", ["a term dropped from a long sum", "a bfloat16 accumulator"])

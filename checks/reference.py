@@ -5,7 +5,6 @@ A function named by text runs in child processes, one for each core. A callable 
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from math import isfinite
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,7 +14,7 @@ from ..core import shapes
 from ..core.errors import InputError
 from ..core.formats import C64, C128, REALS
 from ..core.ops import SIGNATURES
-from ..core.params import Param, choice, integer
+from ..core.params import param_like
 from ..core.signature import Operand, Signature
 from ..core.threads import threads
 from ..oracles.ops import ORACLES
@@ -31,28 +30,14 @@ from .settings import Settings
 _PARCEL = 32  # numbers in the inputs of one request
 
 
-def _real(value: Any) -> float:
-    try:
-        if isfinite(number := float(value)):
-            return number
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{value!r} is not a finite number")
-
-
-def _truth(value: Any) -> bool:
-    return choice("truth value", "true", "false")(value) == "true"
-
-
 def _signature(declared: Declaration) -> Signature:
-    readers: dict[type, Callable[[Any], Any]] = {bool: _truth, int: integer, str: str}
     return Signature(
         declared.name,
         "defined by a reference",
         tuple(map(Operand, declared.inputs)),
         (*REALS, C64, C128),
         shapes.elementwise,
-        {name: Param(x, readers.get(type(x), _real), "") for name, x in declared.params.items()},
+        {name: param_like(x) for name, x in declared.params.items()},
         on_request=(C64, C128),  # a definition need not take them
     )
 

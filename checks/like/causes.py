@@ -180,6 +180,9 @@ def cause_of(trials: Sequence[Trial]) -> Cause | None:
     )
     if not any(x.found.failures for x in cheap):
         return _zeros(trials) or _not_finite(trials)
+    if lost := _not_finite(trials):  # many models give a NaN, and it cannot tell them apart
+        with np.errstate(all="ignore"):
+            return _modelled(models.unshifted)(cheap) or _modelled(models.narrow_steps)(cheap) or lost
     nothing = cheap[0].call.mode != "forward" and not any(x.output.any() for x in trials)
     finders = [
         *[_zeros] * nothing,
@@ -190,7 +193,6 @@ def cause_of(trials: Sequence[Trial]) -> Cause | None:
         _scale,
         _zeros,
         _cancellation,
-        _not_finite,
     ]
     with np.errstate(all="ignore"):
         return next(filter(None, (find(cheap) for find in finders)), None)

@@ -12,8 +12,7 @@ def _axis_name(axis: int, rank: int) -> str:
     return "elements" if rank == 1 else {1: "columns", 2: "rows"}.get(rank - axis, f"places on axis {axis}")
 
 
-def _along(places: Array, length: int, name: str) -> str | None:
-    """None unless they show a pattern."""
+def _along(places: Array, length: int, name: str) -> str:
     first, last, count = int(places[0]), int(places[-1]), len(places)
     one = name.replace("s", "", 1) if name.startswith("places") else name.removesuffix("s")
     if count == 1:
@@ -42,19 +41,9 @@ def where(found: Findings, shape: Shape) -> str | None:
         return "all over" if found.count > 1 else None
     parts = []
     for axis, places in found.places.items():
-        # Scattered errors leave some rows out by chance. That many would be hit if they fell at random.
+        # Scattered errors leave out some rows by chance: about so many would be hit if they fell at random.
         expected = shape[axis] * -np.expm1(-found.beyond / shape[axis])
-        if (
-            len(places) < 0.9 * expected - 1
-            or (shape[axis] > 1 and found.beyond <= 4)
-            or (
-                len(places) < shape[axis]
-                and places[-1] - places[0] < len(places) / 0.9
-                and found.beyond > 2 * len(places) * (len(shape) > 1)
-            )
-        ):
+        run = places[-1] - places[0] < len(places) / 0.9 and len(places) < 0.9 * shape[axis]
+        if len(places) < shape[axis] and (len(places) < 0.7 * expected or found.beyond <= 4 or run):
             parts.append(_along(places, shape[axis], _axis_name(axis, len(shape))))
-    return (
-        "; ".join(filter(None, parts))
-        or f"scattered over {100 * found.beyond / found.count:.2g}% of the output"
-    )
+    return "; ".join(parts) or f"scattered over {100 * found.beyond / found.count:.2g}% of the output"

@@ -23,6 +23,8 @@ def _elementwise(y: Node) -> Sequence[Linear | None]:
     a, b = y.args[0], y.args[-1]
     if y.op in FUNCTIONS:
         return [lambda t: FUNCTIONS[y.op].times_slope(t, a, y)]
+    if y.op == "mul" and a.op == "square" and a.args[0] is b:  # a cube
+        return [None, lambda t: t * (3 * a)]
     rules: Mapping[str, Sequence[Linear | None]] = {
         "cast": [lambda t: t],
         "neg": [lambda t: -t],
@@ -193,7 +195,10 @@ def _as_seen(y: Node, seen: Mapping[Node, Node]) -> Node:
     step, fmt = seen[y], y.fmt
     while step.op == "cast" and y.op != "cast":
         step, fmt = step.args[0], fmt if holds(step.fmt, fmt) else step.fmt
-    return step if fmt is step.fmt else replace(step, fmt=fmt)
+    if fmt is step.fmt:
+        return step
+    args = (cast(step.args[0], fmt), step.args[1]) if step.op == "rule" else step.args
+    return replace(step, args=args, fmt=fmt)
 
 
 def _from_stored_output(product: Node, g: Node, stored: Node) -> tuple[Node, Node]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import BF16, F16
+from ...core.ops import SIGNATURES
+from ...oracles.graph.boxes import cut
 from ...oracles.graph.nodes import Node
 from . import models
 from .evidence import Fit, Trial
 from .models import Model, line_of, shown
 from .stability import one_pass_explains
 
-_CHANCE = 20  # bits of evidence that a model needs, beside the thousand others that were tried
+_CHANCE = 16  # bits of evidence that a model needs, beside the thousand others that were tried
 _FITTED = 12  # more for each number that is fitted
 _MOST_COST = 2**22  # elements in one evaluation of a trial
 _SPOILED = 0.05
@@ -27,21 +29,26 @@ class Cause(NamedTuple):
 
 
 def _holds(fits: Iterator[Fit], least: float = 0.9, fitted: int = 0) -> bool:
-    bits = 0.0
+    """Most models fail on the first trial, and are not worked out on the rest."""
+    seen = []
     for fit in fits:
-        if fit.hits < least or fit.spoiled > _SPOILED + (0.9 - least):
+        if fit.hits < least - 0.25 or fit.spoiled > _SPOILED + (0.9 - least):
             return False
-        bits += fit.bits
-    return bits >= _CHANCE + _FITTED * fitted
+        seen.append(fit)
+    hits = [fit.hits for fit in seen if fit.bits]
+    return sum(fit.bits for fit in seen) >= _CHANCE + _FITTED * fitted and bool(np.mean(hits) >= least)
 
 
 def _modelled(kind: Callable[[Trial], Iterator[Model]]) -> Callable[[Sequence[Trial]], Cause | None]:
     def find(trials: Sequence[Trial]) -> Cause | None:
         # The models come from the graph with the most steps: at a size of one, a sum is no step.
         for model in kind(
-            max((x for x in trials if x.found.failures), key=lambda x: (len(x.order), x.output.size))
+            max(
+                (x for x in trials if x.found.failures),
+                key=lambda x: (len(x.order), min(x.call.inputs[0].shape, default=1)),
+            )
         ):
-            if _holds((x.fit(x.values(model.hooks(x))) for x in trials), model.least):
+            if _holds((x.fit(x.values(own)) for x in trials if (own := model.hooks(x))), model.least):
                 return Cause(model.cause, model.text)
         return None
 
@@ -86,7 +93,7 @@ def _rules(old: float) -> dict[str, Callable[[float], float]]:
         }
         rules["the count is rounded up to a power of two"] = lambda n: 2.0 ** np.ceil(np.log2(n))
         for tile in (8, 16, 32, 64, 128, 256, 512, 1024):
-            rules[f"the count is rounded up to a multiple of {tile}"] = partial(
+            rules[f"the count is padded, as to a multiple of {tile}"] = partial(
                 lambda n, t: -(-n // t) * t, t=tile
             )
         for fmt in (BF16, F16):
@@ -134,12 +141,24 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
 
 @np.errstate(all="ignore")
 def _scale(trials: Sequence[Trial]) -> Cause | None:
-    failing = [x for x in trials if x.found.failures and x.wrong.sum() >= 8]
-    factors = [float(np.median((x.got / x.marks.exact)[x.wrong])) for x in failing]
-    if not factors or not 0 < abs(factor := factors[0]) < np.inf:
+    """The factor may follow a size, so each trial has its own."""
+    failing = [x for x in trials if x.wrong.sum() >= 8]
+    factors = [float(np.nanmedian((x.got / x.marks.exact)[x.wrong])) for x in failing]
+    if not factors or not all(0 < abs(factor) < np.inf for factor in factors):
         return None
-    if _holds((x.fit(x.marks.exact * factor) for x in trials), fitted=1):
-        return Cause("scale", f"the whole result is {factor:.6g} times what it should be")
+    fits = [x.fit(x.marks.exact * factor) for x, factor in zip(failing, factors, strict=True)]
+    # A change that the allowance just fails to hide is near a factor of one, whatever it is.
+    if _holds(iter(fits), fitted=len(fits)) and max(abs(factor - 1) for factor in factors) > 2.0**-4:
+        return Cause("scale", f"the whole result is off by one factor, such as {factors[0]:.4g}")
+    return None
+
+
+def _stale(trials: Sequence[Trial]) -> Cause | None:
+    for k, name in enumerate(SIGNATURES[trials[0].call.op].input_names):
+        if trials[0].call.mode == "forward" and all(x.call.inputs[k].shape == x.output.shape for x in trials):
+            same = [(cut(x.call.inputs[k], x.box).astype(float) == x.got)[x.wrong] for x in trials]
+            if all(own.all() for own in same) and sum(map(len, same)) > 3:
+                return Cause("unwritten", f"the wrong elements hold the values of {name}, unchanged")
     return None
 
 
@@ -189,7 +208,17 @@ def cause_of(trials: Sequence[Trial]) -> Cause | None:
         *map(_modelled, (models.missing_gradients, models.unshifted, models.truncations, models.tf32)),
         *map(_modelled, (models.wrong_functions, models.shifts, models.missing_steps, models.misplaced_eps)),
         _constant,
-        *map(_modelled, (models.narrow_steps, models.dropped_terms, models.narrow_sums)),
+        *map(
+            _modelled,
+            (
+                models.misread_inputs,
+                models.narrow_steps,
+                models.dropped_terms,
+                models.unrescaled,
+                models.narrow_sums,
+            ),
+        ),
+        _stale,
         _scale,
         _zeros,
         _cancellation,

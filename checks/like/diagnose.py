@@ -81,7 +81,7 @@ def _smallest(case: _Case, start: Recipe) -> Trial | None:
     return found or case.trial(start)
 
 
-def _varied(recipes: Sequence[Recipe], own: dict[str, int]) -> list[Recipe]:
+def _varied(recipes: Sequence[Recipe], own: dict[str, int], count: int) -> list[Recipe]:
     """A few that differ in their values and in their sizes. Those of a moderate size come first."""
     ranked = sorted(
         recipes,
@@ -94,7 +94,7 @@ def _varied(recipes: Sequence[Recipe], own: dict[str, int]) -> list[Recipe]:
                 [all(recipe.values != x.values for x in chosen), all(recipe.sizes != x.sizes for x in chosen)]
             ):
                 chosen.append(recipe)
-    return chosen[:_TRIALS]
+    return chosen[:count]
 
 
 def _conventions(
@@ -126,7 +126,8 @@ def _diagnose(job: Job, result: Result) -> None:
         trials = [case.judged(*one) for one in case.given()]
     else:
         usual = Recipe("typical", "new values", dict(case.oracle.sizes))
-        chosen = _varied(failing, usual.sizes)
+        few = result.count < 16 * len(result.lengths) * _TRIALS  # a loss is one element, and little evidence
+        chosen = _varied(failing, usual.sizes, _TRIALS * (1 + few))
         trials = list(filter(None, map(case.trial, chosen + [usual] * (usual not in chosen))))
         if (small := _smallest(case, min(failing, key=_size))) and small.found.failures:
             result.examples["smallest"] = witness_of(small.call, case.place, small.output, small.found, [])

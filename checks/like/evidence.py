@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.call import Array, Call
+from ...core.errors import InputError
 from ...core.formats import Format, of
 from ...oracles.graph.allowance.verdict import Findings, Marks
 from ...oracles.graph.boxes import Box, cut, size_of, sources, tiles, whole
@@ -37,6 +38,8 @@ class Faulty(Plain):
     def given(self, node: Node, box: Box) -> Array | None:
         if node not in self.changed:
             return self.sound.at(node, box)
+        if node.op == "input":  # its hook sees the whole array, so that it can move elements
+            return cut(self.hooks[node](lambda x: x, self.load(self.inputs[node.detail])), box)
         found = super().given(node, box)
         return self.hooks[node](lambda x: x, found) if found is not None and not node.args else found
 
@@ -135,7 +138,10 @@ class Trial:
         return np.asarray(self.marks.share > (0.55 if self.found.failures and not self.found.beyond else 1))
 
     def values(self, hooks: Mapping[Node, Hook]) -> Array:
-        return Faulty(self, hooks)(self.root, self.box)
+        try:
+            return Faulty(self, hooks)(self.root, self.box)
+        except InputError:  # the model takes an index out of range
+            return np.full(self.got.shape, np.inf)
 
     @np.errstate(all="ignore")
     def fit(self, model: Array) -> Fit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from math import pi, sqrt
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.formats import BF16, F16, F32, Format, holds, of
+from ...core.ops import SIGNATURES
 from ...oracles.graph.boxes import reduced_axes
 from ...oracles.graph.functions import FUNCTIONS
 from ...oracles.graph.nodes import TESTS, VIEWS, Node, rounds
@@ -127,6 +129,7 @@ _STAND_INS: Mapping[str, Mapping[str, Callable[[Array], Array]]] = {
         "silu stands for gelu": lambda z: np.tanh(z / sqrt(2)),
     },
     "tanh": {"erf stands for gelu's tanh form": _erf_for_tanh},
+    "sigmoid": {"gelu stands for silu": lambda x: (1 + FUNCTIONS["erf"].plain(x / sqrt(2))) / 2},
     "exp": {"2^x stands for e^x": np.exp2},
     "log": {"log2 stands for log": np.log2},
     "round": {
@@ -173,7 +176,7 @@ def _moved(by: int, step: Step, a: Array, *rest: Array) -> Array:
 
 
 def _picked(by: int, node: Node) -> Hook:
-    return lambda step, x, index: step(x, (index + by).clip(0, node.args[0].shape[node.detail] - 1))
+    return lambda step, x, index: step(x, (index + by) % node.args[0].shape[node.detail])
 
 
 def shifts(trial: Trial) -> Iterator[Model]:
@@ -199,6 +202,57 @@ def shifts(trial: Trial) -> Iterator[Model]:
                 yield Model("shifted", f"{line_of(node)}the index is off by one", [key], partial(_picked, by))
 
 
+def _rolled(by: int, axis: int, step: Step, x: Array) -> Array:
+    return np.roll(x, by, axis) if axis < x.ndim else x
+
+
+def _name_of(node: Node, trial: Trial) -> str:
+    names = SIGNATURES[trial.call.op].input_names
+    return names[node.detail] if node.detail < len(names) else "the incoming gradient"
+
+
+def misread_inputs(trial: Trial) -> Iterator[Model]:
+    for key, node in trial.nodes.items():
+        if node.op != "input":
+            continue
+        name = _name_of(node, trial)
+        if node.fmt.floating:
+            yield Model("missing-step", f"{name} is ignored", [key], _same(lambda step, x: np.ones_like(x)))
+        for by in (1, -1):
+            if node.fmt.kind == "integer":
+                yield Model(
+                    "shifted", f"the values of {name} are off by one", [key], _same(partial(_moved, by))
+                )
+            for axis in (i for i, n in enumerate(node.shape) if n > 1):
+                text = f"{name} is read one place off, along axis {axis}"
+                yield Model("shifted", text, [key], _same(partial(_rolled, by, axis)), 0.7)
+
+
+def _unrescaled(size: int, step: Step, weights: Array, *other: Array) -> Array:
+    """Each block's weights stay relative to the maximum so far."""
+    padded = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, -weights.shape[-1] % size)])
+    tops = np.maximum.accumulate(padded.reshape(*weights.shape[:-1], -1, size).max(-1), -1)
+    gains = np.repeat(np.where(tops > 0, tops[..., -1:] / tops, 1), size, -1)[..., : weights.shape[-1]]
+    return step(weights * gains, *other)
+
+
+def _holds_weights(node: Node) -> bool:
+    """Whether its first argument is the exponentials of a softmax, divided by their sum or not."""
+    x = node.args[0]
+    while x.op in ("cast", "rule", "div", "where"):
+        x = x.args[-1 if x.op == "where" else 0]
+    return x.op == "exp" and reduced_axes(node) == (node.ndim - 1,) and not node.origin.backward
+
+
+def unrescaled(trial: Trial) -> Iterator[Model]:
+    sums = {key: x for key, x in trial.nodes.items() if x.op in ("sum", "matmul") and _holds_weights(x)}
+    for keys in [[key] for key in sums] + [list(sums)] * (len(sums) > 1):
+        for size in _TILES[2:]:
+            node = sums[keys[-1]]
+            text = f"{line_of(node)}{noun(node)} is not rescaled when a block of {size} brings a new maximum"
+            yield Model("missing-step", text, keys, _same(partial(_unrescaled, size)), 0.7)
+
+
 def _reductions(trial: Trial, *ops: str) -> Iterator[tuple[list[Key], Node]]:
     """Each alone; and those of one length together, since one loop often makes several."""
     groups: dict[tuple[int, bool], list[Key]] = {}
@@ -206,7 +260,8 @@ def _reductions(trial: Trial, *ops: str) -> Iterator[tuple[list[Key], Node]]:
         if node.op in ops and node.fmt.floating:
             groups.setdefault((_length(node), node.origin.backward), []).append(key)
             yield [key], node
-    yield from ((keys, trial.nodes[keys[0]]) for keys in groups.values() if keys[1:])
+    for keys in (keys for keys in groups.values() if keys[1:]):
+        yield keys, min(map(trial.nodes.__getitem__, keys), key=lambda node: node.op == "max")
 
 
 def _length(node: Node) -> int:
@@ -222,24 +277,23 @@ def _keeping(kept: Callable[[Array, int], Array], node: Node) -> Hook:
     return hook
 
 
+# Which of n terms are kept, by a kernel that works in blocks of t.
+_KEPT: Mapping[str, Callable[[int, Array, int], Array]] = {
+    "the terms after its last whole block": lambda t, i, n: i < n // t * t,
+    "all but its first block": lambda t, i, n: i < t,
+    "all but its last block": lambda t, i, n: i >= (n - 1) // t * t,
+    "its last block": lambda t, i, n: i < (n - 1) // t * t,
+}
+
+
 def dropped_terms(trial: Trial) -> Iterator[Model]:
+    """The text gives no block's size, since a few trials may fit several."""
     for keys, node in _reductions(trial, "sum", "matmul", "max"):
-        ways: dict[str, Callable[[Array, int], Array]] = {"its last term": lambda i, n: i < n - 1}
-        for t in _TILES:
-            ways[f"the terms after its last whole block of {t}"] = partial(
-                lambda i, n, t: i < n // t * t, t=t
-            )
-            if t < _length(node):
-                ways[f"all terms after the first {t}"] = partial(lambda i, n, t: i < t, t=t)
-                ways[f"all but its last block of {t}"] = partial(lambda i, n, t: i >= (n - 1) // t * t, t=t)
-        for text, kept in ways.items():
-            if not kept(np.arange(_length(node)), _length(node)).all():
-                yield Model(
-                    "dropped-terms",
-                    f"{line_of(node)}{noun(node)} leaves out {text}",
-                    keys,
-                    partial(_keeping, kept),
-                )
+        for (text, kept), size in product(_KEPT.items(), (1, *_TILES)):
+            if size > 1 if "whole" in text else size < _length(node):
+                words = text.replace("block", "term") if size == 1 else text
+                hook = partial(_keeping, partial(kept, size))
+                yield Model("dropped-terms", f"{line_of(node)}{noun(node)} leaves out {words}", keys, hook)
 
 
 def _narrow_formats(trial: Trial) -> list[Format]:
@@ -291,7 +345,7 @@ def narrow_steps(trial: Trial) -> Iterator[Model]:
             what = (
                 shown(node.detail)
                 if node.op == "scalar"
-                else "an input"
+                else _name_of(node, trial)
                 if node.op == "input"
                 else noun(node)
             )
@@ -299,6 +353,9 @@ def narrow_steps(trial: Trial) -> Iterator[Model]:
             if node.op == "matmul":
                 text = f"{line_of(node)}the operands of {noun(node)} are rounded to {fmt}"
                 yield Model("narrow-step", text, [key], _same(partial(_cut, fmt, np.rint)), 0.7)
+        if len(inputs := [key for key, x in steps.items() if x.op == "input"][1:]) > 1:
+            names = " and ".join(_name_of(trial.nodes[key], trial) for key in inputs)
+            yield Model("narrow-step", f"{names} are rounded to {fmt}", inputs, hook)
         computed = [key for key, x in steps.items() if x.args]
         yield Model("narrow-step", f"every step is rounded to {fmt}", computed, hook, 0.7)
         for key, node in trial.nodes.items():  # a reference that is narrow throughout, but for one overflow

@@ -10,7 +10,6 @@ import numpy as np
 from ...core.call import Array
 from ...core.compile.lanes import Lanes, maximum, minimum, power_of_two
 from ...core.compile.lanes import where as select
-from ..functions.gates import Logistic, distance, signed
 from ..functions.primitives import density_at_zero, exp, exponential, log, log1p, mills, sin
 from ..numbers.real import Real, where
 from .nodes import Node, apply
@@ -49,19 +48,28 @@ def _nearest(x: Lanes, reach: Lanes) -> Lanes:
 
 
 def _sigmoid(x: Real) -> Real:
-    tail = Logistic(x, abs(x)).tail
-    return where(x.signbit(), tail, 1 - tail)
+    decay = exp(-abs(x))
+    return where(x.signbit(), decay, 1) / (1 + decay)
+
+
+def _tanh(x: Real) -> Real:
+    less = exponential(abs(x) * -2)[1]
+    return _signed(-less / (2 + less), x)
+
+
+def _signed(size: Real, x: Real) -> Real:
+    return where(x.signbit(), -size, size)
 
 
 def _erfc_of_size(x: Real) -> Real:
-    a = where(x.isinf(), 32, distance(x, 32))
+    a = where(abs(x) > 32, 32, abs(x))
     return 2 * density_at_zero(x) * exp(-(a * a)) * mills(a * x.like(2).sqrt())
 
 
 def _erf(x: Real) -> Real:
     square = x * x  # the series keeps a small result's relative accuracy, which 1 - erfc would lose
     series = x * (1 + square * (square * 3 - 10) / 30) * density_at_zero(x) * x.like(8).sqrt()
-    return where(abs(x) < 2.0**-9, series, signed(1 - _erfc_of_size(x), x))
+    return where(abs(x) < 2.0**-9, series, _signed(1 - _erfc_of_size(x), x))
 
 
 def _bell(x: Lanes, y: Lanes, reach: Lanes) -> Lanes:
@@ -148,7 +156,7 @@ FUNCTIONS = {
     "tanh": Function(
         np.tanh,
         lambda mp, x: mp.tanh(x),
-        lambda x: signed(Logistic(x, abs(x) * 2).half_tanh(), x),
+        _tanh,
         lambda t, x, y: t * (1 - y * y),
         lambda x, y, reach: minimum((1 - y * y) * _growth(2 * reach), 1),
         ulps=5,

@@ -26,7 +26,7 @@ class Summation(NamedTuple):
     unit: float  # the roundoff of each addition
     drift: float  # how many of those, per term, may pull one way
     cut: float = 0  # the relative error of each product
-    stored: float = 0  # the roundoff of a stored output, from which a backward pass may take this sum
+    stored: Format | None = None  # in a backward pass, that of the stored arrays and partial sums
     rows: int = 0  # of a contraction. All the elements of one row share the errors of its operand.
 
 
@@ -108,7 +108,7 @@ def _summation(node: Node, narrow: Format, allow: Collection[str]) -> Summation:
         max(unit, _FP8 / 4) if "fp8-accumulation" in allow else unit,
         1 / 8,  # tensor cores truncate
         2 * _TF32 * tf32 + 2 * _FP8 * ("fp8-accumulation" in allow),
-        2.0**-narrow.precision * node.origin.backward,
+        narrow if node.origin.backward else None,
         min(node.shape[-2:]),
     )
 

@@ -15,7 +15,7 @@ from ....core.compile.lanes import Lanes, constant, copysign, maximum, minimum, 
 from ....core.formats import F64, Format
 from ...numbers.float_ball import FloatBall
 from ...numbers.real import Real
-from ...numbers.word_ball import Span, WordBall
+from ...numbers.word_ball import WordBall
 from ..functions import FUNCTIONS
 from ..nodes import BITWISE, SELECTIONS, TESTS, WHOLE, Node, rounds, working
 from .estimate import SIGMAS, UNBOUNDED, Errors, Estimate
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
     @property
     def numbers(self) -> int:
-        return 3 * self.rounds + {"settle": 5, "wrap": 2, "flush": 1}.get(self.op, 3 * self.approximate)
+        return 3 * self.rounds + {"settle": 6, "wrap": 2, "flush": 1}.get(self.op, 3 * self.approximate)
 
     @property
     def approximate(self) -> bool:
@@ -75,8 +75,9 @@ def numbers(node: Node, allow: Collection[str], double: bool) -> list[float]:
         found += [relative + 2 * u * (function.ulps if function else _DIVISION_ULPS), absolute, 2 * u]
     if node.op == "settle":
         terms = node.detail
+        stored = (2.0**-terms.stored.precision, terms.stored.tiny) if terms.stored else (0, 0)
         unit = max(terms.unit, roundoff(terms.accumulator, double))
-        found += [unit, terms.drift, terms.cut, terms.stored, terms.rows and 4 / terms.rows**0.5]
+        found += [unit, terms.drift, terms.cut, *stored, terms.rows and 4 / terms.rows**0.5]
     if node.op == "wrap":
         found += [float(np.iinfo(fmt.dtype).min), 2.0**fmt.bits]
     return [fmt.normal] if node.op == "flush" else found
@@ -85,7 +86,7 @@ def numbers(node: Node, allow: Collection[str], double: bool) -> list[float]:
 def _real(x: Lane, double: bool) -> Real:
     if not double:
         return FloatBall(x.value)
-    return WordBall.of(x.value) if x.low is None else WordBall.normal(Span(x.value, x.low), x.value.like(0))
+    return WordBall.of(x.value, x.low)
 
 
 def _words(x: Real) -> tuple[Lanes, Lanes | None]:
@@ -187,6 +188,9 @@ def _rounding(
         scaled = y.value * splitter  # Veltkamp's split keeps the format's leading bits
         fits = (scaled - (scaled - y.value)).equals(y.value) & (size * unit >= floor)
         fits = fits if y.low is None else fits & y.low.equals(0)
+        if step.op != "cast":  # float64 itself may have lost a tiny term
+            a, b = args[0].value, args[1].value if step.op == "add" else -args[1].value
+            fits &= (y.value - a).equals(b) & (y.value - b).equals(a)
         half = where(fits if before is None else fits & before.equals(0), 0, half)
     # Below the normal range the roundings are not spread evenly, and a float64's variance underflows.
     return Errors(half * half * (1 / 3), where((half <= floor) | (half < 2.0**-500), half, 0), half)
@@ -194,15 +198,16 @@ def _rounding(
 
 def _settled(x: Lane, count: Lanes, given: Sequence[Lanes]) -> Errors[Lanes]:
     """The errors of a sum of so many terms, in any order."""
-    (unit, drift, cut, stored, shared), total = given, abs(x.value)
+    (unit, drift, cut, stored, tiny, shared), total = given, abs(x.value)
     assert x.squares is not None
+    floor = where(x.squares > 0, tiny, 0)
     spread = total * total + x.squares
     # The terms' magnitudes add up to at most this. Squares may underflow where the total does not.
     size, norm = maximum((count * x.squares).sqrt(), total), maximum(spread.sqrt(), total)
     own = Errors(
         count * (unit * unit / 6) * spread + (cut * cut + stored * stored) * (1 / 6) * x.squares,
-        (count + 15) * drift * unit * norm + cut * total * 0.5,
-        (2 * count * unit + cut + stored) * size,
+        (count + 15) * drift * unit * norm + cut * total * 0.5 + floor,
+        (2 * count * unit + cut + stored) * size + floor,
     )
     variance, systematic, worst = _sum([own, x.errors]) if x.errors else own
     if x.errors:

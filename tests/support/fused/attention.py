@@ -160,7 +160,7 @@ class FlashScalesByPaddedDim(Flash):
         return max(16, 1 << (dim - 1).bit_length()) ** -0.5
 
 
-@faulty("flash-like-explicit", "wrong-constant missing-step", BF16)
+@faulty("flash-like-explicit", "wrong-constant missing-step wrong-function", BF16)
 class FlashForgetsLog2e(Flash):
     def scores(self, tile):
         return super().scores(tile) / LOG2E

@@ -60,6 +60,8 @@ def _reference(
         if param.name in _CONFLICTS and is_given(param.name) and ctx.params[param.name] != ():
             what = param.opts[0] if isinstance(param, click.Option) else "the name of an op"
             raise InputError(f"{what} does not go with --like: {_CONFLICTS[param.name]}")
+    if ctx.command.name == "export" and ctx.params["op"]:
+        raise InputError(f"the name of an op does not go with --like: {_CONFLICTS['ops']}")
     if (arrays := ctx.params.get("arrays")) == "jax":
         raise InputError("--like takes a reference in PyTorch or NumPy, and not --arrays jax")
     from ..checks.like.named import Reference
@@ -103,9 +105,11 @@ def kernels(specs: Sequence[Spec], like: Reference) -> list[Spec]:
     return list(specs) if is_given("impls") else [replace(specs[0], name=like.like)]
 
 
-def words(like: Reference, params: dict[str, str]) -> list[str]:
+def words(reference: str | None, like: Reference | None, params: dict[str, str] | None = None) -> list[str]:
     """What a replay needs beside the kernel's own options, which name any library but NumPy."""
-    return like.words(params) + ["--arrays", "numpy"] * (like.arrays == "numpy")
+    if like is None:
+        return ["--reference", reference] if reference else []
+    return like.words(params or {}) + ["--arrays", "numpy"] * (like.arrays == "numpy")
 
 
 @contextmanager

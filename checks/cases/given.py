@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...core.errors import InputError
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
 from ...core.signature import Signature
+from ...oracles.ops import ORACLES
 from ..io.arrays import check_shape, convert, naming
 from ..io.document import flaw
 from ..io.literals import Literal, Operand, plain, read_operand
@@ -81,14 +83,15 @@ def vjp_call(
 ) -> Call:
     """The gradients are by the name of their output, and likewise. A widened result's is as wide."""
     op, grads = _differentiable(forward), list[Array | None]()
+    flat = ORACLES[forward.op].traced
     for own, due in zip(op.outputs, op.due(replace(forward, mode="jvp"), widened), strict=True):
         with naming(f"grad {own.name}" if op.outputs[1:] else "grad"):
-            grads.append(due and read_like(literals.get(own.name, "0"), *due, folder))
+            grads.append(due and read_like(literals.get(own.name, "0"), *due, folder, flat))
     return replace(forward, mode="vjp", grads=tuple(grads))
 
 
-def read_like(literal: Literal, fmt: Format, shape: Shape, folder: Path) -> Array:
-    """An array whose format and shape are known. A single number fills it."""
+def read_like(literal: Literal, fmt: Format, shape: Shape, folder: Path, flat: bool = False) -> Array:
+    """An array whose format and shape are known. A single number fills it; with `flat`, so does one list."""
     array = plain(read_operand(literal, fmt, folder))
     try:
         array = convert(array, fmt)
@@ -96,6 +99,8 @@ def read_like(literal: Literal, fmt: Format, shape: Shape, folder: Path) -> Arra
         raise flaw(literal, error) from None
     if array.shape == shape:
         return array
+    if flat and array.shape == (prod(shape),):
+        return array.reshape(shape)
     if array.ndim and (array.size or 0 not in shape):
         raise flaw(literal, f"its shape is {array.shape}, and must be {shape}")
     return np.full(shape, array) if array.size else array.reshape(shape)

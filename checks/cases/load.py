@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 
@@ -36,6 +36,7 @@ class Case:
     path: Path
     line: int
     body: Body
+    node: Fields  # as it was written, with its lines
 
     def problem(self, error: InputError) -> FileProblem:
         return FileProblem(self.path, getattr(error, "line", None) or self.line, str(error))
@@ -47,8 +48,11 @@ class Suite:
     problems: list[FileProblem] = field(default_factory=list)
 
 
-def load(paths: Sequence[Path] = ()) -> Suite:
-    """The cases in these files, and in the .yaml and .yml files under these folders; with none, our own."""
+def load(paths: Sequence[Path] = (), like: str | None = None) -> Suite:
+    """The cases in these files, and in the .yaml and .yml files under these folders; with none, our own.
+
+    `like` names a reference. Its signature follows from each case, so `misfits` are left for the run.
+    """
     suite, files = Suite(), dict[str, Path]()
     for path in paths or [BUNDLED]:
         found = sorted(_walk(path, suite.problems)) if path.is_dir() else [path]
@@ -60,13 +64,13 @@ def load(paths: Sequence[Path] = ()) -> Suite:
     for file in files.values():
         flaws: list[Flaw] = []
         for number, node in enumerate(_nodes(file, flaws), 1):
-            if body := _body(node, flaws):
+            if body := _body(node, flaws, like):
                 name = stem = body.name or f"{file.name} case {number}"
                 while names[body.op, name]:  # a baseline knows a result by its name
                     names[body.op, stem] += 1
                     name = f"{stem} ({names[body.op, stem]})"
                 names[body.op, name] += 1
-                suite.cases.append(Case(name, file, node.line, body))
+                suite.cases.append(Case(name, file, node.line, body, cast(Fields, node)))
         suite.problems += dict.fromkeys(FileProblem(file, found.line, str(found)) for found in flaws)
     return suite
 
@@ -129,7 +133,7 @@ def _cases_in(document: Node, flaws: list[Flaw]) -> Sequence[Node]:
     return cases
 
 
-def _body(node: Node, flaws: list[Flaw]) -> Body | None:
+def _body(node: Node, flaws: list[Flaw], like: str | None) -> Body | None:
     if not isinstance(node, Fields):
         flaws.append(flaw(node, "a case is a mapping, with op, dtype and inputs"))
         return None
@@ -137,11 +141,14 @@ def _body(node: Node, flaws: list[Flaw]) -> Body | None:
         flaws += node.flaws
         return None
     try:
-        body = Body.model_validate(node)
+        body = Body.model_validate(node, context=like)
     except ValidationError as errors:
         flaws += [_worded(node, error) for error in errors.errors(include_url=False, include_input=False)]
         return None
     found = list(_contradictions(body, node))
+    if body.op != like:
+        found += [flaw(key, f"{key} goes with --like") for key in node if key in ("arrays", "wrt")]
+        found += misfits(body, node) if (body.inputs is None) != (body.generate is None) else ()
     flaws += found
     return None if found else body
 
@@ -162,7 +169,6 @@ def _worded(node: Any, error: Any) -> Flaw:
 
 
 def _contradictions(body: Body, node: Fields) -> Iterator[Flaw]:
-    op, expect = SIGNATURES[body.op], body.expect
     keys = {key: key for key in node}  # these know their lines
     if (body.inputs is None) == (body.generate is None):
         yield flaw(node, "a case has either inputs or generate")
@@ -171,6 +177,11 @@ def _contradictions(body: Body, node: Fields) -> Iterator[Flaw]:
         for other in others.split():
             if key in node and other in node:
                 yield flaw(keys[other], f"{other} does not go with {key}")
+
+
+def misfits(body: Body, node: Fields) -> Iterator[Flaw]:
+    """Where a case does not fit the signature of its op."""
+    op, expect, keys = SIGNATURES[body.op], body.expect, {key: key for key in node}
     if body.inputs is None:
         return
     outputs: Sequence[tuple[str, Any, Sequence[str]]] = (

@@ -1,31 +1,41 @@
 """Failures as a case file, bit for bit and in their layout, so that each fails again."""
 
+from __future__ import annotations
+
+import hashlib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from ...core import formats
+from ...core.call import Array
 from ...core.errors import InputError
 from ...core.files import replacing
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
 from ...oracles.numbers.rounding import round_bits
 from ...oracles.ops import ORACLES
+from ..io.arrays import save
+from ..io.stored import layout_of, store
 from ..io.text import join_complex, nest, show
 from ..results import Result, Stored, Witness
 from ..settings import Settings
 from . import FORMAT
 
+if TYPE_CHECKING:
+    from .drafts import Draft
+
 # An array with more elements is written as bits: nobody reads it, and its shortest decimals take long.
 _LONG = 1024
 # Of long witnesses in one file, which must stay within a reader's limits. The rest are saved as sweeps.
 _MOST_WORDS = 2**20
+_MOST_INLINE = 2**12  # elements of a call of a reference; a larger one goes into a file of arrays
 _MARK = "LONG_LIST_OF_WORDS"
 
 
@@ -122,12 +132,22 @@ def sweep_params(result: Result) -> dict[str, Any]:
     return params
 
 
-def _cases(result: Result, settings: Settings, fits: Callable[[Witness], bool]) -> Iterator[dict[str, Any]]:
+def _frame(result: Result, settings: Settings) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The start of a case's name, and its first and last keys."""
     subject = f"{result.name or result.op} {result.dtype} {result.mode} in {result.impl}"
     head = {"op": result.op, "dtype": result.dtype, "mode": result.mode}
     terms = {"max_ulp": settings.max_ulp, "allow": sorted(settings.allow), "out_dtype": settings.out_format}
     tail = _texts({key: value for key, value in terms.items() if value not in (None, [])})
     tail |= {"deterministic": "true"} if settings.deterministic else {}
+    return subject, head, tail
+
+
+def _name(subject: str, witness: Witness) -> str:
+    return f"{subject}, {witness.output}{witness.index or ''} is {witness.got.text} for {witness.exact.text}"
+
+
+def _cases(result: Result, settings: Settings, fits: Callable[[Witness], bool]) -> Iterator[dict[str, Any]]:
+    subject, head, tail = _frame(result, settings)
     generated = result.name is None and not result.classes.keys() & {"given", "search"}
     seen: list[object] = []
     for witness in (result.worst, *result.examples.values()):
@@ -135,14 +155,51 @@ def _cases(result: Result, settings: Settings, fits: Callable[[Witness], bool]) 
             if generated and not fits(witness):
                 continue
             seen.append(call)
-            where = f"{witness.output}{witness.index or ''}"
-            name = f"{subject}, {where} is {witness.got.text} for {witness.exact.text}"
+            name = _name(subject, witness)
             yield {"name": name, **head, **_params(witness.params), **literals_of(result, witness), **tail}
     # Where it raised, or has a fault that is no number, the whole sweep shows that.
     if result.name is None and (not seen or (generated and result.message)):
         sweep = {"inputs": settings.inputs, "samples": settings.samples, "seed": settings.seed}
         sweep |= {"shapes": settings.shapes} if settings.shapes else {}
         yield {"name": subject, **head, **_params(sweep_params(result)), "generate": _texts(sweep), **tail}
+
+
+def _beside(path: Path, arrays: dict[str, dict[str, Array]]) -> dict[str, dict[str, Any]]:
+    """Literals for arrays that go into a file, whose name is from its bytes and so replaces no other."""
+    flat = {f"{key}.{name}".rstrip("."): x for key, own in arrays.items() for name, x in own.items()}
+    total = hashlib.sha256(repr([(name, x.dtype, x.shape) for name, x in flat.items()]).encode())
+    for x in flat.values():
+        total.update(x.tobytes())
+    save(file := path.with_name(f"{path.stem}-{total.hexdigest()[:12]}.npz"), flat)
+
+    def literal(key: str) -> Any:
+        layout = {"layout": vars(found)} if (found := layout_of(flat[key])) else {}
+        return _texts({"file": file.name, "key": key, "dtype": formats.of(flat[key].dtype), **layout})
+
+    return {key: {name: literal(f"{key}.{name}".rstrip(".")) for name in own} for key, own in arrays.items()}
+
+
+def _drafted(path: Path, drafts: Iterable[Draft]) -> Iterator[dict[str, Any]]:
+    """A call on which several outputs or kernels fail is saved once."""
+    seen: list[object] = []
+    for result, witness, settings, keys, arrays in drafts:
+        (subject, head, tail), fmt = _frame(result, settings), formats.find(result.dtype)
+        if not arrays:
+            found = {"generate": _texts({"inputs": settings.inputs, "seed": settings.seed})}
+        elif sum(x.size for own in arrays.values() for x in own.values()) > _MOST_INLINE:
+            found = _beside(path, arrays)
+        else:  # a reader knows the dtype of a tangent or a gradient
+            found = {
+                key: {
+                    name: literal_of(store(x), fmt if key == "inputs" else formats.of(x.dtype))
+                    for name, x in own.items()
+                }
+                for key, own in arrays.items()
+            }
+        case = {**head, **_texts(keys), **{key: own.get("", own) for key, own in found.items()}, **tail}
+        if case not in seen:
+            seen.append(case)
+            yield {"name": _name(subject, witness) if witness else subject, **case}
 
 
 def _params(params: dict[str, Any]) -> dict[str, Any]:
@@ -167,10 +224,16 @@ def _text(cases: list[dict[str, Any]]) -> str:
     return re.sub(f"(?<=bits: ){_MARK}", lambda _: lists.pop(0), text)
 
 
-def save_cases(path: Path | str, results: Iterable[Result], settings: Settings | None = None) -> int:
+def save_cases(
+    path: Path | str,
+    results: Iterable[Result],
+    settings: Settings | None = None,
+    drafts: Iterable[Draft] = (),
+) -> int:
     """Write the failures among `results`, and count the cases. With none, the file is left as it is.
 
     `settings` are those of the run. Its budget, conventions and output dtype go into each case.
+    The failures against a reference come as `drafts`.
     """
     room = _MOST_WORDS
 
@@ -182,8 +245,11 @@ def save_cases(path: Path | str, results: Iterable[Result], settings: Settings |
         room -= words
         return True
 
-    failed = (result for result in results if result.verdict in ("fail", "error"))
+    failed = (
+        result for result in results if result.verdict in ("fail", "error") and result.measure != "allowance"
+    )
     cases = [case for result in failed for case in _cases(result, settings or Settings(), fits)]
+    cases += _drafted(Path(path), drafts)
     if cases:
         with replacing(Path(path)) as file:
             file.write(_text(cases).encode())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo, WithJsonSchema
 
 from ...core import formats
 from ...core.call import INPUT_CLASSES, MODES, Mode, Shape
@@ -20,6 +20,8 @@ from ..settings import Settings
 from . import FORMAT
 
 MAX_SAMPLES = 10**10
+_CLASSES = (*INPUT_CLASSES, "given")
+_LIBRARIES = ("numpy", "torch")
 
 
 def _one(read: Callable[[str], Any], **schema: Any) -> tuple[Any, ...]:
@@ -75,6 +77,16 @@ def _param(node: Any) -> str:
     return ",".join(map(read_text, node if isinstance(node, list) else [node]))
 
 
+def _op(node: Any, info: ValidationInfo) -> str:
+    """The context is the name of a reference, which goes before a built-in op of that name."""
+    name, like = str(read_text(node)), info.context
+    return str(like) if like and name.strip().lower() == like.lower() else SIGNATURES[name].name
+
+
+def _names(node: Any) -> tuple[str, ...]:
+    return tuple(name.strip() for name in _param(node).split(",") if name.strip())
+
+
 def _shapes(node: Any) -> tuple[Shape, ...]:
     if not isinstance(node, list) or not all(isinstance(shape, list) for shape in node):
         raise InputError("write a list of shapes, as in [[128, 64]]: one for all inputs, or one each")
@@ -86,6 +98,7 @@ _LITERAL = {
     "type": [*_SCALAR, "array", "object"],
     "propertyNames": {"enum": [*KEYS, "re", "im", *COMPOUNDS]},
 }
+_NAMES = {"type": ["string", "array"], "items": {"type": "string"}}
 _SHAPES = {"type": "array", "items": {"type": "array", "items": {"type": "integer", "minimum": 0}}}
 
 # Literals are read later, once for each dtype.
@@ -117,8 +130,8 @@ class Expect(_Model):
 class Generate(_Model):
     """Generated inputs, as in `lastbit check`."""
 
-    inputs: Annotated[tuple[str, ...], *_some(choice("input class", *INPUT_CLASSES), INPUT_CLASSES)] = _key(
-        "Input classes; all four if absent.", INPUT_CLASSES
+    inputs: Annotated[tuple[str, ...], *_some(choice("input class", *_CLASSES), _CLASSES)] = _key(
+        "Input classes; if absent, all but `given`, which goes with --like.", INPUT_CLASSES
     )
     samples: Annotated[int, *_between(1, MAX_SAMPLES)] = _key("Random elements per class.", Settings.samples)
     seed: Annotated[int, *_between(0, 2**63 - 1)] = _key("Seed of the random inputs.", Settings.seed)
@@ -133,7 +146,7 @@ class Body(_Model):
     model_config = ConfigDict(title="Case")
 
     name: Words = _key("Shown in reports, and the case's key in a baseline.")
-    op: Annotated[str, *_one(lambda name: SIGNATURES[str(name)].name, enum=list(SIGNATURES.names))]
+    op: Annotated[str, PlainValidator(_op), WithJsonSchema({"enum": list(SIGNATURES.names)})]
     dtype: Annotated[tuple[Format, ...], *_some(formats.find, formats.NAMES)]
     mode: Annotated[tuple[Mode, ...], *_some(choice("mode", *MODES), MODES)] = _key("Only these modes.", ())
     params: dict[str, Param] = _key("The op's params.", {})
@@ -154,6 +167,12 @@ class Body(_Model):
     )
     out_dtype: Annotated[Format | None, *_one(formats.find, enum=list(formats.NAMES))] = _key(
         "The result's dtype, for a kernel that widens it."
+    )
+    arrays: Annotated[str | None, *_one(choice("kind of arrays", *_LIBRARIES), enum=list(_LIBRARIES))] = _key(
+        "With --like: the library whose arrays the reference and the kernel take."
+    )
+    wrt: Annotated[tuple[str, ...], PlainValidator(_names), WithJsonSchema(_NAMES)] = _key(
+        "With --like: the inputs that have a gradient.", ()
     )
 
 

@@ -16,7 +16,7 @@ from ...oracles.oracle import end_to_end
 from ..io.arrays import MAX_BYTES, MAX_ELEMENTS, SUFFIXES, save
 from ..plan import generated_blocks, generated_calls
 from ..settings import Settings
-from .manifest import FORMAT, Entry, Manifest, Slot, digest, sidecar, stackable
+from .manifest import FORMAT, Entry, Manifest, Slot, Traced, digest, sidecar, stackable
 
 # What is written must stay within what `judge` reads, headers included.
 MAX_EXPORT = min(MAX_BYTES // 2, MAX_ELEMENTS)
@@ -45,7 +45,11 @@ def export(path: Path, check: Check, settings: Settings) -> Manifest:
             for name, due in zip(op.returned(call.mode), op.due(call), strict=True)
             if due
         ]
-        entries.append(Entry(params=dict(call.params), inputs=inputs, outputs=outputs, classes=classes))
+        entries.append(
+            Entry(
+                params=dict(call.params), inputs=inputs, outputs=outputs, classes=classes, recipe=call.recipe
+            )
+        )
     manifest = Manifest(
         format=FORMAT,
         op=check.op,
@@ -55,9 +59,24 @@ def export(path: Path, check: Check, settings: Settings) -> Manifest:
         seed=settings.seed,
         digest=digest(arrays.values()),
         calls=entries,
+        like=_traced(made[0][0]) if ORACLES[check.op].traced else None,
     )
     _write(path, arrays, manifest)
     return manifest
+
+
+def _traced(call: Call) -> Traced:
+    from ...oracles.like.oracle import Like
+    from ..like.named import steps_digest
+
+    oracle, op = ORACLES[call.op], SIGNATURES[call.op]
+    assert isinstance(oracle, Like)
+    return Traced(
+        steps=steps_digest(oracle, call),
+        arrays="torch" if any(form.library == "torch" for form in oracle.template.forms) else "numpy",
+        inputs=list(op.input_names),
+        wrt=list(op.tangent_names),
+    )
 
 
 def _generated(check: Check, settings: Settings) -> Iterator[tuple[Call, dict[str, int]]]:
@@ -88,11 +107,12 @@ def _names(call: Call) -> list[str]:
         "jvp": [f"tangent_{name}" for name in op.tangent_names],
         "vjp": [f"grad_{name}" for name in op.grad_names] if op.outputs[1:] else ["grad"],
     }
-    return [*op.input_names, *directions[call.mode]]
+    # An optimiser's step has an input of its own that is called `grad`.
+    return [*op.input_names, *(name + "_out" * (name in op.input_names) for name in directions[call.mode])]
 
 
 def _write(path: Path, arrays: dict[str, Array], manifest: Manifest) -> None:
-    suffix, note = path.suffix.lower(), manifest.model_dump_json()
+    suffix, note = path.suffix.lower(), manifest.model_dump_json(exclude_none=True)
     if suffix in (".npy", ".npz"):  # every reader of these knows unsigned integers, and few know void bytes
         arrays = {k: x if x.dtype.isbuiltin == 1 else x.view(f"u{x.itemsize}") for k, x in arrays.items()}
     if suffix == ".npy" and len(arrays) > 1:

@@ -1,10 +1,13 @@
 """Stored outputs, as an implementation in the one pipeline."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from operator import itemgetter
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +24,11 @@ from ..job import Given, Job
 from ..results import Result
 from ..settings import Settings
 from .manifest import FORMAT, Manifest, Slot, digest, sidecar, stackable
+
+if TYPE_CHECKING:
+    from ...oracles.like.oracle import Like
+    from ..cases.drafts import Draft
+    from ..like.named import Reference
 
 
 class Recorded(Implementation):
@@ -46,9 +54,20 @@ class _Versioned(BaseModel):
     format: int
 
 
+class Judged(NamedTuple):
+    results: list[Result]
+    manifest: Manifest
+    drafts: Sequence[Draft] = ()  # of the failures against a reference
+
+
 def judge(
-    inputs: Path, outputs: Path, settings: Settings, target: Target = "cpu", any_age: bool = False
-) -> tuple[list[Result], Manifest]:
+    inputs: Path,
+    outputs: Path,
+    settings: Settings,
+    target: Target = "cpu",
+    any_age: bool = False,
+    like: Reference | None = None,
+) -> Judged:
     """The verdict on the outputs. Outputs that are missing, of the wrong size or stale raise `InputError`."""
     with naming(inputs):
         archive = None if is_raw(inputs) else load(inputs)
@@ -56,6 +75,66 @@ def judge(
         given = _read(inputs, archive, manifest.inputs)
         if digest(given) != manifest.digest:
             raise InputError("its arrays are not those that `lastbit export` wrote")
+        oracle = _oracle(like, manifest, given, settings) if like or manifest.like else None
+    if oracle is None:
+        return Judged(_judged(inputs, outputs, manifest, given, settings, target, any_age)[0], manifest)
+    from ..cases.drafts import drafts_of
+    from ..like.subject import registered
+
+    with registered(oracle):
+        named = manifest.model_copy(update={"op": oracle.name})
+        results, calls = _judged(inputs, outputs, named, given, settings, target, any_age)
+        return Judged(results, manifest, list(drafts_of(results, oracle, settings, calls)))
+
+
+def _oracle(like: Reference | None, manifest: Manifest, given: Sequence[Array], settings: Settings) -> Like:
+    """The first call is the example."""
+    if not (traced := manifest.like):
+        raise InputError(f"it holds inputs of lastbit's own {manifest.op}, which takes no --like")
+    if not like:
+        raise InputError(
+            f"it was made for the reference {manifest.op}. A file never runs code, "
+            f"so name that again, as in --like FILE.py:{manifest.op}"
+        )
+    from ..like.named import steps_digest
+
+    if like.wrt and set(like.wrt) != set(traced.wrt):
+        raise InputError(
+            f"it was made for the gradients of {', '.join(traced.wrt) or 'nothing'}; leave out --wrt"
+        )
+    own = replace(like, wrt=tuple(traced.wrt), arrays=None if like.args else traced.arrays)
+    arrays, params = dict(zip(traced.inputs, given, strict=False)), manifest.calls[0].params
+    call = Call(manifest.op, formats.find(manifest.dtype), "forward", tuple(arrays.values()), params)
+
+    def made(settings: Settings) -> Like:
+        return own.oracle(params, settings)[0] if own.args else own.oracle_on(arrays, params, settings)
+
+    other = f"it was made for another reference, {manifest.op}"
+    try:
+        oracle = made(replace(settings, out_format=None))
+        names = list(oracle.signature.input_names)
+        same = names == list(arrays) and oracle.signature.params.keys() == params.keys()
+        same = same and steps_digest(oracle, call) == traced.steps
+    except InputError as error:
+        raise InputError(f"{other}, or needs --args again: {error}") from None
+    if not same:
+        raise InputError(
+            f"{other}: {like.like} takes other steps. If it or a library has changed, export again. "
+            "If the example has arguments that are neither arrays nor numbers, give --args too"
+        )
+    return made(settings) if settings.out_format else oracle
+
+
+def _judged(
+    inputs: Path,
+    outputs: Path,
+    manifest: Manifest,
+    given: Sequence[Array],
+    settings: Settings,
+    target: Target,
+    any_age: bool,
+) -> tuple[list[Result], list[Call]]:
+    with naming(inputs):
         check = Check(
             SIGNATURES[manifest.op].name, formats.find(manifest.dtype), manifest.mode, manifest.params
         )
@@ -75,7 +154,7 @@ def judge(
         if not any_age and outputs.stat().st_mtime_ns < inputs.stat().st_mtime_ns:
             raise InputError(f"it is older than {inputs}; run the kernel again, or pass --any-age")
     pieces = list(_pieces(manifest, calls, iter(got)))
-    return drive([Job(Recorded(outputs.name, target, pieces), check, settings, pieces)]), manifest
+    return drive([Job(Recorded(outputs.name, target, pieces), check, settings, pieces)]), calls
 
 
 def _manifest(path: Path, archive: Archive | None) -> Manifest:
@@ -155,7 +234,7 @@ def _calls(check: Check, manifest: Manifest, given: Iterator[Array]) -> Iterator
             or (len(entry.classes) != 1 and {x.shape for x in arrays} != {(sum(entry.classes.values()),)})
         ):
             raise misfit
-        yield call
+        yield replace(call, recipe=entry.recipe)
 
 
 def _pieces(manifest: Manifest, calls: Sequence[Call], got: Iterator[Array]) -> Iterator[Given]:

@@ -4,12 +4,12 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from ...core import formats
-from ...core.call import Array, Mode
+from ...core.call import Array, Mode, Recipe
 from ...core.errors import InputError
 from ...core.formats import Format
 from ..io.arrays import NAMED, convert, naming
@@ -51,6 +51,16 @@ class Entry(BaseModel):
     outputs: list[Slot] = Field(min_length=1)
     # The input classes. With more than one, the arrays are flat and hold so many elements of each in turn.
     classes: dict[str, NonNegativeInt]
+    recipe: Recipe | None = None  # how it was made from a reference's example
+
+
+class Traced(BaseModel):
+    """The reference of an export with --like. Nothing here is ever loaded or run."""
+
+    steps: str  # a digest of what it computes in the first call
+    arrays: Literal["numpy", "torch"]
+    inputs: list[str]
+    wrt: list[str]
 
 
 class Manifest(BaseModel):
@@ -62,6 +72,7 @@ class Manifest(BaseModel):
     seed: int
     digest: str  # of the inputs' bytes
     calls: list[Entry] = Field(min_length=1)
+    like: Traced | None = None
 
     @property
     def inputs(self) -> list[Slot]:

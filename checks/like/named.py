@@ -87,6 +87,15 @@ class Reference:
         return [x.name for x in self._parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
 
     @property
+    def takes_any(self) -> bool:
+        """Whether it may take more arguments by position than it has `names`."""
+        return not self._parameters or any(x.kind is x.VAR_POSITIONAL for x in self._parameters.values())
+
+    def is_plain(self, name: str) -> bool:
+        """Whether this parameter's default is a number or a string, so that it takes no array."""
+        return name in self._parameters and type(self._parameters[name].default) in (bool, int, float, str)
+
+    @property
     def args_file(self) -> Path | None:
         return Path(self.args) if self.args and self.args.lower().endswith(NAMED) else None
 

@@ -22,6 +22,7 @@ from ..sweep import Spread
 if TYPE_CHECKING:
     from ...checks.like.named import Reference
     from ...checks.sweeps.sweep import Sweep
+    from ...oracles.like.oracle import Like
 
 
 @click.command()
@@ -101,11 +102,10 @@ def command(
     from ..output import deliver
     from ..render.replay import save_failures
 
-    words = liked.words(like, params) if like else []
     if reference:
         from ...checks.reference import register_reference
 
-        ops, words = (*ops, register_reference(reference)), ["--reference", reference]
+        ops = (*ops, register_reference(reference))
     if ir:
         from ...checks.cases.ir import check_of, read_ir
 
@@ -116,7 +116,9 @@ def command(
     with ExitStack() as stack:
         with liked.aside(like):
             if like:
-                work = _against(like, stack, specs, dtypes, modes, params, settings, shard)
+                from ...checks.cases.drafts import drafts_of
+
+                work, oracle = _against(like, stack, specs, dtypes, modes, params, settings, shard)
             else:
                 checks = plan(ops, dtypes, modes, params)
                 if any("jax" in (spec.name, spec.arrays) for spec in specs):
@@ -124,7 +126,7 @@ def command(
                 work = Sweep({spec: load(spec) for spec in specs}, checks, settings, shard, reference)
             checkpoint = sweep.open_checkpoint(work, spread)
             results = sweep.run_sweep(work, spread, checkpoint)
-            save_failures(save, results, settings)
+            save_failures(save, results, settings, drafts_of(results, oracle, settings) if like else ())
         named: dict[Named, object] = {"op": ops or like, "dtype": dtypes, "mode": modes}
         status = deliver(
             results,
@@ -133,7 +135,7 @@ def command(
             impls=list(work.impls.values()),
             settings=settings,
             named=[key for key, chosen in named.items() if chosen],
-            reference=words,
+            reference=liked.words(reference, like, params),
             shard=spread.shard and Shard(*spread.shard, work.identity, work.places),
         )
     checkpoint.close(remove=True)  # only now, so that a report that could not be written costs no work
@@ -149,7 +151,7 @@ def _against(
     params: dict[str, str],
     settings: Settings,
     shard: tuple[int, int],
-) -> Sweep:
+) -> tuple[Sweep, Like]:
     """The reference is an op until `stack` closes."""
     from ...checks.like.named import identity
     from ...checks.like.subject import checks_of, registered
@@ -165,7 +167,7 @@ def _against(
     if like.varies(oracle):
         note(f"{like.args} gives other values on each call, so no run can be repeated; seed its generator.")
     impls = {spec: like.kernel(spec, oracle) for spec in specs}
-    return Sweep(impls, checks, settings, shard, traced=identity(oracle))
+    return Sweep(impls, checks, settings, shard, traced=identity(oracle)), oracle
 
 
 def _refuse_conflicts(settings: Settings, spread: Spread, out: Output, save: str | None) -> None:

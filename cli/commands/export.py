@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ...checks.settings import Settings
-from ...core.call import Mode
+from ...core.call import Mode, Params
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
+from .. import like as liked
 from .. import options
-from ..like import with_inputs
 from ..render.text import counted, params_text, printable
 
 if TYPE_CHECKING:
     from ...checks.exchange.manifest import Manifest
+    from ...checks.like.named import Reference
 
 SHOWN_CALLS = 3
 
 
 @click.command("export")
-@options.op
+@click.argument("op", required=False, shell_complete=options.completing(SIGNATURES.names))
+@liked.reference
+@click.option("--arrays", type=click.Choice(["numpy", "torch"]), help="The library for an --args file.")
 @options.destination("--out", "file", "The file to write: .npz, .safetensors, .npy, or .bin for raw bytes.")
 @options.dtype
 @options.mode
@@ -35,7 +39,9 @@ SHOWN_CALLS = 3
 @click.option("--exhaustive", is_flag=True, help="Write every input.")
 @options.json
 def command(
-    op: str,
+    op: str | None,
+    like: Reference | None,
+    arrays: str | None,
     file: str | None,
     dtypes: tuple[str, ...],
     modes: tuple[Mode, ...],
@@ -46,6 +52,7 @@ def command(
     """Write generated inputs for a kernel that runs elsewhere; `lastbit judge` checks its outputs.
 
     One file is for one dtype (float32 unless named), one mode (forward) and one set of params.
+    With --like and --args in place of OP, the calls are those of `check`, in the example's dtype.
 
     \b
     Example:
@@ -55,29 +62,36 @@ def command(
     """
     if file is None:
         raise InputError("name the file to write with --out")
+    if len(dtypes) > 1 or len(modes) > 1:
+        raise InputError("a file is for one dtype and one mode; export each by itself")
+    if not like and (op is None or arrays):
+        raise InputError("--arrays goes with --like" if op else "name an op, or a reference with --like")
     from ...checks.exchange.export import export
     from ...core.call import Check
     from ...core.formats import find
     from ..output import write_json
 
-    if len(dtypes) > 1 or len(modes) > 1:
-        raise InputError("a file is for one dtype and one mode; export each by itself")
-    fmt, mode = find(dtypes[0] if dtypes else "float32"), modes[0] if modes else "forward"
-    found = SIGNATURES[op]
-    if fmt not in found.formats or mode not in found.modes(fmt):
-        raise InputError(f"{found.name} has no {mode} in {fmt}; `lastbit ops` lists what it has")
-    manifest = export(
-        Path(file),
-        Check(found.name, fmt, mode, found.read_params(params)),
-        with_inputs(Settings(**given), None),
-    )
+    settings, mode = liked.with_inputs(Settings(**given), like), modes[0] if modes else "forward"
+    with liked.aside(like), ExitStack() as stack:
+        own: Params = params
+        if like:
+            from ...checks.like.subject import registered
+
+            oracle, own = like.oracle(params, settings, derived=mode != "forward")
+            stack.enter_context(registered(oracle))
+            op, dtypes = oracle.name, dtypes or (oracle.example.fmt.name,)
+        fmt, found = find(dtypes[0] if dtypes else "float32"), SIGNATURES[str(op)]
+        if fmt not in found.formats or mode not in found.modes(fmt):
+            hint = "" if like else "; `lastbit ops` lists what it has"
+            raise InputError(f"{found.name} has no {mode} in {fmt}{hint}")
+        manifest = export(Path(file), Check(found.name, fmt, mode, found.read_params(own)), settings)
     if json_file:
-        write_json(json_file, manifest.model_dump())
+        write_json(json_file, manifest.model_dump(exclude_none=True))
     if json_file != "-":
-        _show(manifest, file)
+        _show(manifest, file, ["--like", like.like] if like else [])
 
 
-def _show(manifest: Manifest, file: str) -> None:
+def _show(manifest: Manifest, file: str, more: list[str]) -> None:
     from ..render.console import console, table
 
     screen, grid = console(), table("array", "the kernel", "dtype", "shape")
@@ -94,4 +108,6 @@ def _show(manifest: Manifest, file: str) -> None:
     screen.print(grid)
     if rest := len(manifest.calls[SHOWN_CALLS:]):
         screen.print(f"... and {counted(rest, 'more call')}; --json lists them all")
-    screen.print(printable(f"Then: lastbit judge {shlex.quote(file)} OUTPUTS"), soft_wrap=True)
+    screen.print(
+        printable("Then: " + shlex.join(["lastbit", "judge", file, "OUTPUTS", *more])), soft_wrap=True
+    )

@@ -1,15 +1,21 @@
 """`lastbit judge`: the outputs of a kernel that ran elsewhere."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ...checks.settings import Settings
 from ...core.call import Target
+from .. import like as liked
 from .. import options
 from ..destinations import Output
+
+if TYPE_CHECKING:
+    from ...checks.like.named import Reference
 
 _FILE = click.Path(readable=False, path_type=Path)
 
@@ -17,6 +23,7 @@ _FILE = click.Path(readable=False, path_type=Path)
 @click.command("judge")
 @click.argument("inputs", type=_FILE)
 @click.argument("outputs", type=_FILE)
+@liked.reference
 @options.out_dtype
 @options.max_ulp
 @options.allow
@@ -28,6 +35,7 @@ _FILE = click.Path(readable=False, path_type=Path)
 def command(
     inputs: Path,
     outputs: Path,
+    like: Reference | None,
     target: Target,
     any_age: bool,
     save: str | None,
@@ -37,6 +45,7 @@ def command(
     """Judge the OUTPUTS that a kernel made from the INPUTS of `lastbit export`.
 
     OUTPUTS is .npy, .npz or .safetensors; any other file is read as raw little-endian bytes.
+    Inputs that were exported with --like need that reference again.
 
     \b
     Example:
@@ -47,7 +56,8 @@ def command(
     from ..render.replay import save_failures
 
     settings = Settings(**given)
-    results, manifest = judge(inputs, outputs, settings, target, any_age)
+    with liked.aside(like):
+        results, manifest, drafts = judge(inputs, outputs, settings, target, any_age, like)
     settings = replace(settings, seed=manifest.seed)
-    save_failures(save, results, settings)
+    save_failures(save, results, settings, drafts)
     return deliver(results, out, settings=settings, named=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +16,16 @@ from ...core.call import Call
 from ...core.errors import InputError, unknown
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
+from .. import like as liked
 from .. import options
 from ..destinations import Output
 
 if TYPE_CHECKING:
     from ...checks.cases.shown import Run
+    from ...checks.implementation import Implementation
     from ...checks.io.literals import Literal
+    from ...checks.like.named import Reference
+    from ...oracles.like.oracle import Like
 
 _HERE = Path()
 
@@ -44,6 +49,7 @@ _HERE = Path()
 )
 @options.impl
 @click.option("--reference", metavar="FILE.py:NAME", help="Run an op of your own, defined in mpmath.")
+@liked.reference
 @options.out_dtype
 @options.max_ulp
 @options.allow
@@ -70,6 +76,7 @@ def command(
     ir: Path | None,
     specs: list[Spec],
     reference: str | None,
+    like: Reference | None,
     bits: bool,
     limit: int,
     file: str | None,
@@ -87,6 +94,7 @@ def command(
       lastbit run div 3e25 -2e25 --jvp 1 --jvp 0 --vjp 1 --impl jax
       lastbit run scatter '[0, 0]' '[1, 1]' '[2, 3]' --param update=add
       lastbit run add a.npy b.npy --out sum.npy
+      lastbit run rms_norm x.npy w.npy --like ref.py:rms_norm --impl mine.py:fused
     """
     _refuse_options(op, *args)
     from ...checks.adapters.load import load
@@ -100,28 +108,66 @@ def command(
 
         register_reference(reference)
     settings = Settings(**given)
-    calls = [
-        call
-        for forward in _forward_calls(SIGNATURES[op].name, args, dtypes, params, ir)
-        for call in (forward, *_derivative_calls(forward, tangents, grads, settings.out_format))
-    ]
     if file and (len(specs) > 1 or len(dtypes) > 1):
         raise InputError("--out takes the results of one implementation in one dtype")
-    with progress(1):
-        impls = [load(spec) for spec in specs]
-        runs = [run for call in calls for impl in impls for run in run_shown(impl, call, settings, limit)]
-    if file:
-        _write(Path(file), runs)
-    return deliver(
-        [run.result for run in runs],
-        out,
-        specs=specs,
-        settings=settings,
-        named=True,
-        reference=["--reference", reference] if reference else [],
-        show=lambda: show(runs, bits, limit),
-        extra={"outputs": to_records(runs)},
-    )
+
+    def run_all(forward: Call, kernels: Sequence[Implementation]) -> list[Run]:
+        calls = forward, *_derivative_calls(forward, tangents, grads, settings.out_format)
+        return [run for call in calls for impl in kernels for run in run_shown(impl, call, settings, limit)]
+
+    runs: list[Run] = []
+    with ExitStack() as stack:
+        with liked.aside(like), progress(1):
+            if like:
+                specs = liked.kernels(specs, like)
+                for opened in _like_calls(like, op, args, dtypes, params, settings, bool(tangents or grads)):
+                    oracle, forward = stack.enter_context(opened)
+                    runs += run_all(forward, [like.kernel(spec, oracle) for spec in specs])
+            else:
+                forwards = _forward_calls(SIGNATURES[op].name, args, dtypes, params, ir)
+                impls = [load(spec) for spec in specs]
+                runs = [run for forward in forwards for run in run_all(forward, impls)]
+        if file:
+            _write(Path(file), runs)
+        return deliver(
+            [run.result for run in runs],
+            out,
+            specs=specs,
+            settings=settings,
+            named=True,
+            reference=liked.words(reference, like),
+            show=lambda: show(runs, bits, limit),
+            extra={"outputs": to_records(runs)},
+        )
+
+
+def _like_calls(
+    like: Reference,
+    op: str,
+    args: Sequence[str],
+    dtypes: Sequence[str],
+    params: dict[str, str],
+    settings: Settings,
+    derived: bool,
+) -> Iterator[AbstractContextManager[tuple[Like, Call]]]:
+    from ...checks.cases.like import opened, usual_format
+
+    if op.lower() not in (like.name.lower(), like.like.rpartition(":")[2].lower()):
+        raise InputError(
+            f"the op of {like.like} is {like.name}, and not {op!r}; name it before its arguments"
+        )
+    names = [name for name in like.names if name not in params]
+    if like.args:
+        names = list(like.oracle(params, settings)[0].signature.input_names)
+    if not args or (args[len(names) :] and not like.takes_any):
+        takes = ", ".join(names) or "arrays"
+        raise InputError(f"{like.name} takes {takes}, and got {len(args)}; quote a list, as in '[1, 2]'")
+    names += [f"arg{k}" for k in range(len(names), len(args))]
+    texts = dict(zip(names, args, strict=False))
+    params = params | {name: text for name, text in texts.items() if like.is_plain(name)}
+    literals = {name: _parsed(f"input {name}", text) for name, text in texts.items() if name not in params}
+    for fmt in [formats.find(name) for name in dtypes] or [usual_format(literals, _HERE)]:
+        yield opened(like, literals, fmt, params, _HERE, settings, derived)
 
 
 def _refuse_options(*words: str) -> None:

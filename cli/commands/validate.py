@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,13 @@ from ...core.call import Mode
 from ...core.errors import InputError
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
+from .. import like as liked
 from .. import options
 from ..destinations import Output
 
 if TYPE_CHECKING:
+    from ...checks.cases.drafts import Draft
+    from ...checks.like.named import Reference
     from ...checks.reports.report import Named
 
 
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
 @options.mode
 @options.impl
 @click.option("--reference", metavar="FILE.py:NAME", help="An op of your own that the cases use.")
+@liked.reference
 @options.max_ulp
 @options.allow
 @options.deterministic
@@ -49,6 +54,7 @@ def command(
     modes: tuple[Mode, ...],
     specs: list[Spec],
     reference: str | None,
+    like: Reference | None,
     max_ulp: float | None,
     allow: frozenset[str],
     deterministic: bool,
@@ -65,50 +71,66 @@ def command(
     Examples:
       lastbit validate
       lastbit validate cases/ --impl kernel.py:divide --op div --dtype float32
+      lastbit validate failure.yaml --like ref.py:rms_norm --impl mine.py:fused
     """
     from ...checks.adapters.load import load as load_impl
-    from ...checks.cases.load import BUNDLED, load
+    from ...checks.cases.load import BUNDLED, FileProblem, load
     from ...checks.cases.run import run_case
     from ..output import deliver
-    from ..render.console import progress
+    from ..render.console import note, progress
     from ..render.replay import save_failures
 
     if reference:
         from ...checks.reference import register_reference
 
         register_reference(reference)
-    suite = load(paths)
+    if like and not paths:
+        raise InputError("name the files that hold the reference's cases")
+    with liked.aside(like):
+        suite = load(paths, like.name if like else None)
     if save and Path(save).resolve() in {path.resolve() for path in {case.path for case in suite.cases}}:
         raise InputError(f"--save-cases would replace {save}, whose cases are being checked")
     cases = [case for case in suite.cases if not ops or case.body.op in ops]
     settings = Settings(max_ulp=max_ulp, allow=allow, out_format=out_format, deterministic=deterministic)
-    impls = [load_impl(spec) for spec in specs] if cases else []
-    results, problems = list[Result](), suite.problems
-    with progress(len(cases)) as advance:
+    own_specs = liked.kernels(specs, like) if like else []
+    traced = [bool(like and case.body.op == like.name) for case in cases]
+    if like and any(traced) and own_specs != specs:
+        note(f"There is no --impl, so the kernel under check is {like.like} itself.")
+    impls = [] if all(traced) else [load_impl(spec) for spec in specs]
+    results, problems, drafts = list[Result](), suite.problems, list["Draft"]()
+    with liked.aside(like), progress(len(cases)) as advance:
         for done, case in enumerate(cases):
             advance(done, case.name)
-            for impl in impls:
-                for found in run_case(impl, case, settings, dtypes, modes):
-                    if isinstance(found, Result):
-                        results.append(found)
-                    else:
-                        problems.append(found)
+            answers: Iterable[Result | FileProblem | Draft]
+            if like and traced[done]:
+                from ...checks.cases.like import run_like_case
+
+                answers = run_like_case(like, own_specs, case, settings, dtypes, modes)
+            else:
+                answers = (found for impl in impls for found in run_case(impl, case, settings, dtypes, modes))
+            for found in answers:
+                if isinstance(found, Result):
+                    results.append(found)
+                elif isinstance(found, FileProblem):
+                    problems.append(found)
+                elif save:
+                    drafts.append(found)
     lines = [str(problem) for problem in sorted(dict.fromkeys(problems), key=lambda p: (p.path, p.line or 0))]
     if not results:
         raise InputError(
             "\n".join(lines) or "no case has that op, dtype and mode, so there is nothing to check"
         )
-    save_failures(save, results, settings)
+    save_failures(save, results, settings, drafts)
     # Our own cases cover more than most implementations have; the user's ask for each dtype and mode.
     own = any(folder.resolve() != BUNDLED.resolve() for folder in {case.path.parent for case in cases})
     named: dict[Named, object] = {"op": ops, "dtype": dtypes or own, "mode": modes or own}
     return deliver(
         results,
         out,
-        specs=specs,
+        specs=own_specs or specs,
         impls=impls,
         settings=settings,
         named=[key for key, chosen in named.items() if chosen],
-        reference=["--reference", reference] if reference else [],
+        reference=liked.words(reference, like),
         problems=lines,
     )

@@ -137,7 +137,7 @@ def _witness_rows(
     rows.append(("got", f"{witness.got.text} ({_value(witness.got)}) in {place}{off}"))
     rows.append(("exact", f"{witness.exact.text} (rounds to {_value(witness.exact)})"))
     if witness.allowance is not None:
-        return rows + like.witness_rows(result, witness, impl_args, settings or Settings())
-    if impl_args is not None:
+        rows += like.witness_rows(result, witness, impl_args, settings or Settings())
+    if impl_args is not None and (witness.allowance is None or result.name is not None):
         rows.append(("replay", replay_command(result, witness, impl_args, settings)))
     return rows

@@ -17,6 +17,18 @@ def share_text(share: float) -> str:
     return f"{share:.0%} of the allowance" if share <= 1 else f"{share:.3g} times the allowance"
 
 
+def share_cell(share: float | None) -> str:
+    return (
+        "-"
+        if share is None
+        else f"{share:.0%}"
+        if share < 10
+        else f"{share:.0f}x"
+        if share < 1e4
+        else ">1e4x"
+    )
+
+
 def used(result: Result) -> str:
     """For a table's cell."""
     share = result.max_share
@@ -82,7 +94,10 @@ def witness_rows(
     small = result.examples.get("smallest", witness)
     if small is not witness and small.recipe and small.recipe.sizes:
         rows.append(("smallest", recipe_text(small.recipe)))
-    return rows + ([("replay", _replay(result, small.recipe, impl_args, settings))] if small.recipe else [])
+    # Outputs that were stored have no kernel to run again, and a case is replayed by `validate`.
+    if small.recipe and (impl_args is None or (impl_args and result.name is None)):
+        rows.append(("replay", _replay(result, small.recipe, impl_args, settings)))
+    return rows
 
 
 def notes(results: Sequence[Result]) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,10 @@
 """Two ways to see a failure again: a case file, and a shell command."""
 
+from __future__ import annotations
+
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...checks.cases.save import literals_of, one_line, save_cases, sweep_params
 from ...checks.results import Result, Witness
@@ -10,15 +12,20 @@ from ...checks.settings import Settings
 from .console import note
 from .text import counted
 
+if TYPE_CHECKING:
+    from ...checks.cases.drafts import Draft
+
 # The most hex digits, over all of a witness's arrays, that go on a command line.
 MAX_DIGITS = 700
 SAVED = "failure.yaml"
 
 
-def save_failures(path: str | None, results: Sequence[Result], settings: Settings) -> None:
+def save_failures(
+    path: str | None, results: Sequence[Result], settings: Settings, drafts: Iterable[Draft] = ()
+) -> None:
     """What --save-cases does."""
     if path is not None:
-        count = save_cases(path, results, settings)
+        count = save_cases(path, results, settings, drafts)
         note(
             f"Saved {counted(count, 'case')} in {path}."
             if count
@@ -35,7 +42,7 @@ def replay_command(
     """
     settings = settings or Settings()
     terms = ["--dtype", result.dtype, *_terms(settings), *impl_args]
-    if sum(len(x.bits) for x in witness.arrays) <= MAX_DIGITS:
+    if witness.allowance is None and sum(len(x.bits) for x in witness.arrays) <= MAX_DIGITS:
         literals = literals_of(result, witness)
         words = ["lastbit", "run", result.op, *map(one_line, literals["inputs"].values())]
         for tangent in literals.get("tangents", {}).values():

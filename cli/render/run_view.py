@@ -9,10 +9,12 @@ from rich.text import Text
 from ...checks.cases.shown import Run
 from ...checks.io.stored import hex_words
 from ...checks.io.text import show_array
+from ...checks.reports.growth import FAULTS
 from ...checks.results import Stored, Value, Witness
 from ...core import formats
 from ...core.call import Array, Call
 from ...core.ops import SIGNATURES
+from . import like
 from .console import console, table
 from .failure import MEASURES, headline
 from .tables import variation
@@ -30,6 +32,7 @@ def to_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
             "shape": list(array.shape),
             "elements": [
                 {"index": index, "got": vars(w.got), "exact": vars(w.exact), "ulp": w.ulp, "failed": w.failed}
+                | ({"share": w.share, "allowance": w.allowance} if run.result.measure == "allowance" else {})
                 for index, w in run.elements()
                 if w.output == name
             ],
@@ -75,7 +78,9 @@ def _error(witness: Witness) -> str:
 def _closing(run: Run) -> Iterator[str]:
     result = run.result
     if result.max_ulp is not None:
-        yield f"error up to {ulps(result.max_ulp)} {MEASURES[result.measure]}; budget {result.budget:g}"
+        share = result.max_share
+        limit = f"; budget {result.budget:g}" if share is None else f", and {like.share_text(share)}"
+        yield f"error up to {ulps(result.max_ulp)} {MEASURES[result.measure]}{limit}"
     if result.failures:
         yield f"{result.failures:,} of {counted(result.count, 'element')} wrong"
     if result.unspecified:
@@ -84,7 +89,11 @@ def _closing(run: Run) -> Iterator[str]:
         yield f"{counted(result.excused, 'element')} excused by {', '.join(result.conventions)}"
     if result.varied:
         yield variation(result.varied)
-    yield from (f"cause: {cause}" for cause in result.causes)
+    yield from (f"fault: {FAULTS[fault]}" for fault in ("noise", "scale") if fault in result.faults)
+    rows = like.explanation_rows(result) or [("cause", cause) for cause in result.causes]
+    yield from (f"{label}: {text}" for label, text in rows)
+    if result.measure == "allowance" and result.passes_with:
+        yield f"it passes with --allow {','.join(result.passes_with)}"
     yield from (result.message or "").rstrip().expandtabs().splitlines()
 
 
@@ -103,10 +112,14 @@ def show(runs: Sequence[Run], bits: bool, limit: int) -> None:
         hidden = sum(x.size for x in run.arrays.values()) - len(rows)
         if hidden and run.result.worst:
             rows.append((f"worst of {run.result.worst.output}", run.result.worst))
-        grid = table("", "result", "exact", right=("ulp",))
+        traced = run.result.measure == "allowance"
+        grid = table("", "result", "exact", right=("ulp", *["of allowance"] * traced))
         for label, w in rows:
             got, exact = (_cell(x, bits) for x in (w.got, w.exact))
-            grid.add_row(label, got, exact, _error(w), style=STYLES["fail"] if w.failed else None)
+            share = [like.share_cell(w.share)] * traced
+            grid.add_row(
+                printable(label), got, exact, _error(w), *share, style=STYLES["fail"] if w.failed else None
+            )
         if rows:
             screen.print(grid)
         if hidden:

@@ -105,12 +105,16 @@ class Summary:
             return BAD_INPUT
         return FAILED if self.failing else 0
 
+    def _options(self, result: Result) -> list[str] | None:
+        """Those that name its kernel. Against a reference, None would mean a call from Python."""
+        return self.report.implementations.get(result.impl, [] if result.measure == "allowance" else None)
+
     def text_of(self, result: Result) -> str:
-        return failure_text(result, self.report.implementations.get(result.impl), self.settings)
+        return failure_text(result, self._options(result), self.settings)
 
     def text_of_change(self, change: Change) -> str:
         result = None if change.place is None else self.report.results[change.place]
-        args = self.report.implementations.get(result.impl) if result else None
+        args = self._options(result) if result else None
         text = change_text(change, result, args, self.settings)
         return change.label.upper() + text.removeprefix(change.kind.upper())
 

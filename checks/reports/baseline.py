@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ..implementation import Implementation
 from ..job import Given, Job
@@ -39,8 +40,10 @@ _TALLY = (
     "excused",
     "varied",
     "max_ulp",
+    "max_share",
     "mean_ulp",
     "excess_sum",
+    "refused",
 )
 
 
@@ -77,16 +80,25 @@ def _tally(tally: Tally) -> dict[str, Any]:
     kept = {key: getattr(tally, key) for key in _TALLY}
     kept |= {"histogram": tally.histogram[:used], "faults": dict(sorted(tally.faults.items()))}
     kept["mean_ulp"] = tally.mean_ulp and float(f"{tally.mean_ulp:.6g}")
-    wanted = {key: value for key, value in kept.items() if value or (key.endswith("_ulp") and value == 0)}
+    kept["max_share"] = tally.max_share and float(f"{tally.max_share:.6g}")
+    wanted = {
+        key: value
+        for key, value in kept.items()
+        if value or (key.endswith(("_ulp", "_share")) and value == 0)
+    }
     return wanted | {"digest": tally.digest}
 
 
 def _witness(witness: Witness, searched: bool) -> dict[str, Any] | None:
+    if not witness.inputs:
+        return None
     if not searched and sum(math.prod(array.shape) for array in witness.arrays) > MAX_KEPT:
         return None
     optional = ("fault", "params", "tangents", "grad", "grads")
     kept = {key: value for key, value in vars(witness).items() if value or key not in optional}
-    del kept["origin"]
+    for key in ("origin", "shape", "where", "map"):
+        del kept[key]
+    kept = {key: value for key, value in kept.items() if value is not None or key == "ulp"}
     for key in ("inputs", "tangents", "grads"):
         if key in kept:
             kept[key] = {
@@ -94,6 +106,30 @@ def _witness(witness: Witness, searched: bool) -> dict[str, Any] | None:
                 for name, array in kept[key].items()
             }
     return kept
+
+
+def _replay_example(impl: Implementation, old: Result, new: Result, settings: Settings) -> Result | None:
+    """Against a reference. A case is its own example, and a run on the same inputs has met the worst one."""
+    from ..driver import drive
+    from ..io.stored import call_of
+
+    worst = old.worst
+    if not (worst and worst.inputs) or old.measure != new.measure or new.name is not None:
+        return None
+    if all(new.classes.get(k, Tally()).digest == x.digest for k, x in old.classes.items()):
+        return None
+    op = SIGNATURES[new.op]
+    if tuple(worst.inputs) != op.input_names or worst.params.keys() != op.params.keys():
+        return None
+    call = replace(call_of(worst, new.op, new.dtype, new.mode), recipe=worst.recipe)
+    if new.mode == "jvp" and tuple(worst.tangents) != op.tangent_names:
+        return None
+    try:
+        results = drive([Job(impl, call.check, settings, [Given(call, "replay")])])
+    except InputError:  # the reference has changed, and takes this call no longer
+        return None
+    again = next(result for result in results if result.output == new.output)
+    return None if again.verdict == "error" else again  # a kernel may refuse these sizes
 
 
 def replayer(impls: Sequence[Implementation], settings: Settings) -> Replay:
@@ -107,6 +143,8 @@ def replayer(impls: Sequence[Implementation], settings: Settings) -> Replay:
 
         if old.worst is None or new.verdict in ("skipped", "error") or new.impl not in by_name:
             return None
+        if new.measure == "allowance" or old.measure == "allowance":
+            return _replay_example(by_name[new.impl], old, new, settings)
         # The input may lie along another axis than its result names.
         params = SIGNATURES[new.op].read_params(new.params | old.worst.params)
         met = new.worst and new.worst.arrays == old.worst.arrays and new.worst.params == params

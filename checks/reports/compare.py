@@ -193,6 +193,10 @@ class _Pair:
             elif name == "search":  # its inputs follow the clock, so its counts say nothing
                 if reasons := past_worst(old, now, allowed):
                     yield Found("regressed", True, reasons, name, shown_by(old, now))
+            elif set(now.refused) > set(was.refused):
+                refused = [sizes for sizes in now.refused if sizes not in was.refused]
+                more = f", and at {len(refused) - 1} more" * (len(refused) > 1)
+                yield Found("regressed", True, [f"it now raises at the sizes {refused[0]}{more}"], name)
             elif was.digest != now.digest:
                 yield Found("not comparable", True, [self.other_inputs], name)
             else:

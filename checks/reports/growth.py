@@ -47,6 +47,11 @@ class Allowance:
     def largest(self, error: float) -> float:
         return (max(MAX_FACTOR * error, self.chance) if self.varies else error) * (1 + self.slack)
 
+    def share(self, share: float) -> float:
+        """Of an element's allowance. By chance a sound kernel can use half of that, however lucky it was."""
+        noisy = max(MAX_FACTOR * share, 0.5) if self.varies else share
+        return noisy * (1 + self.slack) + TIER_NOISE * max(share, 1)
+
     def total(self, low: float, count: int, squares: float) -> float:
         """For a sum of `count` errors. `squares` bounds the variance of its difference from another."""
         noisy = MEAN_FACTOR * low + DEVIATIONS * sqrt(squares) if self.varies else low
@@ -63,12 +68,14 @@ def worse(good: Tally, bad: Tally, allowed: Allowance, backwards: bool = False) 
         return [arrow(what, f"{low:,}", f"{high:,}")] if high > allowed.count(low, high) else []
 
     reasons = []
-    if (bad.max_ulp or 0) > allowed.largest(good.max_ulp or 0):
+    if _share_grew(good, bad, allowed):
+        reasons.append(arrow("largest share of the allowance", *_shares(good, bad)))
+    if _largest_grew(good, bad, allowed):
         reasons.append(arrow("largest error", *apart(good.max_ulp or 0, bad.max_ulp or 0)) + " ulp")
     if good.mean_ulp is not None and bad.mean_ulp is not None:
         if bad.mean_ulp > good.mean_ulp and _mean_grew(good, bad, allowed):
             reasons.append(arrow("mean error", *apart(good.mean_ulp, bad.mean_ulp)) + " ulp")
-        if _excess(bad) > _excess(good) and _excess_grew(good, bad, allowed):
+        if _excess(bad) > _excess(good) and _excess_grew(good, bad, allowed) and not _cancels(bad, allowed):
             sizes = (f"2^{size}" for size in apart(*(10 + _excess(x) for x in (good, bad))))
             reasons.append(arrow(f"typical error above {CAP:,g} ulp", *sizes))
     # A largest error that grows within the slack may cross an edge, above which there was nothing.
@@ -85,12 +92,36 @@ def worse(good: Tally, bad: Tally, allowed: Allowance, backwards: bool = False) 
     return reasons
 
 
+def _cancels(tally: Tally, allowed: Allowance) -> bool:
+    """Whether the largest errors in ulps are chance: in a fused kernel, they are where the terms cancel."""
+    return allowed.varies and tally.max_share is not None
+
+
+def _largest_grew(good: Tally, bad: Tally, allowed: Allowance) -> bool:
+    # Against a reference, the exact value of an element that cancels has few digits.
+    noise = 1 + TIER_NOISE * (bad.max_share is not None)
+    return (bad.max_ulp or 0) > noise * allowed.largest(good.max_ulp or 0) and not _cancels(bad, allowed)
+
+
+def _share_grew(good: Tally, bad: Tally, allowed: Allowance) -> bool:
+    return good.max_share is not None and (bad.max_share or 0) > allowed.share(good.max_share)
+
+
+def _shares(good: Tally, bad: Tally) -> list[str]:
+    shares = good.max_share or 0, bad.max_share or 0
+    return (
+        [f"{x}%" for x in apart(100 * shares[0], 100 * shares[1])] if max(shares) < 10 else [*apart(*shares)]
+    )
+
+
 def _mean_grew(good: Tally, bad: Tally, allowed: Allowance) -> bool:
     few, many = sum(good.histogram), sum(bad.histogram)
     # A wrong NaN that is mended joins the mean, and that is no regression.
     low = (good.mean_ulp or 0) * few + EDGES[0] * max(many - few, 0)
     # Where a few large errors make up the mean, it moves with them.
     squares = sum(2 * n * edge**2 for n, edge in zip(good.histogram, (*EDGES, CAP), strict=True))
+    if _cancels(bad, allowed):  # a lucky baseline has met none of the rare large errors
+        squares += sum(n * edge**2 for n, edge in zip(bad.histogram, (*EDGES, CAP), strict=True))
     unlucky = min(bad.max_ulp or 0, allowed.chance)
     return (bad.mean_ulp or 0) * many - unlucky > allowed.total(low, many, squares)
 
@@ -119,7 +150,9 @@ def _above(tally: Tally) -> list[int]:
 def past_worst(old: Tally, new: Tally, allowed: Allowance) -> list[str]:
     """How `new` is worse than anything in `old`, for tallies of different inputs."""
     reasons = new_faults(old, new)
-    if (new.max_ulp or 0) > allowed.largest(old.max_ulp or 0):
+    if _share_grew(old, new, allowed):
+        reasons.append("largest share of the allowance {} -> {}".format(*_shares(old, new)))
+    if _largest_grew(old, new, allowed):
         reasons.append("largest error {} -> {} ulp".format(*apart(old.max_ulp or 0, new.max_ulp or 0)))
     return reasons or (["it fails, and did not"] if new.failures and not old.failures else [])
 
@@ -130,7 +163,7 @@ def new_faults(old: Tally, new: Tally) -> list[str]:
 
 def where(old: Tally, new: Tally) -> list[str]:
     """What is known of a rise that hides under the old maximum, and so has no input of its own."""
-    if _new_kinds(old, new):
+    if _new_kinds(old, new) or _share_grew(old, new, Allowance()):
         return []
     bands = [band for band, error in new.profile.items() if error > old.profile.get(band, error)]
     span = " to ".join(dict.fromkeys(f"2^{band}" for band in sorted(bands)[:1] + sorted(bands)[-1:]))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from itertools import islice
+from math import prod
 
 from ...core.errors import InputError
 from ..results import Result, Tally
@@ -70,11 +71,27 @@ def _added(parts: list[Result], options: Options) -> Result:
     decided = not (total.unsettled or stopped) and (total.decisive or not total.nonzero)
     order = ["error", "fail", *(["pass", "inconclusive"] if decided else ["inconclusive", "pass"]), "skipped"]
     leader = min(parts, key=lambda part: (order.index(part.verdict), part.message is None))
+    causes = list(dict.fromkeys(cause for part in parts for cause in part.causes))
+    if leader.measure == "allowance" and (failed := [part for part in parts if part.failures]):
+        # Each shard has explained its own failures. A cause and its words must come from one.
+        told = max(failed, key=lambda part: (bool(part.explanations), part.failures))
+        agreed = all(part.passes_with == told.passes_with for part in failed)
+        leader = replace(
+            leader,
+            explanations=told.explanations,
+            where=total.worst.where if total.worst else None,
+            passes_with=told.passes_with * agreed,
+        )
+        causes = told.causes
+        if small := [part.examples["smallest"] for part in failed if "smallest" in part.examples]:
+            total.examples["smallest"] = min(
+                small, key=lambda x: prod(x.recipe.sizes.values() if x.recipe else ())
+            )
     return replace(
         leader,
         **vars(total),
         classes=classes,
-        causes=list(dict.fromkeys(cause for part in parts for cause in part.causes)),
+        causes=causes,
         consistency=next((part.consistency for part in parts if part.consistency), None),
         seconds=sum(part.seconds for part in parts),
     )

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...core import formats
 from ...core.errors import InputError
-from ..results import EDGES, Stored, Tally, Witness
+from ..results import EDGES, MAP_KEY, Stored, Tally, Witness
 from .report import FORMAT, Report
 
 MAX_BYTES = 2**29
@@ -75,7 +75,7 @@ def _checked(report: Report) -> Report:
 
 def _check_tally(tally: Tally) -> None:
     counts = [tally.varied, tally.excused, tally.unspecified, tally.unsettled]
-    counts += [*tally.faults.values(), *tally.lengths]
+    counts += [*tally.faults.values(), *tally.lengths, *tally.sharpness.values()]
     missing = len(EDGES) + 1 - len(tally.histogram)
     if missing < 0 or not all(0 <= n < 2**64 for n in (tally.count, tally.failures, *tally.histogram)):
         raise InputError("its counts are not those of an error histogram")
@@ -91,6 +91,14 @@ def _check_tally(tally: Tally) -> None:
 def _check_witness(witness: Witness | None) -> None:
     for stored in witness.arrays if witness else ():
         _check_array(stored)
+    if witness and witness.map:
+        even = (
+            len(set(map(len, witness.map))) == 1
+            and witness.map[0]
+            and set("".join(witness.map)) <= set(MAP_KEY)
+        )
+        if not even or witness.shape is None or not 0 < math.prod(witness.shape) < 2**63:
+            raise InputError("its map of the errors is not that of an output")
 
 
 def _check_array(stored: Stored) -> None:

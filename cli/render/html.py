@@ -3,24 +3,45 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from importlib.resources import files
 from itertools import chain, islice
+from math import prod
 from typing import Any
 
 import jinja2
 from matplotlib import rc_context
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 
-from ...checks.results import Result
+from ...checks.results import MAP_EDGES, MAP_KEY, Result, Witness
 from . import tables
+from .failure import headline
+from .like import recipe_text
 from .text import amount, printable
 from .verdict import Finding, Summary
 
 MAX_FINDINGS = 300
 MAX_WORST = 12
+MAX_MAPS = 24
 MAX_SERIES = 8
 CEILING = 2.0**30  # larger errors are drawn here, so that small ones keep their room
+
+# For each character of a map: grey, then blues within the allowance and reds beyond it.
+MAP_COLOURS = (
+    "#c8ccd0",
+    "#f3f8fd",
+    "#d6e6f4",
+    "#abd0e6",
+    "#6aaed6",
+    "#fc9272",
+    "#ef3b2c",
+    "#b01217",
+    "#55000b",
+)
 
 STYLE: Any = {
     "font.size": 9,
@@ -48,8 +69,12 @@ def _series(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def _image(axes: Any, handles: list[Any], labels: list[str]) -> str:
     axes.figure.legend(handles, [label[-40:] for label in labels], loc="outside upper center", ncols=4)
+    return _embedded(axes.figure)
+
+
+def _embedded(figure: Figure) -> str:
     data = io.BytesIO()
-    axes.figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(data.getvalue()).decode()
 
 
@@ -101,14 +126,74 @@ def _profile(series: dict[str, list[Result]]) -> str | None:
     return _image(axes, lines, list(series))
 
 
+def _map(witness: Witness) -> str:
+    """Rows are all of the output's axes but the last, in C order."""
+    shape = witness.shape or [1]
+    rows, columns = prod(shape[:-1]), shape[-1]
+    figure = Figure((5.4, 3.0), layout="constrained")
+    axes: Any = figure.subplots()
+    picture = axes.imshow(
+        [[MAP_KEY.index(cell) for cell in row] for row in witness.map],
+        cmap=ListedColormap(MAP_COLOURS),
+        vmin=0,
+        vmax=len(MAP_KEY),
+        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        aspect="auto",
+        interpolation="none",
+    )
+    row = 0
+    for place, size in zip(witness.index[:-1], shape, strict=False):
+        row = row * size + place
+    ring = {
+        "color": "black",
+        "fillstyle": "none",
+        "path_effects": [withStroke(linewidth=3, foreground="white")],
+    }
+    axes.plot((witness.index or [0])[-1], row, "o", markersize=9, clip_on=False, **ring)
+    leading = {1: "", 2: "index on axis 0"}.get(len(shape), f"axes 0 to {len(shape) - 2}, flattened")
+    axes.set(xlabel=f"index on axis {len(shape) - 1}" if witness.shape else "a scalar", ylabel=leading)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    if not leading:
+        axes.set_yticks([])
+    legend = figure.colorbar(picture, label="error / allowance", aspect=12)
+    edges = [f"≤ {Fraction(edge)}" for edge in MAP_EDGES[1:]]
+    legend.set_ticks(
+        [k + 0.5 for k in range(len(MAP_KEY))], labels=["not judged", *edges, f"> {MAP_EDGES[-1]}"]
+    )
+    legend.ax.tick_params(length=0)
+    return _embedded(figure)
+
+
+def _caption(witness: Witness) -> str:
+    shape = " x ".join(map(str, witness.shape or ())) or "a scalar"
+    inputs = f"; inputs: {recipe_text(witness.recipe)}" if witness.recipe else ""
+    return printable(
+        f"{witness.output}, {shape}{inputs}" + (f"; wrong: {witness.where}" if witness.where else "")
+    )
+
+
+def _maps(results: Sequence[Result]) -> Iterator[dict[str, str]]:
+    """Of each result's worst call. Those that failed come first."""
+    for result in sorted(results, key=lambda result: result.verdict == "pass"):
+        if (witness := result.worst) and witness.map:
+            yield {
+                "title": headline(result),
+                "tone": result.verdict,
+                "image": _map(witness),
+                "note": _caption(witness),
+            }
+
+
 def to_html(summary: Summary, verbose: bool) -> str:
     report = summary.report
     with rc_context(STYLE):
         series = _series(report.results)
         charts = {"Error histogram": _histogram(series), "Error against input magnitude": _profile(series)}
+        maps = list(islice(_maps(report.results), None if verbose else MAX_MAPS))
     findings = list(chain(summary.differences(True), summary.failures(), summary.known_failures(True)))
     passed = [result for result in report.results if result.verdict == "pass" and result.worst]
-    passed.sort(key=lambda result: -(result.max_ulp or 0) / (result.budget or 1))
+    passed.sort(key=lambda r: -((r.max_ulp or 0) / (r.budget or 1) if r.max_share is None else r.max_share))
     sheets = [*tables.sheets(report, verbose), tables.throughput(report.results)]
     sheets += [tables.rate_changes(report.comparison)] if report.comparison else []
     about = {key: value for key, value in vars(report.environment).items() if key != "versions"}
@@ -123,6 +208,8 @@ def to_html(summary: Summary, verbose: bool) -> str:
         closing=summary.closing(),
         problems=[printable(problem, lines=True) for problem in report.problems],
         charts={title: image for title, image in charts.items() if image},
+        maps=maps,
+        maps_left_out=sum(bool(r.worst and r.worst.map) for r in report.results) - len(maps),
         findings=findings if verbose else findings[:MAX_FINDINGS],
         left_out=0 if verbose else max(0, len(findings) - MAX_FINDINGS),
         worst=[Finding(summary.text_of(r), "pass") for r in islice(passed, None if verbose else MAX_WORST)],

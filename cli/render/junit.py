@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ...checks.reports.report import Change, last_line
 from ...checks.results import Result
 from .failure import subject
+from .like import share_text
 from .text import printable, ulps
 from .verdict import Summary
 
@@ -14,9 +15,10 @@ from .verdict import Summary
 def _summary(result: Result) -> str:
     if result.failures:
         mean = "" if result.mean_ulp is None else f", mean {ulps(result.mean_ulp)}"
-        return (
-            f"{result.failures:,} of {result.count:,} wrong; largest error {ulps(result.max_ulp)} ulp{mean}"
-        )
+        wrong = f"{result.failures:,} of {result.count:,} wrong"
+        if result.max_share is not None:
+            return "; ".join([wrong, f"largest error {share_text(result.max_share)}", *result.explanations])
+        return f"{wrong}; largest error {ulps(result.max_ulp)} ulp{mean}"
     return last_line(result.message) or result.verdict
 
 

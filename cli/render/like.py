@@ -1,32 +1,34 @@
 """The lines that a check against a reference adds to a report."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from ...checks.results import Result, Tally, Witness, sizes_text
 from ...checks.settings import Settings
 from ...core.call import Recipe
+from .text import counted
 
 Rows = list[tuple[str, str]]
 _MOST_NAMED = 4
+_WIDTH = 69  # beside a row's label, in 80 columns
+
+
+def _times(share: float) -> str:
+    return f"{share:,.0f}" if 100 <= share < 1e6 else f"{share:.3g}"
 
 
 def share_text(share: float) -> str:
     if share >= 2.0**100:
         return "beyond any allowance"
-    return f"{share:.0%} of the allowance" if share <= 1 else f"{share:.3g} times the allowance"
+    return f"{share:.0%} of the allowance" if share <= 1 else f"{_times(share)} times the allowance"
 
 
 def share_cell(share: float | None) -> str:
-    return (
-        "-"
-        if share is None
-        else f"{share:.0%}"
-        if share < 10
-        else f"{share:.0f}x"
-        if share < 1e4
-        else ">1e4x"
-    )
+    if share is None or share >= 9999.5:
+        return "-" if share is None else ">1e4x"
+    return f"{share:.0%}" if share <= 1 else f"{share:.3g}x" if share < 100 else f"{share:.0f}x"
 
 
 def used(result: Result) -> str:
@@ -37,13 +39,13 @@ def used(result: Result) -> str:
 
 def sharpness(tally: Tally) -> str | None:
     """How small an error the check would have seen in a typical element."""
-    bits = sorted(bits for bits, count in tally.sharpness.items() for _ in range(count))
-    if not bits:
+    counts, bits = tally.sharpness, sorted(tally.sharpness)
+    below = zip(bits, accumulate(map(counts.__getitem__, bits)), strict=True)
+    if (median := next((n for n, count in below if 2 * count > sum(counts.values())), None)) is None:
         return None
-    median = bits[len(bits) // 2]
     if median in (0, 64):
         return "a typical element must be exact" if median else "a typical allowance is as large as its value"
-    return f"a typical element is held to {median} bits, or {2.0**-median:.2g} of its value"
+    return f"a typical element is held to {counted(median, 'bit')}, or {2.0**-median:.2g} of its value"
 
 
 def recipe_text(recipe: Recipe) -> str:
@@ -55,12 +57,18 @@ def _some(texts: Sequence[str]) -> str:
     return "; ".join(texts[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
 
 
+def _wrapped(label: str, text: str) -> Rows:
+    lines = textwrap.wrap(text, _WIDTH, break_long_words=False)
+    return [("" if k else label, line) for k, line in enumerate(lines)]
+
+
 def standard_rows(result: Result) -> Rows:
-    rows = [("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on))))] * bool(
-        result.failed_on
-    )
-    rows.append(("standard", "; ".join(filter(None, [result.reason, sharpness(result)]))))
-    return rows + [("refused", _some(result.refused))] * bool(result.refused)
+    return [
+        *_wrapped("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on)))),
+        ("standard", result.reason),
+        *_wrapped("", sharpness(result) or ""),
+        *_wrapped("refused", _some(result.refused)),
+    ]
 
 
 def explanation_rows(result: Result) -> Rows:
@@ -100,16 +108,23 @@ def witness_rows(
     return rows
 
 
+def _which(some: Sequence[Result], every: Sequence[Result]) -> str:
+    """By what sets them apart from the others."""
+    keys = [key for key in ("name", "impl", "dtype", "output") if len({getattr(r, key) for r in every}) > 1]
+    return _some([" ".join(str(getattr(r, key)) for key in keys) for r in some])
+
+
 def notes(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
-    """What the passes say, each after the output that it is about; and what did not run."""
+    """What the passes say, each thing once; and what did not run."""
     traced = [r for r in results if r.measure == "allowance" and r.classes]
-    for r in traced:
-        if r.verdict == "pass":
-            yield from (
-                (f"{r.op} {r.output}", text) for text in filter(None, [*r.explanations, sharpness(r)])
-            )
     for op in dict.fromkeys(r.op for r in traced):
         own = [r for r in traced if r.op == op]
+        said: dict[str, list[Result]] = {}
+        for r in (r for r in own if r.verdict == "pass"):
+            for text in filter(None, [*r.explanations, sharpness(r) if r.name is None else None]):
+                said.setdefault(text, []).append(r)
+        for text, about in said.items():
+            yield op, text if len(about) == len(own) else f"{_which(about, own)}: {text}"
         if refused := sorted({sizes for r in own for sizes in r.refused}):
             yield op, f"the kernel raised at these sizes, which is no failure: {_some(refused)}"
         left = [name for name in ("wide", "edges") if not any(name in r.classes for r in own)]

@@ -26,6 +26,7 @@ WORDS: dict[Verdict, str] = {
     "skipped": "skipped",
 }
 MEASURES = {"flat": "", "terms": " terms", "norm": " norm", "allowance": ""}
+_USED = "used: the largest error, as a share of its element's allowance"
 LEGEND = {"!": "! failed", "?": "? inconclusive", "E": "E raised"}
 
 K = TypeVar("K", bound=Hashable)
@@ -78,14 +79,18 @@ def _several(results: Sequence[Result]) -> bool:
     return len({result.impl for result in results}) > 1
 
 
-def _worst(results: Sequence[Result], show: Callable[[float | None], str] = ulps) -> Cell:
+def _worst(
+    results: Sequence[Result], show: Callable[[float | None], str] = ulps, figure: str = "max_ulp"
+) -> Cell:
     """The largest error among the results, with the mark of their worst verdict."""
     if not results:
         return Cell("")
     verdict = min((result.verdict for result in results), key=list(MARKS).index)
     if verdict == "skipped":
         return Cell("skip ", verdict)
-    return Cell(show(largest(result.max_ulp for result in results)) + (MARKS[verdict] or " "), verdict)
+    return Cell(
+        show(largest(getattr(result, figure) for result in results)) + (MARKS[verdict] or " "), verdict
+    )
 
 
 def _four(error: float | None) -> str:
@@ -101,7 +106,35 @@ def _legend(sheet: Sheet, *more: str) -> Sheet:
     return sheet
 
 
+def _against_reference(results: Sequence[Result], classes: bool) -> Sheet:
+    """The outputs' names are long, so the rate is left out, and so are params that all results share."""
+    first = "case" if any(result.name is not None for result in results) else "op"
+    sheet = Sheet("Accuracy", [first, "dtype", "mode"], ["max ulp", "used", "elements", "verdict"])
+    alike = len({(r.op, params_text(r.params)) for r in results}) == len({r.op for r in results})
+
+    def figures(tally: Tally) -> list[str]:
+        return [ulps(tally.max_ulp), like.share_cell(tally.max_share), amount(tally.count)]
+
+    labels = [r.op if alike and r.name is None else _label(r) for r in results]
+    for result, label, above in zip(results, labels, ["", *labels], strict=False):
+        cells = figures(result) if result.verdict != "skipped" else [""] * 3
+        sheet.add(
+            label * (label != above),
+            result.dtype,
+            mode_text(result),
+            *cells,
+            Cell(result.verdict, result.verdict),
+        )
+        for name, tally in result.classes.items() if classes and len(result.classes) > 1 else ():
+            failures = Cell(f"{amount(tally.failures)} fail" if tally.failures else "", "fail")
+            sheet.add("", "", f"  {name}", *figures(tally), failures)
+    sheet.note = _USED
+    return sheet
+
+
 def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
+    if results and all(result.measure == "allowance" for result in results):
+        return _against_reference(results, classes)
     first = "case" if any(result.name is not None for result in results) else "op"
     sheet = Sheet("Accuracy", [first, "dtype", "mode"], ["max ulp", "budget", "elements", "per s", "verdict"])
     for result in results:
@@ -123,7 +156,7 @@ def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
     notes = {
         "terms": "terms: ulps of the terms' summed magnitudes",
         "norm": "norm: ulps of the complex norm",
-        "allowance": "used: the largest error, as a share of its element's allowance",
+        "allowance": _USED,
     }
     sheet.note = "; ".join(text for measure, text in notes.items() if measure in used)
     return sheet
@@ -145,10 +178,18 @@ def _side_by_side(results: Sequence[Result], verbose: bool) -> Sheet:
     whole = verbose or len(results) <= MAX_ROWS * len(impls)
     rows = grouped(results, lambda r: (_label(r), r.dtype, mode_text(r)) if whole else (r.op, mode_text(r)))
     left = ["op", "dtype", "mode"] if whole else ["op", "mode"]
-    sheet = Sheet("Largest error in ulps", left, [f"{printable(impl)} " for impl in impls])
+    shares = all(result.measure == "allowance" for result in results)
+    title = "Largest error as a share of the allowance" if shares else "Largest error in ulps"
+    sheet = Sheet(title, left, [f"{printable(impl)} " for impl in impls])
     for labels, group in rows.items():
         cells = grouped(group, lambda r: r.impl)
-        sheet.add(*labels, *(_worst(cells[impl]) for impl in impls))
+        sheet.add(
+            *labels,
+            *(
+                _worst(cells[impl], like.share_cell, "max_share") if shares else _worst(cells[impl])
+                for impl in impls
+            ),
+        )
     rates = [f"{rate(group)} " for group in grouped(results, lambda r: r.impl).values()]
     sheet.add("checked/s", *[""] * (len(left) - 1), *rates)
     return _legend(sheet, *([] if whole else ["the worst dtype of each; --verbose shows all"]))
@@ -243,8 +284,10 @@ def notes(results: Sequence[Result]) -> Sheet:
     sheet = Sheet("Notes", ["op", "note"], [])
     for op, message in dict.fromkeys((r.op, r.message) for r in results if r.verdict == "pass" and r.message):
         sheet.add(op, message)
+    above = None
     for op, note in like.notes(results):
-        sheet.add(op, note)
+        sheet.add(op * (op != above), note)
+        above = op
     for (op, impl), group in grouped((r for r in results if r.varied), lambda r: (r.op, r.impl)).items():
         sheet.add(op, f"{impl}: " * _several(results) + variation(sum(r.varied for r in group)))
     return sheet

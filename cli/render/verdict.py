@@ -8,7 +8,7 @@ from functools import cached_property
 from ...checks.reports.coverage import BAD
 from ...checks.reports.report import Change, Report
 from ...checks.results import Result, Verdict
-from .failure import change_text, coverage, failure_text, headline, subject
+from .failure import change_text, coverage, failure_text, headline, mode_text, subject
 from .status import BAD_INPUT, FAILED
 from .tables import grouped, totals
 from .text import counted, printable
@@ -42,6 +42,15 @@ class Finding:
 def _of_the_run(change: Change) -> bool:
     """Whether it is likely to be the same in many checks, and so is told once."""
     return bool(change.topic) or change.kind == "not comparable"
+
+
+def _story(result: Result) -> object:
+    """The same for results that have one traceback, or one cause in a reference."""
+    if result.message and not result.failures:
+        return result.verdict, result.impl, result.message
+    if result.failures and result.explanations and not result.message:
+        return result.op, result.impl, result.name, result.dtype, repr(result.params), *result.explanations
+    return id(result)
 
 
 def _same_in(subjects: list[str]) -> str:
@@ -124,19 +133,16 @@ class Summary:
         return "" if accepted else "".join(f"\n  {line}" for line in _ADVICE.get(change.label, ()))
 
     def failures(self) -> Iterator[Finding]:
-        """Each failure that fails the run, unless a change already shows it. One traceback is told once."""
+        """Each failure that fails the run, unless a change already shows it. One fault is told once."""
         shown = {change.place for change in self.changes if change.witness or change.kind == "vanished"}
         bad = [self.report.results[place] for place in sorted(self.failing - shown)]
         bad = [result for result in bad if result.verdict != "pass"]
-        same = grouped(
-            bad, lambda r: (r.verdict, r.impl, r.message) if r.message and not r.failures else id(r)
-        )
-        for first, *rest in same.values():
+        for first, *rest in grouped(bad, _story).values():
             text = self.text_of(first)
             if first.verdict == "skipped":
                 text += "\n  This was asked for by name, so the run fails."
             if rest:
-                text += _same_in([subject(result) for result in rest])
+                text += _same_in([(mode_text if first.failures else subject)(result) for result in rest])
             yield Finding(text, "fail" if first.verdict == "skipped" else first.verdict)
 
     def known_failures(self, verbose: bool) -> Iterator[Finding]:

@@ -1,5 +1,7 @@
 import json
 import shlex
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -51,3 +53,9 @@ def stored(tmp_path):
         (tmp_path / name).write_text(json.dumps(report))
 
     return write
+
+
+@pytest.fixture
+def fused(tmp_path):
+    """Writes k.py, with references and their kernels."""
+    shutil.copy(Path(__file__).parent.parent / "support" / "user_file.py", tmp_path / "k.py")

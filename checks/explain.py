@@ -55,10 +55,9 @@ def _result(
     check, total = job.check, Tally()
     for tally in classes.values():
         total.merge(tally)
-    generated = not classes or not classes.keys() <= {"given", "replay"}
-    generated |= (
-        ORACLES[check.op].traced and total.count + total.unspecified > 0
-    )  # no allowance is known in advance
+    # Against a reference even given inputs must show something, since they also decide the allowance.
+    derived = ORACLES[check.op].traced and total.count + total.unspecified > 0
+    generated = derived or not classes or not classes.keys() <= {"given", "replay"}
     verdict, message = (problem.verdict, problem.message) if problem else _verdict(total, generated)
     if total.failures and verdict in ("skipped", "inconclusive"):
         verdict = "fail"

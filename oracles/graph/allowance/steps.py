@@ -221,8 +221,8 @@ def shared(x: Lane) -> Lane:
     if x.errors is None:
         return x
     variance, systematic, worst = x.errors
-    moved = minimum(systematic + 3 * variance.sqrt(), worst)
-    return Estimate(x.value, Errors(variance.like(0), moved, worst), x.low)
+    moved = minimum(systematic + SIGMAS / 2 * variance.sqrt(), worst)
+    return Estimate(x.value, Errors(variance, moved, worst), x.low)
 
 
 def result(step: Step, args: Sequence[Lane], given: Sequence[Lanes], double: bool) -> Lane:

@@ -127,7 +127,9 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     wide = widened(x)
     shifted = wide - largest(wide, axes)
-    return with_rule("log_softmax", cast(shifted - log(total(exp(shifted), axes)), x.fmt), x, axes)
+    # Along the last axis, PyTorch's CPU kernel keeps the sum and its logarithm in the dtype.
+    sums = total(exp(shifted), axes, x.fmt if list(axes) == [x.ndim - 1] else wide.fmt)
+    return with_rule("log_softmax", cast(shifted - log(sums), x.fmt), x, axes)
 
 
 def logsumexp(x: Node, axes: Sequence[int]) -> Node:

@@ -55,9 +55,9 @@ def _result(
     check, total = job.check, Tally()
     for tally in classes.values():
         total.merge(tally)
-    # Against a reference even given inputs must show something, since they also decide the allowance.
-    derived = ORACLES[check.op].traced and total.count + total.unspecified > 0
-    generated = derived or not classes or not classes.keys() <= {"given", "replay"}
+    generated = not classes or not classes.keys() <= {"given", "replay"}
+    if ORACLES[check.op].traced and classes:  # given inputs too must show something, unless they are empty
+        generated = total.count + total.unspecified > 0 or bool(total.refused)
     verdict, message = (problem.verdict, problem.message) if problem else _verdict(total, generated)
     if total.failures and verdict in ("skipped", "inconclusive"):
         verdict = "fail"

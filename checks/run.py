@@ -171,7 +171,7 @@ def _generated(job: Job, block: Block, talliers: Talliers) -> None:
                 keep(call)
             elif call.recipe:
                 for tallier in talliers.each.values():
-                    tallier.tally.merge(Tally(refused=[sizes_text(call.recipe.sizes)]))
+                    tallier.tally.merge(Tally(refused=[sizes_text(call.recipe.sizes) or call.recipe.values]))
 
 
 def _unless_refused(job: Job, call: Call) -> Sequence[Outputs]:

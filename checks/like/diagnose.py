@@ -157,6 +157,8 @@ def _precision(tally: Tally, fmt: Format) -> str | None:
 def look_into(job: Job, result: Result) -> None:
     oracle = oracle_for(job)
     if result.failures:
+        # A failure on the user's own example convinces most, though one on drawn inputs may be larger.
+        result.worst = next(x.worst for x in result.classes.values() if x.failures)
         result.where = result.worst.where if result.worst else None
         try:
             _diagnose(job, result)

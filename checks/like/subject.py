@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from ...oracles.like.oracle import Like
 from ...oracles.ops import ORACLES
 from ..plan import plan
 from ..settings import Settings
-from .kernel import Calling
+from .kernel import Calling, LikeKernel
 
 
 def oracle_of(
@@ -58,7 +60,18 @@ def oracle_of(
     )
     if isinstance(grad, list):
         grad = np.asarray(grad, float) if all(isinstance(x, int | float | list) for x in grad) else grad
-    return Like(example, wrt, list(map(on_host, returned(grad).values())), settings.out_format)
+    oracle = Like(example, wrt, list(map(on_host, returned(grad).values())), settings.out_format)
+    oracle.raises_on = partial(_raises_on, oracle)
+    return oracle
+
+
+def _raises_on(oracle: Like, call: Call) -> bool:
+    itself = LikeKernel(oracle.name, calling_of(oracle), oracle.example.reference, None, None)
+    try:
+        itself.on_copies(replace(call, mode="forward", tangents=(), grads=()))
+    except Exception:
+        return True
+    return False
 
 
 @contextmanager

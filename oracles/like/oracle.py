@@ -60,6 +60,8 @@ class Like(Oracle):
 
     classes = ("given", *INPUT_CLASSES)
     traced = True
+    # Whether the reference itself raises when it is really run, as on a probability above one.
+    raises_on: Callable[[Call], bool]
 
     def __init__(
         self,
@@ -181,7 +183,8 @@ class Like(Oracle):
         return self.directed(call, "vjp", lambda like: fitted(next(grads, np.zeros(())), like))
 
     def may_refuse(self, call: Call) -> bool:
-        return [x.shape for x in call.inputs] != [x.shape for x in self.example.given.arrays]
+        resized = [x.shape for x in call.inputs] != [x.shape for x in self.example.given.arrays]
+        return resized or bool(call.recipe and call.recipe.inputs != "given" and self.raises_on(call))
 
     # The rest serves the generator: see `around.Subject`.
 

@@ -15,7 +15,7 @@ from ....core.compile.lanes import fma
 from ....core.formats import F32, Format
 from ....core.targets.select import machine
 from ...numbers.axes import as_rows
-from ..nodes import TESTS, WHOLE, Node, rounds
+from ..nodes import BITWISE, TESTS, WHOLE, Node, rounds
 from ..plain import STEPS
 from .estimate import MARGIN, Estimate, joined, limit_of, widened
 
@@ -47,7 +47,8 @@ def _decided(node: Node, args: Sequence[Values], y: Values) -> Values:
     a, reach = args[0].value, sum(map(limit_of, args))
     if node.op in WHOLE:
         low, high = STEPS[node.op](a - reach), STEPS[node.op](a + reach)
-        y = widened(y, np.where(high - low > 1, high - low, 0)) if (high - low > 1).any() else y
+        if (several := high - low > 1).any():
+            y = widened(y, np.where(several, np.maximum(high - y.value, y.value - low), 0))
         return _instead(y, high > low, np.where(low == y.value, high, low))
     near = (abs(a - args[-1].value) <= reach) & (reach > 0)
     return _instead(y, near & (y.value == 0) if node.op == "reaches" else near, 1 - y.value)
@@ -68,6 +69,8 @@ def step(node: Node, args: Sequence[Values], run: Callable[[Sequence[Values]], V
         for k in doubtful:
             mixed = run([x.other or x if i == k else x for i, x in enumerate(args)])
             y = widened(y, np.where(several, _gap(y.or_else(mixed)), 0))
+    if node.op in BITWISE and any(x.errors for x in args):  # bits have no neighbours
+        return widened(y, np.where(sum(map(limit_of, args)) >= 1, np.inf, 0))
     if (node.op in WHOLE or node.op in TESTS - {"same", "isnan"}) and any(x.errors for x in args):
         return _decided(node, args, y)
     return _overflowing(node.fmt, y) if rounds(node) else y

@@ -105,7 +105,7 @@ def _floor(x: Lanes) -> Lanes:
 
 
 def _exact(op: str, a: Lanes, b: Lanes, given: Sequence[Lanes]) -> Lanes:
-    """A step whose result has no error: a doubt about it is a matter for `doubts`."""
+    """A step that brings no error. One that is near its threshold is a matter for `doubts`."""
     if op in TESTS:
         truth = {"less": a < b, "less_equal": a <= b, "isnan": a.isnan()}.get(op, a.equals(b))
         return where(truth, 1, 0)
@@ -229,7 +229,7 @@ def result(step: Step, args: Sequence[Lane], given: Sequence[Lanes], double: boo
     """`given` are the node's `numbers`."""
     op, a, b = step.op, args[0], args[-1]
     if op in TESTS or op in WHOLE or op in BITWISE or op == "wrap":
-        return Estimate(_exact(op, a.value, b.value, given))
+        return Estimate(_exact(op, a.value, b.value, given), a.errors if op == "wrap" else None)
     if op in SELECTIONS:
         return _selected(op, args)
     if op == "roundoff":

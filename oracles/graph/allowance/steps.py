@@ -249,11 +249,11 @@ def result(step: Step, args: Sequence[Lane], given: Sequence[Lanes], double: boo
         lost = where(size < own[0], size, 0)
         parts.append(Errors(lost.like(0), lost, lost))
     if step.approximate:
-        relative = (
-            own[0] + own[2] * minimum(abs(a.value), 1000)
-            if op in FUNCTIONS and FUNCTIONS[op].by_exp
-            else own[0]
-        )
+        relative = own[0]
+        if op in FUNCTIONS and FUNCTIONS[op].by_exp:
+            stretch = own[2] * minimum(abs(a.value), 1000)
+            # e^-x is only the share 1 - y of a sigmoid's denominator.
+            relative += stretch * (1 - value) if op == "sigmoid" else stretch
         bound = relative * size + own[1]
         parts.append(Errors(bound * bound * (1 / 3), maximum(bound * 0.25, own[1]), bound))
     if step.rounds:

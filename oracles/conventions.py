@@ -23,9 +23,12 @@ CONVENTIONS = {
     "tf32": "matmul may cut float32 operands to 11 significant bits, as tensor cores do",
     "fast-math": "with --like, functions may be a GPU's approximate ones, and subnormals may be flushed",
     "fp8-accumulation": "with --like, a contraction may keep 13 fraction bits, as float8 tensor cores do",
+    "textbook": "an activation may be as far off as its usual formula, such as 1 - tanh(x)^2, can be",
 }
 # Without one of these, a call with an index out of range has no exact value at all.
 INDEX_MEANINGS = frozenset({"wrap-indices", "drop-indices", "clip-indices"})
+# These change nothing for a built-in op.
+LIKE_ONLY = frozenset({"fast-math", "fp8-accumulation"})
 
 
 def read_conventions(names: Iterable[str]) -> frozenset[str]:

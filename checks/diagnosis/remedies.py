@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...oracles.conventions import CONVENTIONS
+from ...oracles.conventions import CONVENTIONS, LIKE_ONLY
 from ..plan import blocks
 from ..run import run_block
 from .evidence import Trial, UnderTest
@@ -21,7 +21,7 @@ def conventions(tested: UnderTest, sample: Sequence[Trial], failing: Sequence[Tr
     def passes(names: Sequence[str]) -> bool:
         return not any(left(names, [trial]) for trial in failing)
 
-    unused = [name for name in CONVENTIONS if name not in tested.job.allow]
+    unused = [name for name in CONVENTIONS if name not in tested.job.allow | LIKE_ONLY]
     # Most failures are beyond every convention, and one call shows that. `conjugate` is no leniency.
     lenient = [name for name in unused if name != "conjugate"]
     if all(left(names, sample) for names in (lenient, unused)):

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from math import pi, sqrt
 from typing import Any
 
 import numpy as np
 
 from ...core.call import Array, Params
 from ...core.formats import Format
-from ..elementary import Function, Steps
+from ..elementary import Steps
 from ..functions.gates import Gate, Logistic, distance, normal
 from ..functions.primitives import density_at_zero
+from ..graph.nodes import Node, apply
 from ..numbers.real import Real
+from ..textbook import Textbook
 
 _CUBIC = Fraction(44715, 10**6)
 
@@ -31,7 +34,7 @@ def _exponent(x: Array) -> Array:
     return np.asarray(x * (1.5958 + 0.07135 * x * x))
 
 
-class Gelu(Function):
+class Gelu(Textbook):
     name = "gelu"
     signed_zeros = False
     landmarks = (-0.7517915246935645, -0.7524614220710163, 0.7517915246935645)  # each form's minimum
@@ -45,6 +48,12 @@ class Gelu(Function):
     def partials(self, x: Real, approximate: str) -> tuple[tuple[Real, Real]]:
         gate, stretch = _gate(x, approximate)
         return (gate.product_slope(stretch),)
+
+    def formula(self, x: Node, approximate: str) -> Node:
+        # Halving last, as oneDNN does, overflows for the largest x. So this order allows for the others too.
+        if approximate == "none":
+            return x * (1 + apply("erf", x * sqrt(0.5))) * 0.5
+        return x * (1 + apply("tanh", sqrt(2 / pi) * (x + float(_CUBIC) * (x * x * x)))) * 0.5
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         if params["approximate"] == "none":

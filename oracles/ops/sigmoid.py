@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.call import Array, Params
-from ..elementary import Function, Steps
+from ..elementary import Steps
 from ..functions.gates import Logistic
+from ..graph.nodes import Node, apply
 from ..numbers.real import Real
+from ..textbook import Textbook
 
 
-class Sigmoid(Function):
+class Sigmoid(Textbook):
     name = "sigmoid"
     signed_zeros = False
     landmarks = (-1.0986122886681098, -1.9459101490553132)  # it is 1/4 and 1/8 there
@@ -23,6 +25,9 @@ class Sigmoid(Function):
 
     def through_output(self, x: Array, y: Array, moved: Array) -> Array:
         return np.asarray((abs(1 - 2 * y) + moved) * moved)  # y (1 - y)
+
+    def formula(self, x: Node) -> Node:
+        return apply("sigmoid", x)  # 1 / (1 + e^-x), with the derivative y (1 - y)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

@@ -7,13 +7,15 @@ import numpy as np
 
 from ...core.call import Array, Params
 from ...core.formats import Format
-from ..elementary import Function, Steps
+from ..elementary import Steps
 from ..functions.gates import Logistic, distance
 from ..functions.taylor import SATURATION
+from ..graph.nodes import Node, apply
 from ..numbers.real import Real
+from ..textbook import Textbook
 
 
-class Silu(Function):
+class Silu(Textbook):
     name = "silu"
     signed_zeros = False
     landmarks = (-1.2784645427610738, 1.2784645427610738)  # the derivative is 0 and 1 there
@@ -35,6 +37,9 @@ class Silu(Function):
 
     def gains(self, *inputs: Array, **params: Any) -> Sequence[Array | float]:
         return [abs(inputs[0]).clip(1, 2000)]
+
+    def formula(self, x: Node) -> Node:
+        return x * apply("sigmoid", x)
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

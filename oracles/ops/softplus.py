@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.call import Array, Params
-from ..elementary import Function, Steps
+from ..elementary import Steps
 from ..functions.gates import Logistic
 from ..functions.primitives import log1p, saturating_exp
+from ..graph.nodes import Node, apply
 from ..numbers.real import Real, where
+from ..textbook import Textbook
 
 
-class Softplus(Function):
+class Softplus(Textbook):
     name = "softplus"
     signed_zeros = False
     landmarks = (0.541324854612918, 20.0)  # it is 1 at the first; PyTorch gives x itself past the second
@@ -24,6 +26,9 @@ class Softplus(Function):
 
     def through_output(self, x: Array, y: Array, moved: Array) -> Array:
         return np.asarray(np.exp(-y) * np.expm1(moved))  # 1 - e^-y
+
+    def formula(self, x: Node) -> Node:
+        return apply("log", 1 + apply("exp", x))
 
     def bounds(self, steps: Steps, params: Params) -> Sequence[tuple[float, str]]:
         return (

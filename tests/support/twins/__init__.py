@@ -16,6 +16,7 @@ from . import (
     shapes,
     softmax,
     sums,
+    textbook,
 )
 from .twin import Kernel
 
@@ -26,6 +27,7 @@ FAMILIES = (
     functions,
     derivatives,
     sums,
+    textbook,
     matmul,
     softmax,
     indexing,

@@ -213,7 +213,7 @@ def test_other_dtypes_and_a_jvp_rule():
         ({"args": (1.0, 2.0)}, "no NumPy array"),
         ({"args": (np.ones(2, complex), np.ones(2))}, "argument x is complex"),
         ({"args": lambda rows=2: 1 / 0}, "args raised ZeroDivisionError"),
-        ({"sizes": {"colls": 3}}, "did you mean 'cols'"),
+        ({"sizes": {"colls": 3}}, "the example has rows, cols"),
         ({"wrt": "y"}, "unknown float array 'y'"),
         ({"max_ulp": 2}, "max_ulp does not go"),
         ({"grad": np.ones((3, 3)), "vjp": rule}, "grad has shape"),

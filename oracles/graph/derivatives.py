@@ -222,6 +222,25 @@ def _with_row_error(y: Node, part: Node, error: Node) -> Node:
     return part
 
 
+def _weighted(outputs: Sequence[Node]) -> dict[Node, Node]:
+    """Each `x * weight` that is rounded to an output, with a bias or without; and what is rounded."""
+    found = {}
+    for y in (y.args[0] for y in map(_source, outputs) if y.op == "cast"):
+        biased = y.op == "add" and y.args[1].op == "broadcast"
+        product = y.args[0] if biased else y
+        weights = [x for x in product.args if x.op == "broadcast"]
+        if product.op == "mul" and len(weights) == 1 and _source(weights[0].args[0]).op == "input":
+            found[product] = y
+    return found
+
+
+def _recovered(product: Node, stored: Node) -> Node:
+    """The same product, for a norm that saves no input but divides its stored output by the weight."""
+    x, weight = sorted(product.args, key=lambda arg: arg.op == "broadcast")
+    x = x + where(apply("equal", weight, 0), 0, apply("roundoff", stored) / weight)
+    return replace(product, args=tuple(arg if arg is weight else x for arg in product.args))
+
+
 def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[Node]) -> list[Node]:
     """Each input's gradient."""
     order, needed = ordered(outputs), set(inputs)
@@ -232,6 +251,7 @@ def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[
     for y, g in zip(outputs, grads, strict=True):
         parts[y] += [g] if g else []
     seen, found, row_errors = _as_stored(outputs), {}, dict[Node, Node]()
+    weighted = _weighted(outputs)
     for y in reversed(order):
         if not parts[y] or y not in needed:
             continue
@@ -243,6 +263,8 @@ def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[
             # A view passes a gradient on as it is, so a broadcast operand's terms are summed unrounded.
             found[y] = g = g if y.op in VIEWS and y.op != "rule" else cast(g, y.fmt)
             step = _as_seen(y, seen)
+            if y in weighted:
+                step = _recovered(step, weighted[y])
             if y.op == "matmul" and y.shape[:-1] == y.args[0].shape[:-1]:
                 row_errors.update([_from_stored_output(y, g, step)])
             for k, x in enumerate(y.args):

@@ -170,7 +170,9 @@ class Around:
         found, sizes, room = list[list[Sizes]](), self.subject.sizes, _ROOM[self.draw.inputs]
         for name, n in sizes.items():
             for others in ({key: min(size, _SMALL) for key, size in sizes.items()}, sizes):
-                step = min(n, 16)
+                step = (
+                    min(n, 8) if others is not sizes else min(n, 32 if n >= 64 else 8)
+                )  # a size may be an exponent
                 near, far = (self._fitting([{**others, name: m}]) for m in (step, 2 * step))
                 if not (near and far):
                     continue

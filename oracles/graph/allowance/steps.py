@@ -18,7 +18,7 @@ from ...numbers.real import Real
 from ...numbers.word_ball import WordBall
 from ..functions import FUNCTIONS
 from ..nodes import BITWISE, SELECTIONS, TESTS, WHOLE, Node, rounds, working
-from .estimate import SIGMAS, UNBOUNDED, Errors, Estimate
+from .estimate import MARGIN, SIGMAS, UNBOUNDED, Errors, Estimate
 
 Lane = Estimate[Lanes]
 _DIVISION_ULPS = 2.5  # OpenCL's bound
@@ -175,6 +175,12 @@ def _binade(size: Lanes) -> Lanes:
     return (size.bits & 0x7FF << 52).view("f64")
 
 
+def _held(x: Lanes, splitter: Lanes) -> Lanes:
+    """Veltkamp's split, which rounds to a format's precision."""
+    scaled = x * splitter
+    return scaled - (scaled - x)
+
+
 def _rounding(
     step: Step, args: Sequence[Lane], y: Lane, before: Lanes | None, given: Sequence[Lanes]
 ) -> Errors[Lanes]:
@@ -185,8 +191,7 @@ def _rounding(
     half = maximum(where(unit > 2.0**-20, _binade(size), size) * unit, floor)
     half = minimum(half, size * 2.0**30)  # a masked entry stays zero
     if step.op in ("add", "sub", "cast") and not step.chained:  # an exact result that the format holds
-        scaled = y.value * splitter  # Veltkamp's split keeps the format's leading bits
-        fits = (scaled - (scaled - y.value)).equals(y.value) & (size * unit >= floor)
+        fits = _held(y.value, splitter).equals(y.value) & (size * unit >= floor)
         fits = fits if y.low is None else fits & y.low.equals(0)
         if step.op != "cast":  # float64 itself may have lost a tiny term
             a, b = args[0].value, args[1].value if step.op == "add" else -args[1].value
@@ -194,6 +199,14 @@ def _rounding(
         half = where(fits if before is None else fits & before.equals(0), 0, half)
     # Below the normal range the roundings are not spread evenly, and a float64's variance underflows.
     return Errors(half * half * (1 / 3), where((half <= floor) | (half < 2.0**-500), half, 0), half)
+
+
+def _of_storing(step: Step, x: Lane, given: Sequence[Lanes]) -> Errors[Lanes]:
+    """The error of a stored output. Its value is known, and so is how far that lies from the format's."""
+    variance, systematic, half = _rounding(step, [x], x, None, given)
+    off = abs(_held(x.value, given[2]) - x.value) + MARGIN * _worst(x) + systematic
+    errors = minimum(off * off, variance), systematic, minimum(off, half)
+    return Errors(*(where(x.value.isfinite(), own, 0) for own in errors))
 
 
 def _settled(x: Lane, count: Lanes, given: Sequence[Lanes]) -> Errors[Lanes]:
@@ -233,8 +246,7 @@ def result(step: Step, args: Sequence[Lane], given: Sequence[Lanes], double: boo
     if op in SELECTIONS:
         return _selected(op, args)
     if op == "roundoff":
-        errors = _rounding(step, args, a, None, given)
-        return Estimate(a.value.like(0), Errors(*(where(a.value.isfinite(), x, 0) for x in errors)))
+        return Estimate(a.value.like(0), _of_storing(step, a, given))
     value, low = (
         _words(_ARITHMETIC[op](*(_real(x, double) for x in args))) if op in _ARITHMETIC else (a.value, a.low)
     )

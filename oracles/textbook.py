@@ -14,7 +14,7 @@ from ..core.call import Array, Call, Mode
 from ..core.formats import F64
 from .elementary import Function
 from .graph import derivatives
-from .graph.allowance.estimate import MARGIN, Estimate, limit_of
+from .graph.allowance.estimate import MARGIN, limit_of
 from .graph.allowance.evaluate import TILE, Evaluator, Way
 from .graph.allowance.liberties import prepared
 from .graph.boxes import whole
@@ -37,11 +37,6 @@ class Textbook(Function):
             return [found]
         excuse = _Excuse(self.formula, tier, call, standard, found)
         return [replace(found, nearest=excuse.nearest, extra_for=excuse.extra)]
-
-
-def _limit(y: Estimate[Array]) -> Array:
-    """Never below the worst case: at the ends of float64's range a variance overflows or underflows."""
-    return np.maximum(limit_of(y), y.errors.worst if y.errors else 0)
 
 
 class _Excuse:
@@ -72,7 +67,7 @@ class _Excuse:
             roots = list(map(prepared(roots, allow).__getitem__, roots))
             evaluator = Evaluator(roots, own, allow, self.work is F64, way)
             found = (evaluator.at(root, whole(root.shape), evaluator.scope()) for root in roots)
-            return np.stack([np.broadcast_arrays((y.other or y).value, _limit(y)) for y in found], 1)
+            return np.stack([np.broadcast_arrays((y.other or y).value, limit_of(y)) for y in found], 1)
 
         tiles = [tile([x[k : k + TILE] for x in arrays]) for k in range(0, len(arrays[0]), TILE)]
         values, limits = np.concatenate(tiles, -1).reshape(2, -1, *self.found.value.shape)
@@ -104,7 +99,9 @@ class _Excuse:
         # In a derivative an infinity meets more factors and terms, which in another order give NaN.
         lost = np.isnan(own) if self.call.mode == "forward" else ~np.isfinite(own)
         same = (np.isinf(own) & (own == wide)) | (lost & np.isnan(wide))
-        return np.where(same.any(0), self.tier.load(got), value)
+        # A formula is about finite numbers. An approximation of erf, say, may give NaN for an infinite one.
+        beyond = np.isinf(as_double(self.call.inputs[0])) & np.isnan(wide)
+        return np.where(same.any(0) | beyond, self.tier.load(got), value)
 
     @np.errstate(all="ignore")
     def extra(self, got: Array) -> Array:

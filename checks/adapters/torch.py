@@ -248,6 +248,10 @@ class Torch(Library):
         Entry("saturate", ("cast",), params=(("to", E4M3.name),)),
         Entry("saturate", ("cast",), (E4M3,), ("vjp",)),
         Entry("saturate", PRODUCTS, (E4M3,)),
+        # It goes through oneDNN, which rounds by x86's VCVTNEPS2BF16. That instruction always flushes.
+        Entry(
+            "flush-subnormals", ("gelu",), (formats.BF16,), params=(("approximate", "none"),), target="cpu"
+        ),
         # `torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction` and its twin are on.
         Entry("narrow-accumulation", ("matmul",), (formats.F16, formats.BF16), target="cuda"),
     )

@@ -9,7 +9,8 @@ import numpy as np
 from ...core.call import Call
 from ...core.errors import InternalError
 from ...oracles.graph import slices
-from ...oracles.graph.allowance.verdict import Element, Examiner
+from ...oracles.graph.allowance.examiner import Examiner
+from ...oracles.graph.allowance.findings import Element
 from ...oracles.graph.boxes import single, whole
 from ...oracles.graph.nodes import Node
 from ...oracles.like.oracle import Like

@@ -12,10 +12,10 @@ from ..implementation import Died, Misbehaved, Raised
 from ..job import Block, Job
 from ..plan import draw
 from ..results import Result, Tally
-from .causes import cause_of
-from .evidence import Trial
-from .models import line_of
-from .stability import one_pass_in
+from .causes.evidence import Trial
+from .causes.fit import cause_of
+from .causes.model import line_of
+from .causes.stability import one_pass_in
 from .subject import example_call
 from .tally import Examination, oracle_for, witness_of
 

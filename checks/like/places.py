@@ -5,7 +5,7 @@ from math import gcd
 import numpy as np
 
 from ...core.call import Array, Shape
-from ...oracles.graph.allowance.verdict import Findings
+from ...oracles.graph.allowance.findings import Findings
 
 
 def _axis_name(axis: int, rank: int) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 from ...core.call import Array, Call, Outputs
 from ...core.formats import Format, of
 from ...core.ops import SIGNATURES
-from ...oracles.graph.allowance.verdict import Examiner, Findings
+from ...oracles.graph.allowance.examiner import Examiner
+from ...oracles.graph.allowance.findings import Findings
 from ...oracles.graph.nodes import Node
 from ...oracles.judge.fast_marks import STEPS
 from ...oracles.like.oracle import Like

@@ -1,15 +1,15 @@
 """Derivatives, as more nodes. Each has the format of the step that it comes from, as in autograd."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
 
 import numpy as np
 
-from ...core.formats import Format, holds
-from . import nodes
+from ...core.formats import holds
+from . import nodes, stored
 from .boxes import parts_of
 from .functions import FUNCTIONS
 from .nodes import VIEWS, Node, apply, at, broadcast, cast, matmul, ordered, total, transposed, where, working
@@ -65,11 +65,11 @@ def _shares(y: Node) -> Node:
 def _by_rule(y: Node, t: Node, backward: bool) -> Node:
     """From the stored result, and in float32 or wider."""
     (name, axes), x = y.detail, y.args[1]
-    t, stored = cast(t, working(y.fmt)), cast(y, working(y.fmt))
+    t, result = cast(t, working(y.fmt)), cast(y, working(y.fmt))
     if name == "softmax":
-        return stored * (t - total(t * stored, axes))
+        return result * (t - total(t * result, axes))
     if name == "log_softmax":
-        weights = apply("exp", stored)
+        weights = apply("exp", result)
         return t - weights * total(t, axes) if backward else t - total(t * weights, axes)
     weights = apply("exp", apply("sub", x, y))
     return t * weights if backward else total(t * weights, axes)
@@ -168,79 +168,6 @@ def jvp(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> list[Node]:
     return [found.get(y) or nodes.full(y.shape, 0, y.fmt) for y in outputs]
 
 
-def _source(x: Node) -> Node:
-    """The node that this one is a view or an exact copy of."""
-    while (x.op in VIEWS and x.op not in ("concat", "rule", "broadcast")) or (
-        x.op == "cast" and holds(x.fmt, x.args[0].fmt)
-    ):
-        x = x.args[0]
-    return x
-
-
-def _as_stored(outputs: Iterable[Node]) -> dict[Node, Node]:
-    """The forward pass as a backward pass may see it, which is with each output as it was stored."""
-    stored: dict[Node, Format] = {}
-    for y in map(_source, outputs):
-        if y.op == "cast" and y.args[0].fmt.floating and y.fmt.floating:
-            stored[_source(y.args[0])] = y.fmt
-
-    def change(old: Node, new: Node) -> Node:
-        return cast(cast(new, stored[old]), old.fmt) if old in stored and old.args else new
-
-    return nodes.rewritten(outputs, change)
-
-
-def _as_seen(y: Node, seen: Mapping[Node, Node]) -> Node:
-    """The step `y` on stored arguments. Where it is itself stored, it takes the stored format."""
-    step, fmt = seen[y], y.fmt
-    while step.op == "cast" and y.op != "cast":
-        step, fmt = step.args[0], fmt if holds(step.fmt, fmt) else step.fmt
-    if fmt is step.fmt:
-        return step
-    args = (cast(step.args[0], fmt), step.args[1]) if step.op == "rule" else step.args
-    return replace(step, args=args, fmt=fmt)
-
-
-def _from_stored_output(product: Node, g: Node, stored: Node) -> tuple[Node, Node]:
-    """The weights of `weights @ values`, and an error in the row sums of their softmax's gradient.
-
-    Flash attention takes those sums from its stored output, as the sums of `g * output`.
-    """
-    weights = product.args[0]
-    while weights.op == "cast" or (weights.op == "where" and weights.args[1].op == "broadcast"):
-        weights = weights.args[-1]
-    fmt = working(product.fmt)
-    return weights, total(apply("mul", g, apply("roundoff", stored, fmt=fmt), fmt=fmt), [product.ndim - 1])
-
-
-def _with_row_error(y: Node, part: Node, error: Node) -> Node:
-    """`part` is the gradient of a softmax's logits, or of the sums by which weights are divided."""
-    if y.op == "rule" and y.detail == ("softmax", (y.ndim - 1,)):
-        return part + y * error
-    if y.op == "div" and y.args[1].op == "broadcast" and y.args[1].args[0].shape == error.shape:
-        return part + y * (error / y.args[1].args[0])
-    return part
-
-
-def _weighted(outputs: Sequence[Node]) -> dict[Node, Node]:
-    """Each `x * weight` that is rounded to an output, with a bias or without; and what is rounded."""
-    found = {}
-    for y in (y.args[0] for y in map(_source, outputs) if y.op == "cast"):
-        biased = y.op == "add" and y.args[1].op == "broadcast"
-        product = y.args[0] if biased else y
-        weights = [x for x in product.args if x.op == "broadcast"]
-        if product.op == "mul" and len(weights) == 1 and _source(weights[0].args[0]).op == "input":
-            found[product] = y
-    return found
-
-
-def _recovered(product: Node, stored: Node) -> Node:
-    """The same product, for a norm that saves no input but divides its stored output by the weight."""
-    x, weight = sorted(product.args, key=lambda arg: arg.op == "broadcast")
-    x = x + where(apply("equal", weight, 0), 0, apply("roundoff", stored) / weight)
-    return replace(product, args=tuple(arg if arg is weight else x for arg in product.args))
-
-
 def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[Node]) -> list[Node]:
     """Each input's gradient."""
     order, needed = ordered(outputs), set(inputs)
@@ -250,26 +177,28 @@ def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[
     parts: dict[Node, list[Node]] = defaultdict(list)
     for y, g in zip(outputs, grads, strict=True):
         parts[y] += [g] if g else []
-    seen, found, row_errors = _as_stored(outputs), {}, dict[Node, Node]()
-    weighted = _weighted(outputs)
+    seen, found, row_errors = stored.as_stored(outputs), {}, dict[Node, Node]()
+    weighted = stored.weighted(outputs)
     for y in reversed(order):
         if not parts[y] or y not in needed:
             continue
         with at(y.origin._replace(backward=True)):
             if parts[y][1:]:  # each part may be rounded as the value that it is the gradient of was
-                fmt = source.fmt if (source := _source(y)).fmt.floating else y.fmt
+                fmt = source.fmt if (source := stored.source_of(y)).fmt.floating else y.fmt
                 parts[y] = [cast(cast(part, fmt), y.fmt) for part in parts[y]]
             g = reduce(add, parts[y])
             # A view passes a gradient on as it is, so a broadcast operand's terms are summed unrounded.
             found[y] = g = g if y.op in VIEWS and y.op != "rule" else cast(g, y.fmt)
-            step = _as_seen(y, seen)
+            step = stored.as_seen(y, seen)
             if y in weighted:
-                step = _recovered(step, weighted[y])
+                step = stored.recovered(step, weighted[y])
             if y.op == "matmul" and y.shape[:-1] == y.args[0].shape[:-1]:
-                row_errors.update([_from_stored_output(y, g, step)])
+                row_errors.update([stored.row_error(y, g, step)])
             for k, x in enumerate(y.args):
                 if x in needed and (part := _backward(step, g, k)):
                     parts[x].append(
-                        part if k != 1 or y not in row_errors else _with_row_error(step, part, row_errors[y])
+                        part
+                        if k != 1 or y not in row_errors
+                        else stored.with_row_error(step, part, row_errors[y])
                     )
     return [found.get(x) or nodes.full(x.shape, 0, x.fmt) for x in inputs]

@@ -18,6 +18,7 @@ U = TypeVar("U")
 UNBOUNDED = sys.float_info.max
 MARGIN = 2  # over the worst case, since a sound kernel may round at other steps than its reference
 SIGMAS = 8
+SQUARED = 2.0**480  # errors beyond this, or below its inverse, have no variance that float64 holds
 
 
 class Errors(NamedTuple, Generic[T]):
@@ -82,7 +83,10 @@ def limit_of(x: Estimate[Array]) -> Array:
     if x.errors is None:
         return np.zeros((1,) * x.value.ndim)
     variance, systematic, worst = x.errors
-    return np.asarray(np.minimum(MARGIN * worst, SIGMAS * np.sqrt(variance) + systematic))
+    likely = np.where(
+        (worst > 1 / SQUARED) & (worst < SQUARED), SIGMAS * np.sqrt(variance) + systematic, np.inf
+    )
+    return np.asarray(np.minimum(MARGIN * worst, likely))
 
 
 def widened(x: Estimate[Array], by: Array) -> Estimate[Array]:

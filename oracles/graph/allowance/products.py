@@ -44,7 +44,9 @@ def narrow_factor(x: Lane, more: Sequence[Lane], given: Sequence[Lanes]) -> list
 
 
 def wide_factor(x: Lane, more: Sequence[Lane], given: Sequence[Lanes]) -> list[Lanes]:
-    size = where(x.value.isfinite(), abs(x.value), 0)
+    size = where(
+        x.value.isfinite() & x.value.differs(0), maximum(abs(x.value), 2.0**-250), 0
+    )  # no square underflows
     return [x.value, x.value.like(0) if x.low is None else x.low, size * size, size, *(x.errors or ())[:2]]
 
 

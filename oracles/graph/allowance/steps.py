@@ -18,7 +18,7 @@ from ...numbers.real import Real
 from ...numbers.word_ball import WordBall
 from ..functions import FUNCTIONS
 from ..nodes import BITWISE, SELECTIONS, TESTS, WHOLE, Node, rounds, working
-from .estimate import MARGIN, SIGMAS, UNBOUNDED, Errors, Estimate
+from .estimate import MARGIN, SIGMAS, SQUARED, UNBOUNDED, Errors, Estimate
 
 Lane = Estimate[Lanes]
 _DIVISION_ULPS = 2.5  # OpenCL's bound
@@ -226,7 +226,8 @@ def _settled(x: Lane, count: Lanes, given: Sequence[Lanes]) -> Errors[Lanes]:
     if x.errors:
         systematic += shared * x.errors.variance.sqrt()
     # The worst case of many terms is out of reach, and would hide the roundings that follow.
-    return Errors(variance, systematic, minimum(systematic + SIGMAS / 2 * variance.sqrt(), worst))
+    likely = where(variance < SQUARED**2, systematic + SIGMAS / 2 * variance.sqrt(), np.inf)
+    return Errors(variance, systematic, minimum(likely, worst))
 
 
 def shared(x: Lane) -> Lane:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.call import Array
-from ....core.compile.lanes import Lanes, where
+from ....core.compile.lanes import Lanes, maximum, where
+from ....core.formats import F64
 from .estimate import Errors, Estimate, joined
 from .steps import Lane
 
@@ -15,7 +16,8 @@ Linear = Callable[[Array], Array]
 
 def terms(x: Lane, more: Sequence[Lane], given: Sequence[Lanes]) -> Lane:
     """With the squares that a sum's own error follows."""
-    return replace(x, squares=where(x.value.isfinite(), x.value * x.value, 0))
+    square = maximum(x.value * x.value, F64.normal)  # a tiny term still counts
+    return replace(x, squares=where(x.value.isfinite() & x.value.differs(0), square, 0))
 
 
 def values(x: Lane, more: Sequence[Lane], given: Sequence[Lanes]) -> Lane:

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from lastbit.core import threads
 from lastbit.core.formats import F32, F64
 from lastbit.oracles.graph import nodes
-from lastbit.oracles.graph.allowance import evaluate, verdict
-from lastbit.oracles.graph.allowance.verdict import Examiner
+from lastbit.oracles.graph.allowance import evaluate
+from lastbit.oracles.graph.allowance import examiner as examining
+from lastbit.oracles.graph.allowance.examiner import Examiner
 from lastbit.oracles.graph.arguments import Arguments
 from lastbit.oracles.graph.boxes import whole
 from lastbit.oracles.graph.fronts.trace import trace
@@ -121,7 +122,7 @@ def test_tiles_and_threads_change_nothing(name, monkeypatch):
     assert at_once[:3] == (got.size, 1, tuple(n - 1 for n in got.shape))
     for module, constant, value in (
         (evaluate, "TILE", 96),
-        (verdict, "TILE", 96),
+        (examining, "TILE", 96),
         (evaluate, "BLOCK", 400),
         (evaluate, "_SIDE", 4),
     ):

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.call import Array, Call
-from ...core.errors import InputError
-from ...core.formats import Format, of
-from ...oracles.graph.allowance.verdict import Findings, Marks
-from ...oracles.graph.boxes import Box, cut, size_of, sources, tiles, whole
-from ...oracles.graph.nodes import Node, Origin, ordered
-from ...oracles.graph.plain import Plain
-from ...oracles.numbers.rounding import rounded, ulp_of
-from .tally import Examination
+from ....core.call import Array, Call
+from ....core.errors import InputError
+from ....core.formats import Format, of
+from ....oracles.graph.allowance.findings import Findings
+from ....oracles.graph.allowance.verdict import Marks
+from ....oracles.graph.boxes import Box, cut, size_of, sources, tiles, whole
+from ....oracles.graph.nodes import Node, Origin, ordered
+from ....oracles.graph.plain import Plain
+from ....oracles.numbers.rounding import rounded, ulp_of
+from ..tally import Examination
 
 # Names a node in every size of a graph: its step, its origin, and how many like it come before.
 Key = tuple[str, Origin, int]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...oracles.graph.allowance.verdict import Examiner
-from ...oracles.graph.nodes import VIEWS, Node, ordered, rewritten, total
+from ....oracles.graph.allowance.examiner import Examiner
+from ....oracles.graph.nodes import VIEWS, Node, ordered, rewritten, total
 from .evidence import Trial
 
 

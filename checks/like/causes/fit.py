@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.call import Array
-from ...core.formats import BF16, F16
-from ...core.ops import SIGNATURES
-from ...oracles.graph.boxes import cut
-from ...oracles.graph.nodes import Node
-from . import models
+from ....core.call import Array
+from ....core.formats import BF16, F16
+from ....core.ops import SIGNATURES
+from ....oracles.graph.boxes import cut
+from ....oracles.graph.nodes import Node
+from . import logic, precision
 from .evidence import Fit, Trial
-from .models import Model, line_of, shown
+from .model import Model, line_of, shown
 from .stability import one_pass_explains
 
 _CHANCE = 16  # bits of evidence that a model needs, beside the thousand others that were tried
@@ -118,6 +118,7 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
     }
     # One constant may be written in several places, and a count is there again in the gradient.
     alike = {x.detail: [key for key, y in scalars.items() if y.detail == x.detail] for x in scalars.values()}
+    found = []
     for keys in [*(keys for keys in alike.values() if keys[1:]), *([key] for key in scalars)]:
         own, nodes = (
             [scalars[key] for key in keys],
@@ -126,17 +127,26 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
         old, fitted = own[0].detail, _fitted(first, own)
         if fitted is None or not all(nodes) or first.fit(_with_value(first, own, fitted)).hits < 0.5:
             continue
+        values = [
+            new for new in _plainest(fitted) if new == round(new) or not old == round(old) > 2
+        ]  # a count stays whole
         fixed = {
-            f"{shown(old)} behaves as {shown(new)}": partial(lambda c, new: new, new=new)
-            for new in _plainest(fitted)
+            f"{shown(old)} behaves as {shown(new)}": partial(lambda c, new: new, new=new) for new in values
         }
         for text, rule in (_rules(old) | fixed).items():
             fits = (
                 x.fit(_with_value(x, at, rule(at[0].detail))) for x, at in zip(trials, nodes, strict=True)
             )
             if abs(rule(old) - fitted) < 0.3 * abs(old - fitted) and _holds(fits, fitted=text in fixed):
-                return Cause("wrong-constant", line_of(own[0]) + text)
-    return None
+                found.append(
+                    (
+                        len(f"{rule(old):e}".partition("e")[0].rstrip("0")) * (text in fixed),
+                        line_of(own[0]) + text,
+                    )
+                )
+                break
+    # On few inputs, one constant can stand in for another. That with the fewest digits is likeliest.
+    return Cause("wrong-constant", min(found, key=lambda pair: pair[0])[1]) if found else None
 
 
 @np.errstate(all="ignore")
@@ -162,10 +172,16 @@ def _stale(trials: Sequence[Trial]) -> Cause | None:
     return None
 
 
+def _no_gradient(trials: Sequence[Trial]) -> bool:
+    """One or two zeros may as well be terms that were lost in a sum."""
+    zeros = sum(x.found.beyond for x in trials)
+    return trials[0].call.mode != "forward" and zeros > 2 and not any(x.output.any() for x in trials)
+
+
 def _zeros(trials: Sequence[Trial]) -> Cause | None:
     if not all((x.got[x.wrong] == 0).all() for x in trials):
         return None
-    if trials[0].call.mode != "forward" and not any(x.output.any() for x in trials):
+    if _no_gradient(trials):
         return Cause("missing-gradient", "the gradient is zero throughout")
     # A zero on ordinary inputs is no underflow, and whole rows or columns of them are no rounding.
     for x in trials:
@@ -201,21 +217,22 @@ def cause_of(trials: Sequence[Trial]) -> Cause | None:
         return _zeros(trials) or _not_finite(trials)
     if lost := _not_finite(trials):  # many models give a NaN, and it cannot tell them apart
         with np.errstate(all="ignore"):
-            return _modelled(models.unshifted)(cheap) or _modelled(models.narrow_steps)(cheap) or lost
-    nothing = cheap[0].call.mode != "forward" and not any(x.output.any() for x in trials)
+            return _modelled(precision.unshifted)(cheap) or _modelled(precision.narrow_steps)(cheap) or lost
     finders = [
-        *[_zeros] * nothing,
-        *map(_modelled, (models.missing_gradients, models.unshifted, models.truncations, models.tf32)),
-        *map(_modelled, (models.wrong_functions, models.shifts, models.missing_steps, models.misplaced_eps)),
+        *[_zeros] * _no_gradient(trials),
+        *map(
+            _modelled, (logic.missing_gradients, precision.unshifted, precision.truncations, precision.tf32)
+        ),
+        *map(_modelled, (logic.wrong_functions, logic.shifts, logic.missing_steps, logic.misplaced_eps)),
         _constant,
         *map(
             _modelled,
             (
-                models.misread_inputs,
-                models.narrow_steps,
-                models.dropped_terms,
-                models.unrescaled,
-                models.narrow_sums,
+                logic.misread_inputs,
+                precision.narrow_steps,
+                logic.dropped_terms,
+                logic.unrescaled,
+                precision.narrow_sums,
             ),
         ),
         _stale,

@@ -1,0 +1,123 @@
+"""Judges whole arrays, tile by tile: first quickly, and where that fails with care."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property, partial
+from math import sqrt
+
+import numpy as np
+
+from ....core.call import Array
+from ....core.errors import InputError
+from ....core.formats import F64
+from ..boxes import Box, cut, filled, pieces, tiles, whole
+from ..nodes import Node
+from .estimate import Estimate
+from .evaluate import TILE, Evaluator
+from .findings import Findings, findings_of
+from .fusion import Group, run
+from .liberties import prepared
+from .verdict import Marks, mark, mark_numbers
+from .workers import each, one_blas_thread
+
+
+class Examiner:
+    """Judges arrays against the nodes that they should be, on one set of inputs."""
+
+    def __init__(self, roots: Sequence[Node], inputs: Sequence[Array], allow: Collection[str]) -> None:
+        self._prepared = prepared(roots, allow)
+        self.formats, self.roots = [x.fmt for x in roots], [self._prepared[x] for x in roots]
+        self._evaluator = partial(Evaluator, self.roots, inputs, allow, F64 in self.formats)
+
+    @cached_property
+    def _quick(self) -> Evaluator:
+        return self._evaluator()
+
+    @cached_property
+    def _careful(self) -> Evaluator:
+        return self._evaluator("careful")
+
+    @cached_property
+    def _written(self) -> Evaluator:
+        return self._evaluator("as written")
+
+    @np.errstate(all="ignore")
+    def words(self, node: Node, box: Box) -> list[Array]:
+        """The values of any node that the roots depend on: one float64, or two that add up to it."""
+        with one_blas_thread():
+            found = self._quick.at(self._prepared[node], box, self._quick.scope())
+        return [x.astype(float) for x in (found.value, found.low) if x is not None]
+
+    def _tiles(self, root: Node) -> Iterator[Box]:
+        box, most = whole(root.shape), self._quick.tile_of(root)
+        if not _ends_in_a_contraction(root):
+            return tiles(box, most)
+        sides = pieces(box[-1], max(int(sqrt(most)), most // max(root.shape[-2], 1)))
+        return (tile for columns in sides for tile in tiles((*box[:-1], columns), most))
+
+    def _marks(self, k: int, got: Array, box: Box, careful: bool, infinities: bool) -> Marks:
+        """`got` holds the box alone."""
+        root, given = self.roots[k], mark_numbers(self.formats[k], infinities)
+        # Unless the steps are fused, one kernel serves every dtype.
+        more = [Estimate(got if root.size > TILE and not careful else got.astype(float))]
+        if not careful:
+            return Marks(*self._quick.finished(root, box, self._quick.scope(), mark, more, given))
+        found = self._careful.at(root, box, self._careful.scope())
+        first, *rest = (
+            Marks(*run(Group((root,)), [x], False, mark, more, given)) for x in (found, found.other) if x
+        )
+        for other in rest:
+            lost = np.isnan(other.exact) & np.isnan(more[0].value)  # as the reference itself would be
+            better = (first.share > 0) & (lost | ((other.share < first.share) & ~np.isnan(other.exact)))
+            first = Marks(*(np.where(better, *pair) for pair in zip(other, first, strict=True)))
+        return first
+
+    def _tile(self, k: int, got: Array, infinities: bool, careful: bool, box: Box) -> Findings:
+        def written() -> Marks:
+            values = self._written.at(self.roots[k], box, self._written.scope()).value
+            return self._marks(k, filled(values, box), box, True, infinities)
+
+        marks = self._marks(k, cut(got, box), box, careful, infinities)
+        return findings_of(
+            marks, cut(got, box), box, got.shape, self.formats[k], written if careful else None
+        )
+
+    @np.errstate(all="ignore")
+    def judge(self, k: int, got: Array, infinities: bool = True) -> Findings:
+        """`got` has the shape of root `k`. Without `infinities`, a value beyond its format is unspecified."""
+        total = Findings()
+        try:
+            with one_blas_thread():
+                cuts = list(self._tiles(self.roots[k])) if got.size else []
+                found = list(each(partial(self._tile, k, got, infinities, False), cuts))
+                # A failure stands only after the careful analysis. Once one has stood whole, so do the rest.
+                failing = [i for i, own in enumerate(found) if own.failures]
+                for i in sorted(failing, key=lambda i: -found[i].map.max()):
+                    before, found[i] = found[i], self._tile(k, got, infinities, True, cuts[i])
+                    if found[i].failures >= 0.9 * before.failures:
+                        break
+        except RecursionError:
+            raise InputError("the reference has too many steps in a row on arrays this large") from None
+        for own in found:
+            total.merge(own)
+        return total
+
+    @np.errstate(all="ignore")
+    def marks(self, k: int, got: Array, box: Box) -> Marks:
+        """By the careful analysis, for a diagnosis."""
+        with one_blas_thread():
+            return self._marks(k, cut(got, box), box, True, True)
+
+
+def _ends_in_a_contraction(root: Node) -> bool:
+    """With no reduction after it, which would want whole rows. Its tiles may then be square."""
+    seen, stack = {root}, [root]
+    while stack:
+        node = stack.pop()
+        stack += (
+            new := [x for x in node.args if x not in seen]
+            if node.elementwise or node.op == "broadcast"
+            else []
+        )
+        seen.update(new)
+    kinds = {node.op for node in seen if node.ndim == root.ndim}
+    return "matmul" in kinds and not kinds & {"sum", "max", "cumsum"}

@@ -15,6 +15,18 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=1, help="how many seeds each twin is checked on")
+    parser.addoption("--skipped", action="store_true", help="run only the tests that the last run skipped")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("skipped") and hasattr(config, "cache"):
+        config.cache.set("skipped", [report.nodeid for report in terminalreporter.stats.get("skipped", [])])
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("skipped"):
+        names = set(config.cache.get("skipped", []))  # of tests, and of whole files
+        items[:] = [item for item in items if {item.nodeid, item.nodeid.partition("::")[0]} & names]
 
 
 @cache

@@ -49,10 +49,24 @@ def shell(line, folder):
 def test_the_commands_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     write_files(page, tmp_path)
-    for line in commands(page):
-        if all(find_spec(module) for word, module in OPTIONAL.items() if word in line):
-            done, stated = shell(line, tmp_path), re.search(r"# exits (\d)", line)
-            assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}{done.stderr}"
+    lines = commands(page)
+    able = [
+        line for line in lines if all(find_spec(module) for word, module in OPTIONAL.items() if word in line)
+    ]
+    for line in able:
+        done, stated = shell(line, tmp_path), re.search(r"# exits (\d)", line)
+        assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}{done.stderr}"
+    if able != lines:
+        pytest.skip("some of its commands need a library that is not installed")
+
+
+def test_the_readme_shows_the_failure_that_its_example_gives(tmp_path):
+    write_files(PAGES[0], tmp_path)
+    shown = next(text for kind, text in blocks(PAGES[0]) if kind == "text")
+    said = shell("python norm.py", tmp_path).stderr
+    assert [
+        line for line in shown.splitlines() if line.startswith(("Assert", "  cause")) and line not in said
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -38,7 +38,7 @@ class Bound(NamedTuple):
 def roundings(count: Array | float, fmt: Format) -> Bound:
     """(1 + u)^n - 1, which unlike the usual n u / (1 - n u) holds for every n. It is kept finite."""
     growth = np.asarray(count * np.log1p(2.0**-fmt.precision))
-    return Bound(np.expm1(growth.clip(0, 40, out=growth), out=growth))
+    return Bound(np.expm1(np.minimum(np.maximum(growth, 0, out=growth), 40, out=growth), out=growth))
 
 
 def accumulator(fmt: Format, allow: Collection[str]) -> Format:

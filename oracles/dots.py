@@ -12,14 +12,13 @@ from .bounds import (
     is_probe,
     unspecified,
 )
-from .graph.boxes import Box, shape_of
 from .graph.nodes import Node
 from .graph.tiered import Tiered, is_number
 from .numbers.tiers import Tier
 from .oracle import Expected, Standard
 
 
-def dots(tier: Tier, call: Call, standard: Standard, node: Node, box: Box, pieces: int = 1) -> Expected:
+def dots(tier: Tier, call: Call, standard: Standard, node: Node, pieces: int = 1) -> Expected:
     """For a node that `Tiered.products` takes.
 
     The terms may come in several pieces, such as a jvp's two products. Each may then be rounded to the
@@ -27,8 +26,8 @@ def dots(tier: Tier, call: Call, standard: Standard, node: Node, box: Box, piece
     """
     fmt, allow, values = call.fmt, standard.allow, Tiered(tier, call.arrays)
     if any(map(is_number, call.inputs)):  # for finite differences
-        return Expected(values.numbers(node, box))
-    terms = values.products(node, box)
+        return Expected(values.numbers(node))
+    terms = values.products(node)
     value, scale, size = terms.totals(tier)
     probe = is_probe(fmt, allow, terms.whole, size)
     specified = terms.finite | (fmt.kind == "real" and call.mode == "forward")
@@ -43,4 +42,4 @@ def dots(tier: Tier, call: Call, standard: Standard, node: Node, box: Box, piece
     found = excusing_overflow(tier, found, standard, held_in, lambda: Reach(*terms.sides(), terms.finite))
     if not specified.all():
         found = found.never_finite(tier, ~specified & terms.reached())
-    return found.reshaped(shape_of(box))
+    return found.reshaped(node.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ import numpy as np
 from ..core.call import Array, Call, Mode, Shape
 from ..core.formats import F64
 from .graph import derivatives
-from .graph.boxes import Box, cut, element, needed, shape_of, whole
+from .graph.boxes import cut, element, needed
 from .graph.nodes import Node, argument
 from .numbers.tiers import Tier
 from .oracle import Expected, Oracle, Standard
@@ -80,28 +81,30 @@ class Graphed(Oracle):
     direction: Callable[..., Node] | None = None
 
     @abstractmethod
-    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
-        """The exact values in a box of one output, which is whole or one element, with their bounds."""
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, index: int | None) -> Expected:
+        """An output's exact values, with their bounds. Given a flat index, it may give only that element."""
 
-    def graph(self, call: Call) -> Derived:
-        shapes = tuple(x.shape for x in call.inputs)
+    def graph(self, call: Call, longest: int = sys.maxsize) -> Derived:
+        """With no axis beyond `longest`. Where `Tiered` allows that, it saves building one for each call."""
+        shapes = tuple(tuple(min(n, longest) for n in x.shape) for x in call.inputs)
         return derived(self.forward, call.mode, shapes, json.dumps(dict(call.params)), self.direction)
 
-    def _in_box(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+    def _output(self, tier: Tier, call: Call, standard: Standard, output: int, index: int | None) -> Expected:
         if not all(x.size for x in call.arrays):  # then there is no element, or each is a sum of nothing
-            return Expected(tier.load(np.zeros(shape_of(box), call.fmt.dtype)), slack=np.zeros(()))
+            shape = self.graph(call).outputs[output].shape if index is None else ()
+            return Expected(tier.load(np.zeros(shape, call.fmt.dtype)), slack=np.zeros(()))
         with np.errstate(all="ignore"):
-            return self.held(tier, call, standard, output, box)
+            return self.held(tier, call, standard, output, index)
 
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
-        outputs = self.graph(call).outputs
-        return [self._in_box(tier, call, standard, k, whole(y.shape)) for k, y in enumerate(outputs)]
+        count = len(call.inputs) if call.mode == "vjp" else 1
+        return [self._output(tier, call, standard, k, None) for k in range(count)]
 
     def expected_at(
         self, tier: Tier, call: Call, standard: Standard, output: int, index: int
     ) -> tuple[Expected | None, int]:
-        box = element(self.graph(call).outputs[output].shape, index)
-        return self._in_box(tier, call, standard, output, box), 0
+        found = self._output(tier, call, standard, output, index)
+        return found, index if found.value.size > 1 else 0
 
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         shape = self.graph(call).outputs[output].shape

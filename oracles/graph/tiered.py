@@ -18,9 +18,8 @@ from ..numbers.tiers import ExactTier, Tier, as_double
 from ..reductions.exponentials import FINEST, WIDEST, Exponentials
 from ..reductions.products import Products
 from ..reductions.segments import segment_sums, times
-from .boxes import Box, cut, filled, reduced_axes, shape_of, size_of, sources
+from .boxes import Box, cut, within
 from .nodes import Node
-from .plain import Plain, checked_index
 
 # The place of an operand; or a step's name and its arguments' programs; or "scalar" and a value.
 Program: TypeAlias = int | tuple[Any, ...]
@@ -63,85 +62,99 @@ def _fused(root: Node) -> tuple[Program, list[Node]]:
     return program(root), list(operands)
 
 
-class Tiered(Plain):
-    """The inputs are floats, integers or the tier's numbers. No sum or product may be empty."""
+class Tiered:
+    """The inputs are floats, integers or the tier's numbers. No sum or product may be empty.
+
+    Only a reshape and a broadcast result take their lengths from the graph. All other steps take them from
+    the arrays, so such a graph serves all inputs that have the same axes of length one.
+    """
 
     def __init__(self, tier: Tier, inputs: Sequence[Array]) -> None:
-        super().__init__(inputs)
-        self.tier, self._exponentials = tier, dict[tuple[Node, Box], Exponentials]()
+        self.tier, self.inputs = tier, inputs
+        self._known: dict[tuple[Node, Box | None], Array] = {}
+        self._exponentials: dict[Node, Exponentials] = {}
 
-    def load(self, array: Array) -> Array:
-        return array if array.dtype.kind in "iub" else as_double(array)
+    def __call__(self, node: Node) -> Array:
+        x = self.at(node)
+        shape = tuple(own if n == 1 else n for n, own in zip(x.shape, node.shape, strict=True))
+        return x if shape == x.shape else np.broadcast_to(x, shape)
 
-    def numbers(self, node: Node, box: Box | None = None) -> Array:
-        return self._as_numbers(self(node, box))
-
-    def _as_numbers(self, x: Array) -> Array:
+    def numbers(self, node: Node, element: Box | None = None) -> Array:
+        x = self(node) if element is None else self.at(node, element)
         return x if is_number(x) else self.tier.load(x)
 
-    def products(self, node: Node, box: Box) -> Products:
+    def at(self, node: Node, box: Box | None = None) -> Array:
+        """An array that broadcasts to the box, or to the whole node."""
+        if (found := self._known.get((node, box))) is None:
+            if node.elementwise:
+                program, operands = _fused(node)
+                found = self.tier.map(_run, *(self.at(x, box) for x in operands), program=program)
+            elif node.op in ("broadcast", "detach"):
+                found = self.at(node.args[0], box)
+            else:
+                found = self._whole(node) if box is None else cut(x := self.at(node), within(box, x.shape))
+            self._known[node, box] = found
+        return found
+
+    def _whole(self, node: Node) -> Array:
+        tier = self.tier
+        if not node.args:
+            given: Array = self.inputs[node.detail] if node.op == "input" else node.detail
+            return given if given.dtype.kind in "iub" else as_double(given)
+        if node.op == "sum" and (quick := self._of_exponentials(node)) is not None:
+            return quick
+        x, *others = map(self, node.args)
+        match node.op:
+            case "reshape":
+                return x.reshape(node.shape)
+            case "permute":
+                return x.transpose(node.detail)
+            case "sum":
+                sums = tier.total(as_rows(x if is_number(x) else tier.load(x), node.detail))
+                return sums.reshape([1 if i in node.detail else n for i, n in enumerate(x.shape)])
+            case "matmul":  # `products` is the quick way, for floats
+                return tier.total(tier.map(times, x[..., :, None, :], others[0].mT[..., None, :, :]))
+            case "max":  # finite differences give exact numbers, which Python can compare
+                larger = np.frompyfunc(max, 2, 1) if x.dtype == object else np.maximum
+                return np.asarray(larger.reduce(x, node.detail[0], keepdims=True))
+            case "argmax":
+                return np.asarray(x.argmax(node.detail, keepdims=True))
+            case "gather":
+                return np.take_along_axis(x, others[0], node.detail)
+            case "scatter_add" if node.ndim == 1:  # each cell starts from a zero, so that none is empty
+                cells, zeros = np.concatenate([np.arange(node.size), *others]), np.zeros(node.size, x.dtype)
+                return segment_sums(tier, cells, node.size, np.concatenate([zeros, x]))
+        raise NotImplementedError(node)
+
+    def products(self, node: Node) -> Products:
         """The terms of a sum, of a matrix product, or of several added. A copy is a sum of one term.
 
-        The factors must be floats. The sums come in C order, but not in the shape of the box.
+        The factors must be floats. The sums come in C order, but not in the node's shape.
         """
         if node.op == "reshape":
-            return self.products(node.args[0], self._sources(node, box)[0])
+            return self.products(node.args[0])
         if node.op in ("add", "matmul"):
-            parts = node.args if node.op == "add" else [node]
-            a, b = zip(*(map(self, x.args, self._sources(x, box)) for x in parts), strict=True)
+            a, b = zip(*(map(self, x.args) for x in (node.args if node.op == "add" else [node])), strict=True)
             return Products(np.concatenate(a, -1), np.concatenate(b, -2)) if a[1:] else Products(*a, *b)
-        if node.op != "sum":
-            return Products(self(node, box).reshape(-1, 1))
-        rows = as_rows(self(node.args[0], self._sources(node, box)[0]), node.detail)
+        rows = as_rows(self(node.args[0]), node.detail) if node.op == "sum" else self(node)[..., None]
         return Products(rows.reshape(-1, rows.shape[-1]))
 
-    @staticmethod
-    def _sources(node: Node, box: Box) -> list[Box]:
-        return [own for own in sources(node, box) if own is not None]
-
-    def given(self, node: Node, box: Box) -> Array | None:
-        if not node.args:
-            return self.load(cut(self.inputs[node.detail] if node.op == "input" else node.detail, box))
-        if node.elementwise:
-            program, operands = _fused(node)
-            found: Array = self.tier.map(_run, *(self.at(x, box) for x in operands), program=program)
-            return found
-        if node.op == "sum" and isinstance(self.tier, ExactTier) and size_of(box) == 1:
-            return self._of_exponentials(self.tier, node.args[0], self._sources(node, box)[0])
-        return None
-
-    def _of_exponentials(self, tier: ExactTier, terms: Node, row: Box) -> Array | None:
-        """The sum of a long row of e^(x - shift), or of those times a - b or |a|; None for other terms."""
-        *factor, weight = terms.args if terms.op == "mul" else [terms]
-        if size_of(row) < _LONG or weight.op != "exp" or _fused(weight)[0] != ("exp", ("sub", 0, 1)):
+    def _of_exponentials(self, node: Node) -> Array | None:
+        """In the exact tier, one long sum of e^(x - shift), or of those times a - b or |a|. Else None."""
+        if not isinstance(self.tier, ExactTier) or self.tier.precision > FINEST or node.size > 1:
+            return None
+        *factor, weight = node.args[0].args if node.args[0].op == "mul" else node.args
+        if weight.op != "exp" or _fused(weight)[0] != ("exp", ("sub", 0, 1)):
             return None
         program, operands = _fused(factor[0]) if factor else (None, [])
-        x, shift, *parts = (self.at(node, row) for node in (*_fused(weight)[1], *operands))
+        x, shift, *parts = map(self.at, (*_fused(weight)[1], *operands))
         if program not in (None, ("abs", 0), ("sub", 0, 1)) or any(map(is_number, (x, shift, *parts))):
             return None
-        near = (abs(x - shift) < WIDEST / 2) | (x == -np.inf)
-        usable = shift.size == 1 and near.all() and all(np.isfinite(y).all() for y in (shift, *parts))
-        if tier.precision > FINEST or not usable:
+        if x.size < _LONG or shift.size > 1 or not all(np.isfinite(y).all() for y in (shift, *parts)):
             return None
-        if (key := (weight, row)) not in self._exponentials:
-            self._exponentials[key] = Exponentials(filled(x, row).ravel(), shift.item(), tier.precision)
-        first, *rest = (filled(y, row).ravel() for y in parts or [np.ones(())])
-        return np.full((1,) * len(row), self._exponentials[key].total([first if rest else abs(first)], rest))
-
-    def across(self, node: Node, box: Box, x: Array, other: Array | None = None) -> Array:
-        tier, axes, shape = self.tier, reduced_axes(node), shape_of(box)
-        if node.op == "sum":
-            return tier.total(as_rows(self._as_numbers(x), axes)).reshape(shape)
-        if other is not None and node.op == "matmul":
-            if is_number(x) or is_number(other):
-                return tier.total(tier.map(times, x[..., :, None, :], other.mT[..., None, :, :]))
-            return Products(x, other).totals(tier)[0]
-        if other is not None and node.op == "scatter_add":
-            assert node.ndim == 1 and not is_number(x)
-            cells = np.concatenate([np.arange(node.size), checked_index(node, other, node.size)])
-            terms = np.concatenate([np.zeros(node.size, x.dtype), x])  # so that no cell is empty
-            return cut(segment_sums(tier, cells, node.size, terms), box)
-        if node.op == "max" and x.dtype == object:  # finite differences give exact numbers
-            return np.asarray(np.frompyfunc(max, 2, 1).reduce(as_rows(x, axes), -1), object).reshape(shape)
-        assert node.op == "gather" or (node.op in ("max", "argmax") and not is_number(x))
-        return super().across(node, box, x, other)
+        if not ((abs(x - shift) < WIDEST / 2) | (x == -np.inf)).all():
+            return None
+        if weight not in self._exponentials:
+            self._exponentials[weight] = Exponentials(x.ravel(), shift.item(), self.tier.precision)
+        first, *rest = (np.broadcast_to(y, x.shape).ravel() for y in parts or [np.ones(())])
+        return np.full(node.shape, self._exponentials[weight].total([first if rest else abs(first)], rest))

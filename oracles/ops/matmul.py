@@ -7,7 +7,6 @@ import numpy as np
 
 from ...core.call import Budget, Call, Check, Target
 from ..dots import dots
-from ..graph.boxes import Box
 from ..graph.nodes import Node, matmul, reshape
 from ..graphed import Graphed
 from ..inputs.draw import Draw
@@ -32,13 +31,13 @@ class Matmul(Graphed):
         y = matmul(a if a.ndim > 1 else reshape(a, (1, a.size)), b if b.ndim > 1 else reshape(b, (b.size, 1)))
         return reshape(y, (*y.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:]))
 
-    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, index: int | None) -> Expected:
         # Autodiff adds up finished products: a jvp's two, or one for each batch that shares an operand.
         pieces = 2 if call.mode == "jvp" else 1
         if call.mode == "vjp":
             batches = [x.shape[:-2] for x in call.inputs]
             pieces = prod(np.broadcast_shapes(*batches)) // prod(batches[output])
-        return dots(tier, call, standard, self.graph(call).outputs[output], box, pieces)
+        return dots(tier, call, standard, self.graph(call).outputs[output], pieces)
 
     def filter_for(self, call: Call) -> Tier | None:
         a, b = call.inputs

@@ -10,7 +10,7 @@ from ...core.call import Array, Budget, Call, Check, Target
 from ...core.formats import Format
 from ...core.shapes import resolve_axes
 from ..bounds import Reach, accumulator, excusing_overflow, is_probe, roundings, sum_bound, unspecified
-from ..graph.boxes import Box, cut, within
+from ..graph.boxes import Box, cut, element, within
 from ..graph.nodes import Node, apply, argmax, detach, gather, largest, total
 from ..graph.tiered import Tiered, is_number
 from ..graphed import Derived, Graphed
@@ -36,9 +36,9 @@ def _scale(y: Node, t: Node, axis: int) -> Node:
 
 
 class _Rows:
-    """In plain float64, what the bounds need to know of the rows of x, and of the elements in a box."""
+    """In plain float64, what the bounds need to know of the rows of x, and of one element or all."""
 
-    def __init__(self, tier: Tier, x: Array, axis: int, box: Box) -> None:
+    def __init__(self, tier: Tier, x: Array, axis: int, box: Box | None) -> None:
         # Finite differences give exact numbers.
         near = np.vectorize(lambda z: float(z.estimate()))(x) if is_number(x) else x
         self.axis, self.box, top = axis, box, near.max(axis, keepdims=True)
@@ -55,12 +55,13 @@ class _Rows:
 
     def dot(self, *factors: Array) -> Array:
         """The sums of their products, with no array made on the way."""
-        rows = (np.moveaxis(x, self.axis, -1) for x in factors)
-        return np.expand_dims(np.einsum(",".join(["...i"] * len(factors)) + "->...", *rows), self.axis)
+        rows = (x.swapaxes(self.axis, -1) for x in factors)
+        sums = np.einsum(",".join(["...i"] * len(factors)) + "->...", *rows)
+        return np.asarray(sums[..., None].swapaxes(self.axis, -1))
 
     def own(self, x: Array) -> Array:
         """The part of an array, by element or by row, that belongs to the box."""
-        return cut(x, within(self.box, x.shape))
+        return x if self.box is None else cut(x, within(self.box, x.shape))
 
     def roundings(self, more: Array | float = 0) -> Array:
         """How many roundings each y in the box may be off by, besides those of the sum; and `more`.
@@ -157,10 +158,12 @@ class Softmax(Graphed):
         """Less the largest element's, which changes nothing, but gives a constant t an exact zero."""
         return t - gather(t, argmax(x, axis % x.ndim), axis % x.ndim)
 
-    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, index: int | None) -> Expected:
         x, *t = map(as_double, call.arrays)
-        rows = _Rows(tier, x, call.params["axis"] % x.ndim, box)
-        return (_derivative if t else _forward)(tier, call.fmt, standard, self.graph(call), rows, *t)
+        rows = _Rows(
+            tier, x, call.params["axis"] % x.ndim, None if index is None else element(x.shape, index)
+        )
+        return (_derivative if t else _forward)(tier, call.fmt, standard, self.graph(call, 2), rows, *t)
 
     def filter_for(self, call: Call) -> Tier | None:
         return filter_of(call) if call.inputs[0].size >= _FILTER_FROM else None

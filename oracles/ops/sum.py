@@ -7,7 +7,6 @@ from ...core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ...core.formats import BF16, F16, F32, Format
 from ...core.shapes import resolve_axes
 from ..dots import dots
-from ..graph.boxes import Box
 from ..graph.nodes import Node, reshape, total
 from ..graph.tiered import Tiered
 from ..graphed import Graphed
@@ -84,11 +83,11 @@ class Sum(Graphed):
         along = resolve_axes("sum", axes, x.shape)
         return reshape(total(x, along), [n for i, n in enumerate(x.shape) if i not in along])
 
-    def held(self, tier: Tier, call: Call, standard: Standard, output: int, box: Box) -> Expected:
+    def held(self, tier: Tier, call: Call, standard: Standard, output: int, index: int | None) -> Expected:
         (node,) = self.graph(call).outputs
         if call.mode == "vjp":
-            return Expected(Tiered(tier, call.arrays).numbers(node, box))
-        return dots(tier, call, standard, node, box)
+            return Expected(Tiered(tier, call.arrays).numbers(node))
+        return dots(tier, call, standard, node)
 
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
         return call.mode != "vjp"

@@ -1,6 +1,5 @@
 """Matrix products in plain floats. Their bits do not depend on the thread count."""
 
-from concurrent.futures import ThreadPoolExecutor
 from math import prod
 
 import numpy as np
@@ -31,6 +30,8 @@ def multiply(a: Array, b: Array) -> Array:
 
     if prod(shape) * length < _SMALL:
         return np.asarray(np.einsum("...ij,...jk", a, b))
+    from concurrent.futures import ThreadPoolExecutor  # late, since most runs never need it
+
     with one_blas_thread(), ThreadPoolExecutor(threads()) as pool:
         list(pool.map(tile, range(0, shape[-2], _ROWS)))
     return out

@@ -1,6 +1,6 @@
 """What a sum or a dot product is held to: the bound for any order of summation, or nothing on a probe."""
 
-from ..core.call import Call
+from ..core.call import Call, Shape
 from ..core.formats import F32
 from .bounds import (
     TF32_BITS,
@@ -18,8 +18,8 @@ from .numbers.tiers import Tier
 from .oracle import Expected, Standard
 
 
-def dots(tier: Tier, call: Call, standard: Standard, node: Node, pieces: int = 1) -> Expected:
-    """For a node that `Tiered.products` takes.
+def dots(tier: Tier, call: Call, standard: Standard, node: Node, shape: Shape, pieces: int = 1) -> Expected:
+    """For a node that `Tiered.products` takes, in this shape.
 
     The terms may come in several pieces, such as a jvp's two products. Each may then be rounded to the
     dtype before they are added.
@@ -42,4 +42,4 @@ def dots(tier: Tier, call: Call, standard: Standard, node: Node, pieces: int = 1
     found = excusing_overflow(tier, found, standard, held_in, lambda: Reach(*terms.sides(), terms.finite))
     if not specified.all():
         found = found.never_finite(tier, ~specified & terms.reached())
-    return found.reshaped(node.shape)
+    return found.reshaped(shape)

@@ -89,7 +89,10 @@ class Expected:
         def moved(field: Any) -> Any:
             if callable(field):
                 return lambda got: moved(field(back(got)))
-            return None if field is None else there(np.broadcast_to(field, self.value.shape))
+            if field is None:
+                return None
+            whole = isinstance(field, np.ndarray) and field.shape == self.value.shape
+            return there(field if whole else np.broadcast_to(field, self.value.shape))
 
         return Expected(*map(moved, vars(self).values()))
 

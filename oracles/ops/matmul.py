@@ -37,7 +37,8 @@ class Matmul(Graphed):
         if call.mode == "vjp":
             batches = [x.shape[:-2] for x in call.inputs]
             pieces = prod(np.broadcast_shapes(*batches)) // prod(batches[output])
-        return dots(tier, call, standard, self.graph(call).outputs[output], pieces)
+        node = self.graph(call).outputs[output]
+        return dots(tier, call, standard, node, node.shape, pieces)
 
     def filter_for(self, call: Call) -> Tier | None:
         a, b = call.inputs

@@ -106,10 +106,11 @@ def _derivative(
     # In place where it can be, since these passes over a long array take as long as its exact values do.
     y, size, n = np.negative(rows.depth), abs(t), own(rows.count)
     np.exp(y, out=y)
-    y *= rows.live
+    if masked := not rows.live.all():
+        y *= rows.live
     y /= np.maximum(rows.sum(y), 1)
     size /= (unit := np.maximum(size.max(rows.axis, keepdims=True), 1))  # so that no sum below overflows
-    mean, every = rows.dot(y, size), rows.dot(size, rows.live)
+    mean, every = rows.dot(y, size), rows.dot(size, rows.live) if masked else rows.sum(size)
     # The mean is off by the roundings of its terms, each by its share.
     in_mean = (3 * rows.dot(y, size, rows.depth) + rows.by_row * mean) / np.maximum(mean, 1e-290)
     y, size, unit, mean, every = map(own, (y, size, unit, mean, every))

@@ -8,7 +8,7 @@ from ...core.formats import BF16, F16, F32, Format
 from ...core.shapes import resolve_axes
 from ..dots import dots
 from ..graph.nodes import Node, reshape, total
-from ..graph.tiered import Tiered
+from ..graph.tiered import Tiered, is_number
 from ..graphed import Graphed
 from ..inputs import families
 from ..inputs.draw import Draw
@@ -84,10 +84,11 @@ class Sum(Graphed):
         return reshape(total(x, along), [n for i, n in enumerate(x.shape) if i not in along])
 
     def held(self, tier: Tier, call: Call, standard: Standard, output: int, index: int | None) -> Expected:
-        (node,) = self.graph(call).outputs
         if call.mode == "vjp":
-            return Expected(Tiered(tier, call.arrays).numbers(node))
-        return dots(tier, call, standard, node)
+            return Expected(Tiered(tier, call.arrays).numbers(self.graph(call).outputs[0]))
+        (shape,) = self.signature.out_shapes([call.inputs[0].shape], call.params)
+        graph = self.graph(call) if is_number(call.inputs[0]) else self.graph(call, 2)
+        return dots(tier, call, standard, graph.outputs[0], shape)
 
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
         return call.mode != "vjp"

@@ -70,8 +70,8 @@ def totals(tier: Tier, a: Array, b: Array) -> tuple[Array, Array]:
     if (
         length >= 4 * PIECES and prod(shape) < PIECES
     ):  # too few sums to fill a vector, so cut each into pieces
-        padding = [(0, 0)] * len(shape) + [(0, -length % PIECES)]
-        a, b = (np.pad(x, padding).reshape(*x.shape[:-1], -1, PIECES).swapaxes(-1, -2) for x in (a, b))
+        a, b = (np.concatenate([x, np.zeros((*x.shape[:-1], -length % PIECES))], -1) for x in (a, b))
+        a, b = (x.reshape(*x.shape[:-1], -1, PIECES).swapaxes(-1, -2) for x in (a, b))
         total, size = map(tier.total, totals(tier, a, b))
         return total, size
     factors = [np.broadcast_to(np.moveaxis(x, -1, 0).copy(), (length, *shape)) for x in (a, b)]

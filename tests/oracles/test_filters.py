@@ -130,3 +130,20 @@ def test_a_long_call_is_filtered_and_one_wrong_element_fails(op, shapes):
     (found,) = judge.mark(call, (got,))
     assert oracle.filter_for(call) is NARROW
     assert np.flatnonzero(found.code & (marks.FAILED | marks.OPEN)).tolist() == [777]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_an_element_of_a_long_row_is_what_mpmath_gives(dtype, mode):
+    fmt, oracle = find(dtype), ORACLES["softmax"]
+    x, t = (np.random.default_rng(0).standard_normal((2, 400, 1)) * 5).astype(fmt.dtype)
+    x[7] = -np.inf
+    call = make_call("softmax", fmt, mode, [x], {"axis": 0}, [t], t)
+    judge = Judge(oracle, [Criterion(Standard(oracle.budget(call.check, "out", frozenset(), "cpu")))])
+    (found,) = judge.exactly(judge.element(call, 0, 123, x)).exact
+    with mpmath.workprec(300):
+        weights = [mpmath.exp(float(z)) for z in x.flat]
+        y, t = [w / mpmath.fsum(weights) for w in weights], [mpmath.mpf(float(z)) for z in t.flat]
+        want = y[123] if mode == "forward" else y[123] * (t[123] - mpmath.fdot(y, t))
+        low, high = (mpmath.mpf(end.numerator) / end.denominator for end in found.bounds())
+        assert low <= want <= high < low + abs(want) / 2**110

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.call import Array, Call
 from ...core.compile.kernel import Kernel, Record, Slot
-from ...core.compile.lanes import Lanes, maximum, minimum, power_of_two, where
+from ...core.compile.lanes import Lanes, exponent_field, maximum, minimum, where
 from ...core.formats import of
 from ...core.targets import pool
 from ...core.targets.select import machine
@@ -67,14 +67,15 @@ def _wide(*records: Record) -> list[Record]:
 
     value = ball(Span(high) + Span(middle) + Span(low), minimum(count * largest, 5 * size))
     scale = ball(Span(size), size)
-    # An error is wanted to 2^-14 ulp of the scale, unless the sum surely overflows.
-    (hi, _, radius, exponent), most = (
-        value,
-        power_of_two(maximum(minimum(scale[3] - value[3] - 70, 999), -999)),
-    )
-    overflows = (exponent > 1025) & (radius < abs(hi) * 0.5)
-    loose = ((radius > most) & ~overflows) | (scale[2] > scale[0] * 2.0**-30)
-    return [value, scale, [loose.to("u8")]]
+    # The scale is needed to 40 bits fewer than the value, and the value not at all if it surely overflows.
+    overflows = (value[3] > 1025) & (value[2] < abs(value[0]) * 0.5)
+    own = where(_log_radius(value) > 990, inf, _log_radius(value))  # whether it overflows must be known
+    doubt = maximum(where(overflows, -inf, own), _log_radius(scale) - 40)
+    return [value, scale, [doubt], [where(scale[0] > 0, scale[3], -inf)]]
+
+
+def _log_radius(ball: Record) -> Lanes:
+    return where(ball[2] > 0, where(ball[2] < inf, ball[3] + exponent_field(ball[2]), inf), -inf)
 
 
 @cache
@@ -93,8 +94,8 @@ def _units(x: Array, axis: int) -> Array:
 
 class Filter(Tier):
     @abstractmethod
-    def products(self, a: Array, b: Array) -> tuple[Array, ...]:
-        """`a @ b` and `|a| @ |b|`, of finite float64."""
+    def products(self, a: Array, b: Array, paired: bool = False) -> tuple[Array, ...]:
+        """`a @ b` and `|a| @ |b|`, of finite float64. If `paired`, the first axis holds complex parts."""
 
 
 def _ball_of(record: Record) -> FloatBall | Complex:
@@ -142,7 +143,7 @@ class NarrowFilter(Filter):
         mids = numbers[..., None].view(float)[..., ::2]
         return (mids if mids.shape[-1] == 1 else mids.copy().view(complex))[..., 0]
 
-    def products(self, a: Array, b: Array) -> tuple[Array, ...]:
+    def products(self, a: Array, b: Array, paired: bool = False) -> tuple[Array, ...]:
         inputs = multiply(a, b), multiply(abs(a), abs(b)), _units(a, -1), _units(b, -2)
         return _launch(_kernel("narrow"), inputs, roundings(a.shape[-1]))
 
@@ -165,7 +166,7 @@ class _Split:
 class WideFilter(Filter, PreciseTier):
     """For float64. It is the precise tier, but for its matrix products."""
 
-    def products(self, a: Array, b: Array) -> tuple[Array, ...]:
+    def products(self, a: Array, b: Array, paired: bool = False) -> tuple[Array, ...]:
         # Heads and middles are so short that BLAS adds their products exactly. The rest is 2^-2bits as large.
         bits = (53 - (a.shape[-1] - 1).bit_length()) // 2
         x, y = _Split(a, -1, bits), _Split(b, -2, bits)
@@ -174,9 +175,10 @@ class WideFilter(Filter, PreciseTier):
         sums = high, middle, low, multiply(abs(x.all), abs(y.all))
         inputs = *sums, x.unit, y.unit, x.count, y.count, x.shift, y.shift
         largest = 2.0 ** (2 * (_TOP - bits) + 1)  # of the three parts of a term of `low` together
-        value, scale, loose = _launch(_kernel("wide"), inputs, roundings(a.shape[-1]), largest)
+        value, scale, doubt, binade = _launch(_kernel("wide"), inputs, roundings(a.shape[-1]), largest)
 
         # A sum whose terms are far below the largest of its row and column is done again, term by term.
+        loose = doubt > (binade.max(0) if paired else binade) - 71  # an error is wanted to 2^-14 ulp
         rows, columns = (np.broadcast_to(z, (*value.shape[:-2], *z.shape[-2:])) for z in (a, b.mT.copy()))
         places, step = np.argwhere(loose), max(2**20 // a.shape[-1], 1)
         for start in range(0, len(places), step):

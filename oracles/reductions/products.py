@@ -89,7 +89,7 @@ class Products:
     def totals(self, tier: Tier) -> tuple[Array, Array, Array]:
         """The sums and those of their finite terms' magnitudes; and the latter as floats, where `whole`."""
         if isinstance(tier, Filter):
-            value, scale = tier.products(self.a, self.b)
+            value, scale = tier.products(self.a, self.b, self.complex)
         else:
             value, scale = totals(tier, self.a[..., :, None, :], self.b.mT[..., None, :, :])
         size = self._larger(tier.nearby(scale)) if self.whole.any() else np.array(np.inf)

@@ -29,8 +29,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "div": operator.truediv,
     "exp": exp,
 }
-# A sum of exponentials repays its tables from so many terms, or from so many distinct ones.
-_LONG, _VARIED = 2**15, 256
+_LONG = 256  # terms, from which a sum of exponentials repays its tables
 
 
 def is_number(x: Array) -> bool:
@@ -151,9 +150,7 @@ class Tiered:
         x, shift, *parts = map(self.at, (*_fused(weight)[1], *operands))
         if program not in (None, ("abs", 0), ("sub", 0, 1)) or any(map(is_number, (x, shift, *parts))):
             return None
-        if x.size < _LONG and (x.size < _VARIED or len(set(x.flat)) < _VARIED):
-            return None
-        if shift.size > 1 or not all(np.isfinite(y).all() for y in (shift, *parts)):
+        if x.size < _LONG or shift.size > 1 or not all(np.isfinite(y).all() for y in (shift, *parts)):
             return None
         if not ((abs(x - shift) < WIDEST / 2) | (x == -np.inf)).all():
             return None

@@ -127,7 +127,7 @@ def test_finite_differences_catch_a_wrong_exact_derivative(mode, dtype, monkeypa
 
 
 def test_the_audit_catches_a_tier_that_passes_everything(monkeypatch):
-    def blind(got, reference, rules):
+    def blind(got, *_):
         return marks.Marks(np.zeros(got.size, np.uint16), np.zeros(got.size), np.zeros(got.size))
 
     monkeypatch.setattr(escalate, "precise_marks", blind)

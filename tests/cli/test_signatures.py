@@ -303,7 +303,13 @@ def test_arrays_of_different_dtypes_reach_a_kernel_as_they_are(cli):
     assert "widened" in cli(f"{line} --impl mixed.py:add --dtype f32").out
 
 
-@pytest.mark.parametrize("impl", ["engine", *(["torch"] if find_spec("torch") else [])])
+@pytest.mark.parametrize(
+    "impl",
+    [
+        "engine",
+        pytest.param("torch", marks=pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")),
+    ],
+)
 def test_a_real_input_beside_a_complex_one_has_a_real_gradient(cli, impl):
     args = shlex.join(["{values: 3, dtype: f32}", "2j", "--jvp", "1", "--jvp", "0", "--vjp", "1+1j"])
     done = cli(f"run mul {args} --dtype c64 --impl {impl} --json -")

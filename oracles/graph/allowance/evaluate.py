@@ -24,6 +24,7 @@ from . import doubts, products, steps, sums
 from .estimate import Errors, Estimate, joined
 from .fusion import Finish, Group, group_of, past_copies, run, unchanged
 from .liberties import PIVOT
+from .masks import mask_of
 from .store import Scope, Store, cropped
 from .workers import each
 
@@ -223,6 +224,19 @@ class Evaluator:
         cuts = list(cuts)
         return each(lambda cut: work(cut, scope.inner() if cuts[1:] else scope), cuts)
 
+    def _unmasked(self, node: Node, box: Box, scope: Scope, neutral: float) -> Box:
+        """The box, less the columns at either end in which a mask leaves only `neutral`."""
+        if (
+            not self.fuses
+            or node.size <= TILE
+            or not (mask := mask_of(node, neutral))
+            or mask[0] in self.heavy
+        ):
+            return box
+        kept = (self.at(mask[0], box, scope).value != 0) == mask[1]
+        columns = np.flatnonzero(filled(kept.any(tuple(range(node.ndim - 1))), box[-1:]))
+        return (*box[:-1], box[-1][columns[0] : columns[-1] + 1]) if len(columns) else box
+
     def _index(self, node: Node, box: Box, scope: Scope) -> list[Array]:
         """A gather's or a scatter's indices; and their other answer, if they have one."""
         index, axis = node.args[1], node.detail
@@ -252,6 +266,8 @@ class Evaluator:
 
         def part(cut: Box, scope: Scope) -> tuple[Box, Values]:
             place = along(cut, axes, [box[i] for i in axes])
+            if node.op != "scatter_add" and x.ndim - 1 in axes:
+                cut = self._unmasked(x, cut, scope, 0 if node.op == "sum" else -np.inf)
             if node.op == "sum":
                 return place, self._sum(node, cut, scope, lambda y: y.sum(axes, keepdims=True))
             if node.op != "scatter_add":
@@ -337,6 +353,7 @@ class Evaluator:
 
         def part(cut: Box, scope: Scope) -> tuple[Box, Values]:
             *outer, i, j, k = cut
+            k = self._unmasked(a, boxes.within((*outer, i, k), a.shape), scope, 0)[-1]
             left, right = boxes.within((*outer, i, k), a.shape), boxes.within((*outer, k, j), b.shape)
             for wide in (self.double, True):
                 x = self._factor(a, left, scope, wide, len(j) < node.shape[-1])

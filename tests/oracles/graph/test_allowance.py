@@ -90,6 +90,8 @@ TILED = {
     "rows": lambda x, w, index: softmax(x) * w[0, :1],
     "columns": lambda x, w, index: (x - x.mean((0, 1))).reshape(-1, 10)[3::7, ::-1],
     "attention": lambda x, w, index: softmax(x @ w) @ w.T,
+    "causal": lambda x, w, index: softmax(np.where(np.tri(37, 45, 2, bool), x @ w, -np.inf)) @ w.T,
+    "window": lambda x, w, index: softmax(np.where(np.tri(37, 50, -1, bool), -np.inf, x)),
     "joined": lambda x, w, index: np.concatenate([x[..., 25:], -x[..., :25]], -1).transpose(2, 0, 1),
     "scan": lambda x, w, index: np.cumsum((x * x).ravel()),
     "gather": scattered,

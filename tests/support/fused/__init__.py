@@ -6,6 +6,7 @@ model-labelled. Importing this package needs PyTorch.
 
 from . import (
     adamw,
+    assorted,
     attention,
     cross_entropy,
     gates,
@@ -37,6 +38,7 @@ FAMILIES = (
     sums,
     quantise,
     reported,
+    assorted,
 )
 KERNELS = tuple(kernel for family in FAMILIES for kernel in family.KERNELS)
 

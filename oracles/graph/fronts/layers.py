@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from functools import wraps
 
+import numpy as np
+
 from ....core.formats import BOOL, Format
 from .. import nodes
 from ..nodes import Node, apply, cast, maximum, named, reshape, where, working
-from . import products, reductions
+from . import indexing, products, reductions
 from .arithmetic import REAL, Formula, clamp, equal, exp, expm1, log1p, minimum, rsqrt, sigmoid, tanh, widened
-from .recording import Refused
+from .recording import Refused, value
 from .reductions import all_of, count, mean, moments
-from .shapes import axis_of, lower, part, repeat
+from .shapes import axis_of, flat, lower, pad, part, repeat, swap
 
 
 def composite(formula: Formula) -> Formula:
@@ -147,6 +149,53 @@ def _addmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> N
     return cast(found + (widened(bias) if beta == 1 else widened(bias) * beta) if beta else found, fmt)
 
 
+def _conv1d(
+    x: Node,
+    weight: Node,
+    bias: Node | None = None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] | str = (0,),
+    dilation: Sequence[int] = (1,),
+    groups: int = 1,
+) -> Node:
+    """For each group, a product of its weights with the windows."""
+    fmt, (outputs, channels, taps), batch = one_format(x, weight), weight.shape, x.shape[:-2]
+    reach = dilation[0] * (taps - 1)
+    added = reach * (padding == "same") if isinstance(padding, str) else 2 * padding[0]
+    if x.shape[-2] != groups * channels or x.shape[-1] + added <= reach:
+        raise ValueError(f"weights of shape {weight.shape} do not fit an input of shape {x.shape}")
+    x = pad(x, x.ndim - 1, added // 2, added - added // 2)
+    windows = part(indexing.windows(x, -1, reach + 1, stride[0]), x.ndim, 0, reach + 1, dilation[0])
+    length, terms = windows.shape[-2], channels * taps
+    windows = reshape(swap(windows, -1, -2), (*batch, groups, terms, length))
+    found = products.matmul(reshape(weight, (groups, outputs // groups, terms)), windows, working(fmt))
+    found = reshape(found, (*batch, outputs, length))
+    return cast(found + reshape(widened(bias), (outputs, 1)) if bias else found, fmt)
+
+
+def _embedding_bag(
+    table: Node,
+    index: Node,
+    offsets: Node,
+    by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Node | None = None,
+    closed: bool = False,
+    padding: int | None = None,
+) -> tuple[Node, ...]:
+    """Of the operator's four results, `F.embedding_bag` uses only the first."""
+    if mode == 2 or padding is not None:
+        raise Refused("mode='max' and padding_idx are not supported")
+    counts = np.diff(value(offsets) if closed else np.append(value(offsets), index.size))
+    bags = nodes.constant(np.arange(len(counts)).repeat(counts)[:, None])
+    rows = widened(indexing.embedding(table, flat(index), -1, by_frequency))
+    rows = rows * reshape(widened(weights), (weights.size, 1)) if weights else rows
+    found = nodes.scatter_add(part(rows, 0, 0, bags.size), bags, 0, len(counts))
+    found = found / cast(nodes.constant(counts.clip(1)[:, None]), found.fmt) if mode == 1 else found
+    return cast(found, table.fmt), offsets, offsets, offsets
+
+
 def _linear(x: Node, weight: Node, bias: Node | None = None) -> Node:
     weight = nodes.transposed(weight) if weight.ndim > 1 else weight
     return _addmm(bias, x, weight) if bias else products.matmul(x, weight, one_format(x, weight))
@@ -241,6 +290,8 @@ LAYERS: dict[str, Callable[..., Node]] = {
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _addmm),
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
     "linear": _linear,
+    "conv1d": _conv1d,
+    "embedding_bag": _embedding_bag,
     "_scaled_mm": _scaled_mm,
     "relu": lambda x: maximum(x, 0, tie=0),
     "hardtanh": lambda x, low=-1, high=1: clamp(x, low, high, tie=0),

@@ -256,7 +256,9 @@ class TorchFront(Front):
         """By PyTorch's own definition in simpler operators."""
         name = _operator(func).name
         if any(word in name for word in _LATER) and name != "convert_element_type":
-            raise Refused("convolutions, pooling, resampling, sorting and FFTs are not supported yet")
+            raise Refused(
+                "convolutions other than conv1d, pooling, resampling, sorting and FFTs are not supported yet"
+            )
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self.operators:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)

@@ -362,7 +362,7 @@ def test_a_numpy_refusal_names_the_line(reference, message):
     ("reference", "message"),
     [
         (lambda x: torch.fft.rfft(x), "torch.fft.rfft cannot be traced"),
-        (lambda x: F.conv1d(x, x[None]), "conv1d cannot be traced"),
+        (lambda x: F.conv2d(x[None], x[None, None]), "conv2d cannot be traced"),
         (lambda x: F.max_pool1d(x, 2), "max_pool1d cannot be traced"),
         (lambda x: x.topk(2), "torch.Tensor.topk cannot be traced"),
         (lambda x: F.dropout(x, 0.1), "dropout cannot be traced: it is random"),

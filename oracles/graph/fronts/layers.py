@@ -285,7 +285,7 @@ _COMPOSITES: dict[str, Formula] = {
     "group_norm": _group_norm,
     "scaled_dot_product_attention": _attention,
 }
-LAYERS: dict[str, Callable[..., Node]] = {
+LAYERS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
     **{name: composite(formula) for name, formula in _COMPOSITES.items()},
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _addmm),
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),

@@ -22,11 +22,13 @@ import lastbit
 import mpmath
 import numpy as np
 from lastbit.checks.adapters.engine import Engine
+from lastbit.checks.adapters.load import wrap
 from lastbit.checks.guard import run_guarded
 from lastbit.checks.job import Job
 from lastbit.checks.plan import blocks, calls, plan
 from lastbit.checks.run import Talliers, _keep_freed_memory
 from lastbit.checks.settings import Settings
+from lastbit.core.call import MODES
 from lastbit.core.threads import set_threads
 from ml_dtypes import bfloat16, finfo
 from threadpoolctl import threadpool_limits
@@ -130,12 +132,14 @@ def matmul_again(mode: str, a: Any, b: Any, *rest: Any) -> list[Any]:
 
 REALS = ("float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 SUMS = [
-    *(("softmax", (6, 128256), dtype, softmax_again) for dtype in (*REALS, "float64")),
-    *(
-        ("matmul", (1024, 1024), dtype, matmul_again)
-        for dtype in (*REALS, "complex64", "float64", "complex128")
-    ),
+    # op, dtype, mode, whose kernel
+    *product(["softmax"], [*REALS, "float64"], MODES, ["engine"]),
+    *product(["matmul"], [*REALS, "complex64"], MODES, ["engine"]),
+    # In float64 the engine itself takes minutes on the wide inputs, which it sums term by term.
+    *product(["matmul"], ["float32", "float64", "complex128"], ["forward"], ["numpy"]),
 ]
+SHAPES = {"softmax": (6, 128256), "matmul": (1024, 1024)}
+AGAIN = {"softmax": softmax_again, "matmul": matmul_again}
 
 
 def timed(work: Callable[..., Any], *args: Any) -> tuple[Any, float]:
@@ -171,10 +175,12 @@ def long_sums(word: str) -> None:
     print(f"| {columns} |\n" + "|---" * 6 + "|")
     set_threads(1)
     _keep_freed_memory()
-    for (op, shape, dtype, again), mode in product(SUMS, ("forward", "jvp", "vjp")):
-        if word in (name := f"{op} {dtype} {mode}"):
-            options = ["--dtype", dtype, "--mode", mode, "--shape", "x".join(map(str, shape))]
-            job = Job(Engine(), plan([op], [dtype], [mode])[0], Settings(shapes=(shape,)))
+    for op, dtype, mode, impl in SUMS:
+        if word in (name := f"{op} {dtype} {mode}, {impl}"):
+            shape, again = SHAPES[op], AGAIN[op]
+            options = ["--dtype", dtype, "--mode", mode, "--impl", impl, "--shape", "x".join(map(str, shape))]
+            kernel = Engine() if impl == "engine" else wrap(np.errstate(all="ignore")(lambda a, b: a @ b))
+            job = Job(kernel, plan([op], [dtype], [mode])[0], Settings(shapes=(shape,)))
             with threadpool_limits(1):
                 rounds = [sums_seconds(job, again) for _ in range(ROUNDS)]
             count, ours, theirs, shared = map(min, zip(*rounds, strict=True))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.compile.kernel import Kernel, Record, Slot
-from ...core.compile.lanes import Lanes, constant, usually, where
+from ...core.compile.lanes import Lanes, constant, minimum, usually, where
 from ...core.targets.select import machine
 from ..numbers.real import Complex, joined, parts
 from ..numbers.tiers import as_double, ball_of, slot_of
@@ -44,6 +44,7 @@ def _figures(element: Element, measured: Lanes, binned: Lanes) -> tuple[Lanes, l
     unsure |= flags.scaled & ~element.unit.span.filled()[2].isfinite()
 
     if other is not error:  # it decides nothing, so a lower bound will do
+        other = minimum(other[0], 2.0**1000), minimum(other[1], 2.0**1000)  # JSON has no infinity
         other = other[0], where(too_wide(other), other[0], other[1])
     return unsure, [where(binned & ~unsure, (low + high) * 0.5, nan) for low, high in (error, other)]
 

@@ -238,3 +238,10 @@ def test_both_tiers_enclose_a_dot_product(pair):
         hi, lo, radius, exponent = map(Fraction, ball.copy().view(float))
         # A ball knows a term 400 binades below its sum only by its sign.
         assert not want or abs(hi + lo - want / 2**exponent) <= radius + wanted[1] / 2 ** (exponent + 390)
+
+
+def test_an_error_by_component_stays_finite():
+    (planned,) = plan(["sum"], ["c128"], ["forward"], ROWS)
+    call = make_call("sum", planned.fmt, "forward", [np.full((80, 1), 1e300)], ROWS)
+    result = check_calls(wrap(lambda x: x.sum(-1) + 1e283j), planned, Settings(), [call])
+    assert 1e300 < result.max_ulp_component < np.inf

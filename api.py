@@ -33,6 +33,13 @@ def _names(given: Any) -> list[str]:
     return [np.dtype(given).name if isinstance(given, type) else str(given).removeprefix("torch.")]
 
 
+def _refuse_tolerances(options: Mapping[str, Any]) -> None:
+    if names := [name for name in ("rtol", "atol") if name in options]:
+        raise InputError(
+            f"there is no {' or '.join(names)} to choose: the reference gives each element its own"
+        )
+
+
 def check(
     op: str | Iterable[str] | None = None,
     impl: str | Function = "engine",
@@ -97,6 +104,7 @@ def check(
     if like is not None:
         if op or reference or not callable(impl):
             raise InputError("like takes a function as impl, and neither an op nor a reference in mpmath")
+        _refuse_tolerances(params)
         from .checks.like import subject
         from .checks.like.kernel import LikeKernel
 
@@ -170,6 +178,7 @@ def assert_close(
     allow: str | Iterable[str] = (),
     out_dtype: Any = None,
     grad: Any = None,
+    **others: Any,
 ) -> list[Result]:
     """`got`, one array or several, must be as good as `reference(*args, **kwargs)` is as written.
 
@@ -179,6 +188,9 @@ def assert_close(
     from .checks.like import subject
     from .checks.like.held import held_jobs
 
+    _refuse_tolerances(others)
+    for name in others:
+        raise unknown("option of assert_close", name, ("allow", "out_dtype", "grad"))
     if callable(args):  # once, and unseeded: it must give the arguments that `got` came from
         args = args()
     out_format = formats.find(_names(out_dtype)[0]) if out_dtype else None

@@ -103,7 +103,7 @@ class Tensors(Arrays):
         return frozenset({"conjugate"} if check.fmt.kind == "complex" and check.mode == "vjp" else ())
 
     def scope(self, call: Call) -> AbstractContextManager[Any]:
-        return torch.enable_grad()  # type: ignore[no-any-return]
+        return torch.inference_mode(False)  # type: ignore[no-any-return]  # which also turns gradients on
 
     def put(self, array: Array) -> Any:
         return tensor_of(array, self.target)

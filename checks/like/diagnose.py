@@ -171,6 +171,9 @@ def look_into(job: Job, result: Result) -> None:
         operands = oracle.signature.inputs if result.mode == "vjp" else oracle.signature.outputs
         fmt = operands[job.outputs[result.output][0]].format(job.check.fmt, job.check.params)
         result.explanations = list(filter(None, [_precision(usual, fmt)])) if result.verdict == "pass" else []
+        parameters = getattr(oracle.example.reference, "parameters", list)
+        if callable(parameters) and any(getattr(x, "requires_grad", False) for x in parameters()):
+            result.explanations.append("the gradients of the module's parameters were not checked")
         if node := one_pass_in(oracle.forward(example_call(oracle, job.check.fmt), ())):
             result.explanations.append(
                 f"{line_of(node)}the reference's E[x^2] - E[x]^2 cancels where the mean is large, "

@@ -1,7 +1,8 @@
 """Outputs that the user already has, as jobs that run no kernel."""
 
-from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ...core.call import Call, Outputs, Target
 from ...core.errors import InputError
@@ -23,6 +24,26 @@ class Held(Implementation):
         raise InputError("outputs that are given answer only their own call")
 
 
+def _gradients(oracle: Like, call: Call) -> Outputs:
+    """Those that a backward pass has left in the args. Beside others, one that is None is missing."""
+    arrays: dict[int, Any] = {}
+    given = oracle.example.args, oracle.example.kwargs
+    mapped(
+        given, lambda _, x: (is_tensor(x) or isinstance(x, np.ndarray)) and arrays.setdefault(id(x), x) is x
+    )
+    tensors = {k: x for k, x in enumerate(arrays.values()) if k in oracle.wrt}
+    for k, x in tensors.items():
+        if not (is_tensor(x) and x.requires_grad and (x.is_leaf or x.retains_grad)):
+            name = oracle.template.forms[k].name
+            raise InputError(f"with grad, {name} must keep its .grad, as a leaf or by retain_grad()")
+    if all(x.grad is None for x in tensors.values()):
+        raise InputError("with grad, the tensors in args must hold their gradients: run backward first")
+    found = {
+        k: np.zeros_like(call.inputs[k]) if x.grad is None else on_host(x.grad) for k, x in tensors.items()
+    }
+    return tuple(map(found.get, range(len(call.inputs))))
+
+
 def held_jobs(oracle: Like, got: Any, settings: Settings) -> list[Job]:
     """The values; and with an output's gradient, the gradients that a backward pass has left in the args."""
     calling, call = calling_of(oracle), example_call(oracle)
@@ -36,16 +57,5 @@ def held_jobs(oracle: Like, got: Any, settings: Settings) -> list[Job]:
         )
     given = [Given(call, outputs=tuple(map(on_host, outputs)))]
     if oracle.grads:
-        tensors: dict[int, Any] = {}
-        mapped(
-            (oracle.example.args, oracle.example.kwargs),
-            lambda _, x: hasattr(x, "shape") and tensors.setdefault(id(x), x),
-        )
-        found = [
-            getattr(x, "grad", None) if k in oracle.wrt else None for k, x in enumerate(tensors.values())
-        ]
-        if len(found) != len(call.inputs) or any(found[k] is None for k in oracle.wrt):
-            raise InputError("with grad, the tensors in args must hold their gradients: run backward first")
-        backward = replace(oracle.with_gradients(call), recipe=None)
-        given.append(Given(backward, outputs=tuple(None if x is None else on_host(x) for x in found)))
+        given.append(Given(oracle.with_gradients(call), outputs=_gradients(oracle, call)))
     return [Job(Held(calling.target), one.call.check, settings, [one]) for one in given]

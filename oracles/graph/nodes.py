@@ -6,7 +6,7 @@ All the arguments of a step have one rank, and those of an element-wise step hav
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -117,8 +117,8 @@ class Graph:
     specialised: bool = False
 
 
-def ordered(roots: Iterable[Node]) -> list[Node]:
-    """The nodes that `roots` depend on, each after its arguments."""
+def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The nodes that `roots` depend on, each after its arguments, as far back as those that are `known`."""
     done: dict[Node, None] = {}
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -126,7 +126,7 @@ def ordered(roots: Iterable[Node]) -> list[Node]:
         node, ready = stack.pop()
         if ready:
             done[node] = None
-        elif node not in seen:
+        elif node not in seen and node not in known:
             seen.add(node)
             stack += [(node, True), *((arg, False) for arg in reversed(node.args))]
     return list(done)

@@ -19,6 +19,7 @@ Sizes = Mapping[str, int]
 # Each is a few past a multiple of every usual tile. The first is past the 2^16 blocks of a CUDA grid.
 _LONG = (65541, 4101, 1029, 261)
 _SMALL = 4  # beside a long axis, the others are no longer than this
+_PER_STEP = 64  # a step of the graph counts as this many elements of the room
 _ROOM = {"typical": 2**18 + 2**10, "hard": 2**15}  # elements in the largest array of a call with a long axis
 
 
@@ -30,8 +31,8 @@ class Subject(Protocol):
     def example_call(self, draw: Draw, sizes: Sizes) -> Call:
         """The forward call on the example's own values. Raises `InputError` at sizes that do not fit."""
 
-    def work(self, call: Call) -> int:
-        """The elements of the largest array on the way."""
+    def work(self, call: Call) -> tuple[int, int]:
+        """The elements of the largest array on the way, and the number of steps."""
 
     def reads(self, call: Call) -> Sequence[int]:
         """The places of the inputs that the results depend on."""
@@ -44,7 +45,7 @@ class Subject(Protocol):
 
 
 class Variant(NamedTuple):
-    """How the floats are drawn. The text names the first of them as {}."""
+    """How the floats are drawn. The text names the one that is changed as {}."""
 
     text: str
     pattern: Pattern | None = None
@@ -52,6 +53,7 @@ class Variant(NamedTuple):
     plus: float = 0
     every: bool = False  # whether all are changed so, and not only the first
     gradient: Pattern | None = None
+    operand: int = 0  # which is changed, among those that hold the data
 
 
 def _positive(draw: Draw, noise: Array) -> Array:
@@ -75,6 +77,7 @@ _TINY = Variant("{} over 512", times=1 / 512)
 _POSITIVE = Variant("all positive", _positive, every=True, gradient=_positive)
 _ENDS = Variant("{} largest at the ends of its rows", operands.heavy_ends)
 _RAMPS = Variant("{} in rising and falling rows", operands.ramps, gradient=operands.outliers)
+_FOR_OTHERS = (Variant("{} times 8", times=8), Variant("{} times 256", times=256), _TINY, _SHIFTED, MASKED)
 HARD = (
     Variant("{} times 8", _as_it_is, times=8),
     Variant("{} times 256", _as_it_is, times=256),
@@ -91,6 +94,8 @@ HARD = (
     Variant("{} in rows of uneven size", operands.uneven_rows),
     Variant("a gradient that cancels", gradient=operands.cancelling),
     MASKED,
+    # The others keep their signs, as a variance must.
+    *(variant._replace(operand=k) for k in (1, 2, 3) for variant in _FOR_OTHERS),
 )
 VARIANTS: Mapping[str, Sequence[Variant]] = {
     "given": [GIVEN],
@@ -170,17 +175,19 @@ class Around:
         found, sizes, room = list[list[Sizes]](), self.subject.sizes, _ROOM[self.draw.inputs]
         for name, n in sizes.items():
             for others in ({key: min(size, _SMALL) for key, size in sizes.items()}, sizes):
-                step = (
-                    min(n, 8) if others is not sizes else min(n, 32 if n >= 64 else 8)
-                )  # a size may be an exponent
+                # Small steps, since a size may be an exponent; but some must be a multiple of 32.
+                step = min(n, 32 if others is sizes and n >= 64 else 8)
                 near, far = (self._fitting([{**others, name: m}]) for m in (step, 2 * step))
                 if not (near and far):
                     continue
-                low, high = (max(self.subject.work(call), 1) for call in (near, far))
-                degree = max(round(log(high / low, 2) + 0.25), 1)
+                (low, few), (high, many) = map(self.subject.work, (near, far))
+                degree = max(round(log(max(high, 1) / max(low, 1), 2) + 0.25), 1)
                 lengths = [
                     m for m in _LONG if m > n and degree <= 3 and high * (m / step / 2) ** degree <= room
                 ]
+                lengths = [
+                    m for m in lengths if (many - few) * m / step <= room // _PER_STEP
+                ]  # a Python loop
                 found.append([{**others, name: m + k} for m in lengths[:1] for k in (0, 1, 3, 27)])
                 break
         return found
@@ -190,27 +197,35 @@ class Around:
         read = [] if variants[0] is GIVEN else self.subject.reads(example)
         floats = {k: Operand(x) for k in read if of((x := example.inputs[k]).dtype).floating}
         floats = {k: x for k, x in floats.items() if not x.structured}
-        first = min(floats, default=None)
+        # A weight or a bias beside a matrix holds no data.
+        data = [
+            k for k, x in floats.items() if x.array.ndim >= min(max(y.array.ndim for y in floats.values()), 2)
+        ]
         # One draw serves all the variants, since drawing costs as much as judging does.
         noises = {k: normal(self._for(f"input {k}"), x.array.shape) for k, x in floats.items()}
         plain = {k: x.masked_as_before(x.typical(noises[k])) for k, x in floats.items()}
         for variant in variants:
-            text = variant.text.format("" if first is None else self.draw.signature.input_names[first])
-            changes = variant.pattern or variant.times != 1 or variant.plus or variant is MASKED
-            idle = first is None if changes else variant.gradient and self.draw.mode == "forward"
-            if idle or only not in (None, text):
+            own = data[variant.operand :][:1]
+            text = variant.text.format(*(self.draw.signature.input_names[k] for k in own), "")
+            masks, grows = variant.text == MASKED.text, variant.times > 1 or variant.plus
+            changes = variant.pattern or variant.times != 1 or variant.plus or masks
+            idle = not own if changes else variant.gradient and self.draw.mode == "forward"
+            if idle or only not in (None, text) or (variant.operand and grows and floats[own[0]].is_share):
                 continue
             draw, inputs = self._for(text), [plain.get(k, x) for k, x in enumerate(example.inputs)]
-            if variant is MASKED:
-                if first is None or not self.subject.takes_masks(example, first):
-                    continue
-                inputs[first] = _with_masks(draw, inputs[first], inputs)
-            elif changes:
-                for k in list(floats)[: None if variant.every else 1]:
-                    inputs[k] = _changed(draw, variant, floats[k], noises[k])
+            if masks and not self.subject.takes_masks(example, own[0]):
+                continue
+            for k in (floats if variant.every else own) if changes else ():
+                inputs[k] = (
+                    _with_masks(draw, plain[k], inputs)
+                    if masks
+                    else _changed(draw, variant, floats[k], noises[k])
+                )
             call = replace(example, inputs=tuple(inputs), recipe=replace(example.recipe, values=text))
-            own = iter(self.grads if variant is GIVEN and example.recipe.sizes == self.subject.sizes else ())
-            yield self.subject.directed(call, draw.mode, partial(_direction, draw, variant.gradient, own))
+            grads = iter(
+                self.grads if variant is GIVEN and example.recipe.sizes == self.subject.sizes else ()
+            )
+            yield self.subject.directed(call, draw.mode, partial(_direction, draw, variant.gradient, grads))
 
 
 def _changed(draw: Draw, variant: Variant, operand: Operand, noise: Array) -> Array:

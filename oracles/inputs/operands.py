@@ -91,7 +91,12 @@ class Operand:
         if low < 0 < high:
             return np.asarray(values)
         values = np.copysign(values, 1 if low >= 0 else -1)
-        return np.asarray(np.minimum(values, high) if 0 <= low < high <= 1 else values)
+        return np.asarray(np.minimum(values, high) if self.is_share else values)
+
+    @cached_property
+    def is_share(self) -> bool:
+        """Whether it lies between 0 and 1, as a probability or a decay must."""
+        return bool(0 <= self._numbers.min() < self._numbers.max() <= 1)
 
     @property
     def _work(self) -> type:

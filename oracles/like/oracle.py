@@ -203,8 +203,9 @@ class Like(Oracle):
             raise InputError(f"the reference gives other outputs at the sizes {sizes}")
         return call
 
-    def work(self, call: Call) -> int:
-        return max(node.size for node in ordered(self.graph(call).outputs.values()))
+    def work(self, call: Call) -> tuple[int, int]:
+        steps = ordered(self.graph(call).outputs.values())
+        return max(node.size for node in steps), len(steps)
 
     def reads(self, call: Call) -> list[int]:
         return sorted(

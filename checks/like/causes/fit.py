@@ -153,7 +153,7 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
 def _scale(trials: Sequence[Trial]) -> Cause | None:
     """The factor may follow a size, so each trial has its own."""
     failing = [x for x in trials if x.wrong.sum() >= 8]
-    factors = [float(np.nanmedian((x.got / x.marks.exact)[x.wrong])) for x in failing]
+    factors = [float(np.median(np.nan_to_num(x.got / x.marks.exact)[x.wrong])) for x in failing]
     if not factors or not all(0 < abs(factor) < np.inf for factor in factors):
         return None
     fits = [x.fit(x.marks.exact * factor) for x, factor in zip(failing, factors, strict=True)]

@@ -84,25 +84,34 @@ def runner_up(x: Values, axis: int) -> Array:
     return np.asarray((x.value + moved).argmax(axis, keepdims=True), float)
 
 
-def repeated(x: Values, axes: tuple[int, ...]) -> Array:
-    """The relative error of a sum along these axes that comes from equal terms, which are off alike."""
-    kept = [1 if i in axes else n for i, n in enumerate(x.value.shape)]
-    if x.errors is None or not x.value.size:
-        return np.zeros(kept)
-    rows = np.sort(as_rows(x.value, list(axes)), -1)
+def alike(terms: Array, axes: tuple[int, ...]) -> Array:
+    """The chance that two terms of a sum along these axes are equal, of those that are not zero."""
+    rows = np.sort(as_rows(terms, list(axes)), -1)
     again = np.zeros(rows.shape, bool)
     again[..., 1:] = (rows[..., 1:] == rows[..., :-1]) & (rows[..., 1:] != 0)
     places = np.arange(rows.shape[-1])
     pairs = 2 * (places - np.maximum.accumulate(np.where(again, 0, places), -1)).sum(-1)
-    share = (np.sqrt(pairs) / np.maximum((rows != 0).sum(-1), 1)).reshape(kept)
-    noise = np.sqrt(x.errors.variance.sum(axes, keepdims=True) / np.square(x.value).sum(axes, keepdims=True))
-    return np.asarray(MARGIN * share * np.nan_to_num(noise, nan=0, posinf=0))
+    return _kept(pairs / np.maximum((rows != 0).sum(-1), 1) ** 2.0, terms, axes)
+
+
+def _kept(sums: Array, terms: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(sums, float).reshape([1 if i in axes else n for i, n in enumerate(terms.shape)])
+
+
+def repeated(x: Values, axes: tuple[int, ...]) -> Array:
+    """The relative error of a sum along these axes that comes from equal terms, which are off alike."""
+    if x.errors is None:
+        return np.zeros((1,) * x.value.ndim)
+    noise = x.errors.variance.sum(axes, keepdims=True) / np.square(x.value).sum(axes, keepdims=True)
+    return np.asarray(MARGIN * np.sqrt(alike(x.value, axes) * np.nan_to_num(noise, nan=0, posinf=0)))
 
 
 def drift(terms: Array, axes: tuple[int, ...], held: Format, scan: bool = False) -> Array:
-    """The error of really adding the terms one by one, in either direction, with a margin.
+    """The error of adding the terms one by one, in either direction. No other order suffers more.
 
-    Equal terms round alike, and small ones are lost beside a large total. No other order suffers more.
+    They are really added so, which shows small terms that are lost beside a large total. That is one
+    throw of the dice, so two bounds are added: for the large partial sums of sorted terms, and for equal
+    terms, which round alike.
     """
     rows = np.moveaxis(terms, axes[0], -1) if scan else as_rows(terms, list(axes))
     rows = np.where(np.isfinite(rows), rows, 0).astype(held.dtype)
@@ -112,9 +121,9 @@ def drift(terms: Array, axes: tuple[int, ...], held: Format, scan: bool = False)
         return np.asarray(MARGIN * np.moveaxis(worst, -1, axes[0]), float)
     for way in (rows, rows[..., ::-1]):
         found = np.maximum(found, abs(way.cumsum(-1, held.dtype)[..., -1].astype(float) - exact[..., -1]))
-    return np.asarray(MARGIN * found, float).reshape(
-        [1 if i in axes else n for i, n in enumerate(terms.shape)]
-    )
+    unit, size = 2.0**-held.precision, _kept(abs(exact).sum(-1), terms, axes)
+    likely = MARGIN * found + 4 * unit * np.sqrt(np.square(exact).sum(-1))
+    return np.asarray(_kept(likely, terms, axes) + alike(terms, axes) * size * unit / 2)
 
 
 def _add_product(total: Record, a: Record, b: Record) -> list[Record]:

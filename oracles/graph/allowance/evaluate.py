@@ -96,7 +96,7 @@ class Evaluator:
         order = ordered(roots)
         self._rank = {node: k for k, node in enumerate(order)}
         # Which nodes hold a contraction, which are views of the inputs, and which have only small arguments.
-        self.heavy, self._free, small = set[Node](), set[Node](), set[Node]()
+        self.heavy, self._free, self._small = set[Node](), set[Node](), set[Node]()
         for node in order:
             if node.op == "matmul" or self.heavy.intersection(node.args):
                 self.heavy.add(node)
@@ -105,21 +105,21 @@ class Evaluator:
             )
             if copies and self._free.issuperset(node.args):
                 self._free.add(node)
-            if node.size <= TILE and small.issuperset(node.args):
-                small.add(node)
-        self._evaluate_whole([node for node in order if node in small], roots)
+            if node.size <= TILE and self._small.issuperset(node.args):
+                self._small.add(node)
+        self.keep([*roots, *(arg for node in order if node not in self._small for arg in node.args)])
 
-    def _evaluate_whole(self, small: Sequence[Node], roots: Sequence[Node]) -> None:
-        """In order, and each is dropped after its last use."""
-        uses = Counter([*roots, *(past_copies(arg) for node in self._rank for arg in node.args)])
-        uses.update(map(past_copies, roots))
-        for node in small:
-            if past_copies(node) is node:
-                self._whole[node] = self._worked_out(node, whole(node.shape), self.scope())
-                for arg in map(past_copies, node.args):
-                    uses[arg] -= 1
-                    if not uses[arg]:
-                        del self._whole[arg]
+    def keep(self, wanted: Sequence[Node]) -> None:
+        """Evaluate those that are small. Each step on the way is dropped after its last use."""
+        kept = [node for node in map(past_copies, wanted) if node in self._small]
+        order = [node for node in ordered(kept, self._whole) if past_copies(node) is node]
+        uses = Counter([*kept, *self._whole, *(past_copies(arg) for node in order for arg in node.args)])
+        for node in order:
+            self._whole[node] = self._worked_out(node, whole(node.shape), self.scope())
+            for arg in map(past_copies, node.args):
+                uses[arg] -= 1
+                if not uses[arg]:
+                    del self._whole[arg]
 
     def scope(self) -> Scope:
         return Scope(_SCOPE_BYTES * (1 + self.careful))
@@ -282,7 +282,7 @@ class Evaluator:
             return place, first.or_else(second[0] if second else None)
 
         # The real orders of a sum are tried on whole rows, where memory allows.
-        rows = self.careful and node.op == "sum" and size_of(tuple(needed[i] for i in axes)) <= 2**22
+        rows = self.careful and node.op == "sum" and size_of(tuple(needed[i] for i in axes)) <= 2**21
         parts = self._each(part, tiles(needed, self.tile_of(x), axes if rows else ()), scope)
         return _assembled(box, _merged(parts, sums.larger if node.op == "max" else sums.plus).items())
 
@@ -362,13 +362,13 @@ class Evaluator:
                     break
             assert found
             if self.careful and node.fmt.floating:
-                alike = sum(
+                equal = sum(
                     doubts.repeated(self._dense(z, own, scope, unchanged), (node.ndim - axis,))
                     for z, own, axis in ((a, left, 1), (b, right, 2))
                 )
                 found = doubts.pulled(
                     found,
-                    np.asarray(alike),
+                    np.asarray(equal),
                     doubts.drift_of_product(x.value, y.value, node.fmt, len(inner) - k.start),
                 )
             return (*outer, i, j), found if node.fmt.floating else replace(found, squares=None)

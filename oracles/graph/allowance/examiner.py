@@ -44,6 +44,7 @@ class Examiner:
     def words(self, node: Node, box: Box) -> list[Array]:
         """The values of any node that the roots depend on: one float64, or two that add up to it."""
         with one_blas_thread():
+            self._quick.keep([self._prepared[node]])
             found = self._quick.at(self._prepared[node], box, self._quick.scope())
         return [x.astype(float) for x in (found.value, found.low) if x is not None]
 

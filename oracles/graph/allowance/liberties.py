@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ class Summation(NamedTuple):
     accumulator: Format
     unit: float  # the roundoff of each addition
     drift: float  # how many of those, per term, may pull one way
+    run: float = inf  # the most terms that this is granted for; `doubts` tries a longer sum's real orders
     cut: float = 0  # the relative error of each product
     stored: Format | None = None  # in a backward pass, that of the stored arrays and partial sums
     rows: int = 0  # of a contraction. All the elements of one row share the errors of its operand.
@@ -101,12 +102,13 @@ def _summation(node: Node, narrow: Format, allow: Collection[str]) -> Summation:
     held = _narrower(held, narrow) if "narrow-accumulation" in allow else held
     unit = 2.0**-held.precision
     if node.op != "matmul":
-        return Summation(held, unit, 1 / 16)
+        return Summation(held, unit, 1 / 16, 1024 if node.op == "sum" and held.bits >= 32 else inf)
     tf32 = "tf32" in allow and all(holds(F32, x.fmt) for x in node.args)
     return Summation(
         held,
         max(unit, _FP8 / 4) if "fp8-accumulation" in allow else unit,
         1 / 8,  # tensor cores truncate
+        inf,
         2 * _TF32 * tf32 + 2 * _FP8 * ("fp8-accumulation" in allow),
         narrow if node.origin.backward else None,
         min(node.shape[-2:]),

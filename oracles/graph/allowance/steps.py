@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
     @property
     def numbers(self) -> int:
-        return 3 * self.rounds + {"settle": 6, "wrap": 2, "flush": 1}.get(self.op, 3 * self.approximate)
+        return 3 * self.rounds + {"settle": 7, "wrap": 2, "flush": 1}.get(self.op, 3 * self.approximate)
 
     @property
     def approximate(self) -> bool:
@@ -77,7 +77,7 @@ def numbers(node: Node, allow: Collection[str], double: bool) -> list[float]:
         terms = node.detail
         stored = (2.0**-terms.stored.precision, terms.stored.tiny) if terms.stored else (0, 0)
         unit = max(terms.unit, roundoff(terms.accumulator, double))
-        found += [unit, terms.drift, terms.cut, *stored, terms.rows and 4 / terms.rows**0.5]
+        found += [unit, terms.drift, terms.run, terms.cut, *stored, terms.rows and 4 / terms.rows**0.5]
     if node.op == "wrap":
         found += [float(np.iinfo(fmt.dtype).min), 2.0**fmt.bits]
     return [fmt.normal] if node.op == "flush" else found
@@ -211,7 +211,7 @@ def _of_storing(step: Step, x: Lane, given: Sequence[Lanes]) -> Errors[Lanes]:
 
 def _settled(x: Lane, count: Lanes, given: Sequence[Lanes]) -> Errors[Lanes]:
     """The errors of a sum of so many terms, in any order."""
-    (unit, drift, cut, stored, tiny, shared), total = given, abs(x.value)
+    (unit, drift, run, cut, stored, tiny, shared), total = given, abs(x.value)
     assert x.squares is not None
     floor = where(x.squares > 0, tiny, 0)
     spread = total * total + x.squares
@@ -219,7 +219,7 @@ def _settled(x: Lane, count: Lanes, given: Sequence[Lanes]) -> Errors[Lanes]:
     size, norm = maximum((count * x.squares).sqrt(), total), maximum(spread.sqrt(), total)
     own = Errors(
         count * (unit * unit / 6) * spread + (cut * cut + stored * stored) * (1 / 6) * x.squares,
-        (count + 15) * drift * unit * norm + cut * total * 0.5 + floor,
+        (minimum(count, run) + 15) * drift * unit * norm + cut * total * 0.5 + floor,
         (2 * count * unit + cut + stored) * size + floor,
     )
     variance, systematic, worst = _sum([own, x.errors]) if x.errors else own

@@ -261,3 +261,56 @@ def test_memory_does_not_follow_the_batch():
 
     peak(2048)  # compiles
     assert peak(16384) < 1.5 * peak(2048)
+
+
+def test_every_argument_that_holds_data_gets_hard_values():
+    def gated(up, gate):
+        return up * gate / (1 + np.exp(-gate))
+
+    def overflowing(up, gate):
+        return up * gate * np.exp(gate) / (1 + np.exp(gate))
+
+    args = tuple(np.random.default_rng(0).standard_normal((2, 8, 32), np.float32))
+    assert_like(gated, gated, args)
+    assert "gate times 256" in failure(assert_like, overflowing, gated, args)
+
+
+def test_a_long_sum_is_still_checked_sharply():
+    x = np.random.default_rng(0).random(2**20, np.float32)
+    assert_close(x.cumsum()[-1], np.sum, (x,))
+    assert "FAIL" in failure(assert_close, x.sum() * np.float32(1.003), np.sum, (x,))
+
+
+def test_a_chain_of_products_is_still_checked_sharply():
+    def chain(x, w):
+        for _ in range(6):
+            x = x @ w
+        return x
+
+    rng = np.random.default_rng(0)
+    args = rng.standard_normal((32, 256), np.float32), rng.standard_normal((256, 256), np.float32) / 16
+    assert_close(chain(*args), chain, args)
+    assert "FAIL" in failure(assert_close, chain(*args) * np.float32(1.01), chain, args)
+
+
+def test_a_python_loop_may_be_long_and_is_not_made_longer():
+    def recurrence(x):
+        state = x[0]
+        for row in x[1:]:
+            state = np.tanh(state / 2 + row)
+        return state
+
+    def steps(length=8):
+        return (np.random.randn(length, 4).astype(np.float32),)
+
+    assert_close(recurrence(*(args := steps(500))), recurrence, args)
+    assert max(assert_like(recurrence, recurrence, steps, inputs="typical")[0].lengths) < 2000
+
+
+def test_a_tolerance_is_refused():
+    for call in (
+        lambda: assert_close(np.ones(2), np.abs, (np.ones(2),), atol=1),
+        lambda: assert_like(np.abs, np.abs, (np.ones(2),), rtol=1),
+    ):
+        with pytest.raises(InputError, match="to choose"):
+            call()

@@ -508,7 +508,7 @@ def softplus(x):
     return x.clamp(min=0) + torch.log1p(torch.exp(-x.abs()))
 
 
-@sound(Problem("selective-scan", selective_scan, scan_example), F32, slow=True)
+@sound(Problem("selective-scan", selective_scan, scan_example), F32)
 def scan_fused(x, delta, rates, b, c, softplus=softplus):
     delta = softplus(delta)[..., None]
     decay, h = torch.exp2(delta * (-LOG2E * rates.exp())), delta * b[:, None] * x[..., None]

@@ -152,7 +152,7 @@ def _constant(trials: Sequence[Trial]) -> Cause | None:
 @np.errstate(all="ignore")
 def _scale(trials: Sequence[Trial]) -> Cause | None:
     """The factor may follow a size, so each trial has its own."""
-    failing = [x for x in trials if x.wrong.sum() >= 8]
+    failing = [x for x in trials if x.wrong.sum() > 2]
     factors = [float(np.median(np.nan_to_num(x.got / x.marks.exact)[x.wrong])) for x in failing]
     if not factors or not all(0 < abs(factor) < np.inf for factor in factors):
         return None

@@ -1,5 +1,6 @@
 """Many short checks of the engine, shared among processes: most of their time is Python's, on one core."""
 
+import gc
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,8 @@ _FEWEST_JOBS = 16  # with fewer, the work is done before a new process is ready
 _MOST_SAMPLES = 2**17  # beyond this, compiled code takes most of the time, and that runs on every core
 _MOST_PROCESSES = 8
 _AHEAD = 64  # jobs
+# New objects between two searches for garbage. At Python's 700, those take a twentieth of the time.
+_GARBAGE = 100_000
 
 
 def worth_sharing(sweep: Sweep) -> bool:
@@ -33,6 +36,9 @@ def worth_sharing(sweep: Sweep) -> bool:
 
 
 class _Worker:
+    def __init__(self) -> None:
+        gc.set_threshold(_GARBAGE)
+
     def run(self, job: Job, units: Sequence[Unit]) -> list[Outcome]:
         return [run_block(job, unit.block) for unit in units]
 
@@ -40,7 +46,7 @@ class _Worker:
 @contextmanager
 def workers(jobs: Sequence[Job]) -> Iterator[Runner]:
     """A runner on this process and a few more, with one thread each."""
-    count, own = threads(), threading.local()
+    count, own, thresholds = threads(), threading.local(), gc.get_threshold()
     set_threads(1)
     children = [Child(_Worker, timeout=MAX_TIMEOUT) for _ in range(min(count, _MOST_PROCESSES) - 1)]
     idle = list(children)
@@ -82,3 +88,4 @@ def workers(jobs: Sequence[Job]) -> Iterator[Runner]:
         for child in children:
             child.close()
         set_threads(count)
+        gc.set_threshold(*thresholds)

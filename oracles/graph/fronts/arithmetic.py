@@ -178,11 +178,11 @@ def _scaled(x: Node, factor: Node) -> Node:
 
 def _lerp(a: Node, b: Node, w: Node) -> Node:
     """From the nearer end, as PyTorch does, so that both ends are exact."""
+    # Kernels also write a moving average with two products, whose roundings cover those of either end.
+    if 0 < (_number(w) or 0) < 1:
+        return a * (1 - w) + b * w
     gap = b - a
-    low, high = a + w * gap, b - gap * (1 - w)
-    return (
-        where(abs(w) < 0.5, low, high) if (known := _number(w)) is None else low if abs(known) < 0.5 else high
-    )
+    return where(abs(w) < 0.5, a + w * gap, b - gap * (1 - w))
 
 
 # The names are NumPy's. These give a bool.

@@ -74,3 +74,12 @@ def test_values_on_which_the_reference_raises_are_no_failure():
 def test_pytorchs_log_softmax_is_as_good_as_itself(length):
     x = leaves()[0].new_empty(4, length).normal_().bfloat16()
     assert_close(F.log_softmax(x, -1), F.log_softmax, (x, -1))
+
+
+def test_a_moving_average_may_be_written_with_two_products():
+    torch.manual_seed(0)
+    mean = torch.randn(2**20)
+    grad = mean * (1 + torch.randn(2**20) / 64)  # where they are alike, lerp itself rounds only once
+    for got in (0.9 * mean + 0.1 * grad, mean.lerp(grad, 0.1)):
+        (result,) = assert_close(got, lambda a, b: a.lerp(b, 0.1), (mean, grad))
+        assert result.max_share < 0.5

@@ -7,6 +7,7 @@ from math import prod
 from ...core.call import EDGES, Call, Outputs, Recipe
 from ...core.errors import InputError
 from ...core.formats import Format
+from ...oracles.inputs.around import TYPICAL
 from ..guard import run_guarded
 from ..implementation import Died, Misbehaved, Raised
 from ..job import Block, Job
@@ -125,7 +126,7 @@ def _diagnose(job: Job, result: Result) -> None:
     if job.given or not failing:
         trials = [case.judged(*one) for one in case.given()]
     else:
-        usual = Recipe("typical", "new values", dict(case.oracle.sizes))
+        usual = Recipe("typical", TYPICAL.text, dict(case.oracle.sizes))
         few = result.count < 16 * len(result.lengths) * _TRIALS  # a loss is one element, and little evidence
         chosen = _varied(failing, usual.sizes, _TRIALS * (1 + few))
         trials = list(filter(None, map(case.trial, chosen + [usual] * (usual not in chosen))))

@@ -9,6 +9,7 @@ import numpy as np
 from ....core.call import Array
 from ....core.errors import InputError
 from ....core.formats import F64
+from ....core.threads import one_blas_thread
 from ..boxes import Box, cut, filled, pieces, tiles, whole
 from ..nodes import Node
 from .estimate import Estimate
@@ -17,7 +18,7 @@ from .findings import Findings, findings_of
 from .fusion import Group, run
 from .liberties import prepared
 from .verdict import Marks, mark, mark_numbers
-from .workers import each, one_blas_thread
+from .workers import each
 
 
 class Examiner:

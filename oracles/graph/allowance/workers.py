@@ -3,10 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import cache
 from threading import local
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,18 +14,6 @@ T = TypeVar("T")
 U = TypeVar("U")
 _MOST = 4  # each holds a tile's arrays, and all share Python's lock between their kernels
 _here = local()
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """A threaded BLAS gives other bits at other thread counts, and its threads spin beside ours."""
-    return _blas().limit(limits=1)  # type: ignore[no-any-return]
 
 
 def each(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:

@@ -16,14 +16,18 @@ KERNEL = """
 import os, time
 from pathlib import Path
 
+def claimed(stall, count):
+    try:
+        return count >= int(stall.read_text()) and not stall.unlink()
+    except FileNotFoundError:  # of two workers that get here together, one removes it
+        return False
+
 def divide(a, b):
     folder = Path(os.environ["TALLY"])
     with open(folder / "calls", "ab") as calls:
         calls.write(b".")
         count = calls.tell()
-    stall = folder / "stall"
-    if stall.exists() and count >= int(stall.read_text()):
-        stall.unlink()
+    if claimed(folder / "stall", count):
         (folder / "pid").write_text(str(os.getppid()))
         (folder / "pid").rename(folder / "stalled")
         parent = os.getppid()

@@ -63,7 +63,7 @@ def _is_module(x: Any) -> bool:
 def _front(reference: Any, arguments: Arguments) -> Front:
     forms = arguments.template.forms
     if any(form.library == "torch" for form in forms) or (not forms and _is_module(reference)):
-        from .torch_front import TorchFront
+        from .pytorch.front import TorchFront
 
         return TorchFront(arguments.arrays)
     return NumpyFront(arguments.arrays)

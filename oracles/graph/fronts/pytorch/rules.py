@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from ....core import formats
-from ....core.formats import BOOL, F64, INT64, Format
-from .. import nodes
-from ..functions import FUNCTIONS
-from ..nodes import Node, Term, broadcast, cast, where, working
-from . import arithmetic, indexing, products, reductions, shapes
-from .arithmetic import compute, converted, sqrt, truth, widened
+from .....core import formats
+from .....core.formats import BOOL, F64, INT64, Format
+from ... import nodes
+from ...functions import FUNCTIONS
+from ...nodes import Node, Term, broadcast, cast, where, working
+from .. import arithmetic, indexing, products, reductions, shapes
+from ..arithmetic import compute, converted, sqrt, truth, widened
+from ..recording import value
+from ..shapes import Axes, axes_of, axis_of, flat, squeeze
 from .layers import LAYERS, one_format, safe_softmax
 from .losses import LOSSES
-from .recording import value
-from .shapes import Axes, axes_of, axis_of, flat, squeeze
 
 Rule = Callable[..., Any]
 FORMATS = {getattr(torch, fmt.name): fmt for fmt in formats.FORMATS if fmt.kind != "complex"}

@@ -1,13 +1,13 @@
 """PyTorch's losses that have kernels of their own. The others, such as cross-entropy, are made of these."""
 
-from ....core.formats import INT64
-from .. import nodes
-from ..nodes import Node, cast, maximum, named, reshape, total, where
-from .arithmetic import REAL, Formula, equal, log, log1p, minimum
-from .indexing import take
+from .....core.formats import INT64
+from ... import nodes
+from ...nodes import Node, cast, maximum, named, reshape, total, where
+from ..arithmetic import REAL, Formula, equal, log, log1p, minimum
+from ..indexing import take
+from ..reductions import mean
+from ..shapes import resized
 from .layers import composite
-from .reductions import mean
-from .shapes import resized
 
 NONE, MEAN, SUM = range(3)  # PyTorch's codes for `reduction`
 

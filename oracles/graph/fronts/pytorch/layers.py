@@ -6,14 +6,27 @@ from functools import wraps
 
 import numpy as np
 
-from ....core.formats import BOOL, Format
-from .. import nodes
-from ..nodes import Node, apply, cast, maximum, named, reshape, where, working
-from . import indexing, products, reductions
-from .arithmetic import REAL, Formula, clamp, equal, exp, expm1, log1p, minimum, rsqrt, sigmoid, tanh, widened
-from .recording import Refused, value
-from .reductions import all_of, count, mean, moments
-from .shapes import axis_of, flat, lower, pad, part, repeat, swap
+from .....core.formats import BOOL, Format
+from ... import nodes
+from ...nodes import Node, apply, cast, maximum, named, reshape, where, working
+from .. import indexing, products, reductions
+from ..arithmetic import (
+    REAL,
+    Formula,
+    clamp,
+    equal,
+    exp,
+    expm1,
+    log1p,
+    minimum,
+    rsqrt,
+    sigmoid,
+    tanh,
+    widened,
+)
+from ..recording import Refused, value
+from ..reductions import all_of, count, mean, moments
+from ..shapes import axis_of, flat, lower, pad, part, repeat, swap
 
 
 def composite(formula: Formula) -> Formula:

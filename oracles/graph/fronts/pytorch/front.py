@@ -16,14 +16,15 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ....core.call import Array
-from .. import nodes
-from ..arguments import Form, on_host
-from ..nodes import Node
-from . import layers, shapes
-from .recording import Front, Refused, origin, value
-from .slots import Slot, View
-from .torch_rules import DTYPES, FORMATS, RULES, Rule, promoted
+from .....core.call import Array
+from ... import nodes
+from ...arguments import Form, on_host
+from ...nodes import Node
+from .. import shapes
+from ..recording import Front, Refused, origin, value
+from ..slots import Slot, View
+from . import layers
+from .rules import DTYPES, FORMATS, RULES, Rule, promoted
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CPU = torch.device("cpu")

@@ -1,0 +1,1 @@
+"""References in PyTorch: the tracer, and each operator as steps of the graph."""

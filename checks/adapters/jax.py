@@ -72,6 +72,11 @@ class JaxArrays(Arrays):
         return partial(_ruled, "vjp", _vjp, function, inputs, grads)
 
 
+def weakly(x: Any) -> Any:
+    """The same array with a weak type, as `jnp.full(shape, 0.5)` has."""
+    return jax.lax.convert_element_type_p.bind(x, new_dtype=x.dtype, weak_type=True, sharding=None)
+
+
 def _ruled(mode: Mode, derive: Function, *args: Any) -> Any:
     try:
         return derive(*args)
@@ -107,9 +112,10 @@ def _jvp(function: Function, inputs: Sequence[Any], tangents: Sequence[Any]) -> 
 def _vjp(function: Function, inputs: Sequence[Any], grads: Sequence[Any]) -> Sequence[Any]:
     of_floats, floating = _split(function, inputs)
     outs, pull_back = jax.vjp(of_floats, *(inputs[i] for i in floating))
-    # JAX wants an array of the empty dtype float0 for an output that has no gradient.
+    # JAX wants an array of the empty dtype float0 for an output that can have no gradient.
     seeds = (
-        np.zeros(y.shape, jax.dtypes.float0) if g is None else g for y, g in zip(outs, grads, strict=True)
+        np.zeros(y.shape, y.dtype if is_floating(y) else jax.dtypes.float0) if g is None else g
+        for y, g in zip(outs, grads, strict=True)
     )
     found = dict(zip(floating, pull_back(tuple(seeds)), strict=True))
     return [found.get(i) for i in range(len(inputs))]

@@ -49,7 +49,7 @@ def drafts_of(
         leaves = [form.name for form in forms if form.requires_grad]
         keys = {
             "params": dict(call.params if call else result.params),
-            "arrays": call and ("torch" if any(form.library == "torch" for form in forms) else "numpy"),
+            "arrays": call and oracle.template.library,
             "wrt": leaves if result.mode == "forward" else op.tangent_names,
         }
         outputs = [y.name for y in op.outputs] if op.outputs[1:] else [""]

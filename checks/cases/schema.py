@@ -21,7 +21,7 @@ from . import FORMAT
 
 MAX_SAMPLES = 10**10
 _CLASSES = (*INPUT_CLASSES, "given")
-_LIBRARIES = ("numpy", "torch")
+_LIBRARIES = ("numpy", "torch", "jax")
 
 
 def _one(read: Callable[[str], Any], **schema: Any) -> tuple[Any, ...]:

@@ -73,7 +73,7 @@ def _traced(call: Call) -> Traced:
     assert isinstance(oracle, Like)
     return Traced(
         steps=steps_digest(oracle, call),
-        arrays="torch" if any(form.library == "torch" for form in oracle.template.forms) else "numpy",
+        arrays=oracle.template.library,
         inputs=list(op.input_names),
         wrt=list(op.tangent_names),
     )

@@ -58,7 +58,7 @@ class Traced(BaseModel):
     """The reference of an export with --like. Nothing here is ever loaded or run."""
 
     steps: str  # a digest of what it computes in the first call
-    arrays: Literal["numpy", "torch"]
+    arrays: Literal["numpy", "torch", "jax"]
     inputs: list[str]
     wrt: list[str]
 

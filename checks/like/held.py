@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.call import Call, Outputs, Target
+from ...core.call import Call, Check, Outputs, Target
 from ...core.errors import InputError
-from ...oracles.graph.arguments import is_tensor, mapped, on_host
+from ...oracles.graph.arguments import is_array, is_jax, is_tensor, mapped, on_host
 from ...oracles.like.oracle import Like
+from ..adapters.arrays import Arrays, library
 from ..implementation import Implementation
 from ..job import Given, Job
 from ..settings import Settings
@@ -17,8 +18,11 @@ from .subject import calling_of, example_call
 class Held(Implementation):
     name, live = "got", False
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, arrays: Arrays) -> None:
+        self.target, self.arrays = target, arrays
+
+    def conventions(self, check: Check) -> frozenset[str]:
+        return self.arrays.conventions(check)
 
     def __call__(self, call: Call) -> Outputs:
         raise InputError("outputs that are given answer only their own call")
@@ -28,11 +32,11 @@ def _gradients(oracle: Like, call: Call) -> Outputs:
     """Those that a backward pass has left in the args. Beside others, one that is None is missing."""
     arrays: dict[int, Any] = {}
     given = oracle.example.args, oracle.example.kwargs
-    mapped(
-        given, lambda _, x: (is_tensor(x) or isinstance(x, np.ndarray)) and arrays.setdefault(id(x), x) is x
-    )
+    mapped(given, lambda _, x: is_array(x) and arrays.setdefault(id(x), x) is x)
     tensors = {k: x for k, x in enumerate(arrays.values()) if k in oracle.wrt}
     for k, x in tensors.items():
+        if is_jax(x):
+            raise InputError("JAX arrays hold no .grad; assert_like takes grad, and checks the gradients")
         if not (is_tensor(x) and x.requires_grad and (x.is_leaf or x.retains_grad)):
             name = oracle.template.forms[k].name
             raise InputError(f"with grad, {name} must keep its .grad, as a leaf or by retain_grad()")
@@ -58,4 +62,6 @@ def held_jobs(oracle: Like, got: Any, settings: Settings) -> list[Job]:
     given = [Given(call, outputs=tuple(map(on_host, outputs)))]
     if oracle.grads:
         given.append(Given(oracle.with_gradients(call), outputs=_gradients(oracle, call)))
-    return [Job(Held(calling.target), one.call.check, settings, [one]) for one in given]
+    # What JAX's adapter declares holds for its outputs here too: on a CPU, XLA flushes subnormals.
+    arrays = library("jax").ARRAYS(calling.target) if any(map(is_jax, outputs)) else Arrays(calling.target)
+    return [Job(Held(calling.target, arrays), one.call.check, settings, [one]) for one in given]

@@ -34,8 +34,13 @@ class Calling:
         return "cuda" if any(form.device.startswith("cuda") for form in self.template.forms) else "cpu"
 
     @property
-    def tensors(self) -> bool:
-        return any(form.library == "torch" for form in self.template.forms)
+    def arrays(self) -> Arrays:
+        """Of the kernel's library. PyTorch's serve any device, since each tensor is put on its own."""
+        name = self.template.library
+        if name == "numpy":
+            return Arrays("cpu")
+        found: Arrays = library(name).ARRAYS(self.target if name == "jax" else "cpu")
+        return found
 
     def in_order(self, result: Any) -> list[Any]:
         """What a kernel returned. Names count only where they are the reference's."""
@@ -47,27 +52,26 @@ class LikeKernel(UserFunction):
     def __init__(
         self, name: str, calling: Calling, forward: Function, jvp: Function | None, vjp: Function | None
     ) -> None:
-        super().__init__(
-            name, library("torch").ARRAYS("cpu") if calling.tensors else Arrays("cpu"), forward, jvp, vjp
-        )
+        super().__init__(name, calling.arrays, forward, jvp, vjp)
         self.calling, self.target = calling, calling.target
 
     def lacks(self, check: Check) -> str | None:
         return self.lacks_on(check, None)
 
     def lacks_on(self, check: Check, trial: Call | None) -> str | None:
-        if check.mode == "forward" or self._rules[check.mode] or self.calling.tensors:
+        if check.mode == "forward" or self._rules[check.mode] or self.arrays.differentiates:
             return None
         return f"no {check.mode} was supplied: NumPy has no autodiff, so give a rule"
 
     def _put(self, array: Array, form: Form) -> Any:
         array = duplicate(array)
+        if form.library == "jax":
+            return library("jax").weakly(self.arrays.put(array)) if form.weak else self.arrays.put(array)
         return library("torch").tensor_of(array, form.device) if form.library == "torch" else array
 
     def _beside(self, array: Array | None, native: Any) -> Any:
         """A tangent or a gradient, in the library and on the device of what it belongs to."""
-        form = Form("", 0, "torch", str(native.device)) if is_tensor(native) else Form("", 0)
-        return None if array is None else self._put(array, form)
+        return None if array is None else self._put(array, Form.of(native))
 
     def _outputs(self, inputs: Sequence[Any], call: Call) -> list[Any]:
         args, kwargs = self.calling.template.fill(inputs, call.params)
@@ -96,6 +100,8 @@ class LikeKernel(UserFunction):
             tangents = tuple(map(self._beside, call.tangents, inputs))
             if rule:
                 return self.calling.in_order(with_params(rule, call.params)(tuple(inputs), tangents))
+            if self.calling.template.library == "jax":
+                return self.arrays.jvp(*self._of_wrt(inputs, call), [tangents[k] for k in self.calling.wrt])()
             return self.arrays.jvp(lambda *duals: tuple(self._outputs(duals, call)), inputs, tangents)()
         outputs = self._outputs(inputs, call)
         if [np.shape(y) for y, g in zip(outputs, call.grads, strict=False) if g is not None] != [
@@ -105,9 +111,20 @@ class LikeKernel(UserFunction):
         grads = list(map(self._beside, call.grads, outputs))
         if rule:
             found = with_params(rule, call.params)(tuple(inputs), as_returned(grads), as_returned(outputs))
+        elif self.calling.template.library == "jax":
+            found = self.arrays.vjp(*self._of_wrt(inputs, call), grads)()
         else:
             found = library("torch").gradients_of(outputs, grads, [inputs[k] for k in self.calling.wrt])
         return self._by_input(list(found) if isinstance(found, tuple | list) else [found], call)
+
+    def _of_wrt(self, inputs: Sequence[Any], call: Call) -> tuple[Function, list[Any]]:
+        """The kernel as a function of the arrays whose derivatives are checked, and those arrays."""
+
+        def function(*moving: Any) -> tuple[Any, ...]:
+            given = dict(zip(self.calling.wrt, moving, strict=True))
+            return tuple(self._outputs([given.get(k, x) for k, x in enumerate(inputs)], call))
+
+        return function, [inputs[k] for k in self.calling.wrt]
 
     def _by_input(self, grads: Sequence[Any], call: Call) -> list[Any]:
         """A rule gives a gradient for each array, for each float array, or for each that is checked."""
@@ -122,14 +139,19 @@ class LikeKernel(UserFunction):
         return [found[k] if k in wrt else None for k in every]
 
     def on_copies(self, call: Call) -> Sequence[Any]:
-        return self._run_on(self._inputs(call), call)
+        with self.calling.template.precision(call.inputs):
+            return self._run_on(self._inputs(call), call)
 
     def run(self, call: Call) -> Outputs:
-        with blamed(), always_compiled(), self.arrays.scope(call), np.errstate(all="ignore"):
+        template = self.calling.template
+        scope = template.precision(call.inputs) if template.library == "jax" else self.arrays.scope(call)
+        with blamed(), always_compiled(), scope, np.errstate(all="ignore"):
             inputs = self._inputs(call)
             found = self._run_on(inputs, call)
             outputs = self.fetch(found)
-            for form, x, array in zip(self.calling.template.forms, inputs, call.inputs, strict=True):
+            for form, x, array in zip(template.forms, inputs, call.inputs, strict=True):
+                if form.library == "jax":  # its arrays never change, and the kernel may have donated this one
+                    continue
                 # A fused loss leaves its gradient in its logits, and a kernel in place returns its input.
                 free = form.requires_grad or form.place in self.calling.written or call.mode != "forward"
                 if not free and not same_bits(after := on_host(x), array) and not _is_returned(x, found):

@@ -27,7 +27,9 @@ SHOWN_CALLS = 3
 @click.command("export")
 @click.argument("op", required=False, shell_complete=options.completing(SIGNATURES.names))
 @liked.reference
-@click.option("--arrays", type=click.Choice(["numpy", "torch"]), help="The library for an --args file.")
+@click.option(
+    "--arrays", type=click.Choice(["numpy", "torch", "jax"]), help="The library for an --args file."
+)
 @options.destination("--out", "file", "The file to write: .npz, .safetensors, .npy, or .bin for raw bytes.")
 @options.dtype
 @options.mode

@@ -3,9 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ...core.call import Array, Params
 from ...core.errors import InputError
 
 MOST_NESTING = 8
+Library: TypeAlias = Literal["numpy", "torch", "jax"]
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,19 @@ class Form:
 
     name: str
     place: int  # among the arrays
-    library: str = "numpy"  # or "torch"
+    library: Library = "numpy"
     device: str = "cpu"
     requires_grad: bool = False
+    weak: bool = field(default=False, repr=False)  # JAX promotes such an array as it does a Python number
+
+    @staticmethod
+    def of(x: Any, name: str = "", place: int = 0) -> "Form":
+        if is_tensor(x):
+            return Form(name, place, "torch", str(x.device), x.requires_grad)
+        if is_jax(x):
+            on_gpu = any(device.platform == "gpu" for device in x.devices())
+            return Form(name, place, "jax", "cuda" if on_gpu else "cpu", weak=x.weak_type)
+        return Form(name, place)
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,15 @@ def is_tensor(x: Any) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
+def is_jax(x: Any) -> bool:
+    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+
+
+def is_array(x: Any) -> bool:
+    """Of any library."""
+    return isinstance(x, np.ndarray) or is_tensor(x) or is_jax(x)
+
+
 def on_host(x: Any) -> Array:
     """A tensor or an array as a NumPy array with the same strides, and if it can the same memory."""
     if not is_tensor(x):
@@ -92,6 +112,17 @@ class Template:
     kwargs: Mapping[str, Any]
     forms: tuple[Form, ...]
 
+    @property
+    def library(self) -> Library:
+        """NumPy's arrays may stand beside those of another."""
+        return next((form.library for form in self.forms if form.library != "numpy"), "numpy")
+
+    def precision(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
+        """JAX's 64-bit mode if one of its arrays is float64, and only then: it changes the default dtypes."""
+        pairs = zip(self.forms, arrays, strict=True)
+        wide = any(form.library == "jax" and x.dtype == np.float64 for form, x in pairs)
+        return sys.modules["jax"].enable_x64(True) if wide else nullcontext()
+
     def fill(self, arrays: Sequence[Any], params: Params) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """`arrays` are whatever is to stand for each: the library's own, or tracers."""
 
@@ -116,14 +147,11 @@ class Arguments:
         seen: dict[int, Form] = {}
 
         def leaf(name: str, x: Any) -> Any:
-            if isinstance(x, np.ndarray) or is_tensor(x):
+            if is_array(x):
                 if id(x) not in seen:  # as in attention(x, x, x), whose one gradient is the sum of three
-                    seen[id(x)] = form = Form(name, len(forms))
-                    if is_tensor(x):
-                        own = {"device": str(x.device), "requires_grad": x.requires_grad}
-                        seen[id(x)] = replace(form, library="torch", **own)
-                    forms.append(seen[id(x)])
                     arrays.append(_judgeable(name, x))
+                    seen[id(x)] = Form.of(x, name, len(forms))
+                    forms.append(seen[id(x)])
                 return seen[id(x)]
             if type(x) in (bool, int, str) or (type(x) is float and np.isfinite(x)):
                 params[name] = x
@@ -132,14 +160,18 @@ class Arguments:
 
         own = tuple(mapped(x, leaf, name) for name, x in zip(_names(function, len(args)), args, strict=True))
         named = mapped(kwargs, leaf)
+        if {"torch", "jax"} <= {form.library for form in forms}:
+            raise InputError("args holds both PyTorch tensors and JAX arrays")
         return Arguments(Template(own, named, tuple(forms)), tuple(arrays), params)
 
 
 def _judgeable(name: str, x: Any) -> Array:
+    if is_jax(x) and (isinstance(x, sys.modules["jax"].core.Tracer) or x.is_deleted()):
+        raise InputError(f"argument {name} has no values: it was donated, or the check runs under jax.jit")
     try:
         array = on_host(x)
         fmt = formats.of(array.dtype)
-    except InputError:
+    except (InputError, TypeError):  # JAX's random keys are no NumPy arrays
         raise InputError(f"argument {name} has dtype {x.dtype}, which cannot be judged") from None
     if fmt.kind == "complex":
         raise InputError(f"argument {name} is complex; pass its parts, or define the op with --reference")

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.formats import Format, of
-from ..graph.arguments import Arguments, is_tensor
+from ..graph.arguments import Arguments, is_array
 from ..numbers.rounding import to_format
 
 Sizes = Mapping[str, int]
@@ -63,7 +63,7 @@ class Example:
         self._made = lru_cache(maxsize=2)(self._make)
         self.given = self._make(tuple(self.sizes.items()))
         if not self.given.arrays:
-            raise InputError("args holds no NumPy array and no PyTorch tensor")
+            raise InputError("args holds no NumPy array and no PyTorch tensor or JAX array")
         fmts = [of(x.dtype) for x in self.given.arrays]
         # The dtype under check, which other dtypes replace when they are asked for.
         self.fmt = next((fmt for fmt in fmts if fmt.floating), fmts[0])
@@ -78,7 +78,7 @@ class Example:
                 frame = traceback.extract_tb(error.__traceback__)[:2][-1]
                 place = f"{frame.filename} line {frame.lineno}"
                 raise InputError(f"args raised {type(error).__name__} in {place}: {error}") from None
-        if isinstance(args, np.ndarray) or is_tensor(args):
+        if is_array(args):
             args = (args,)
         if not isinstance(args, tuple | list):
             raise InputError(

@@ -107,7 +107,12 @@ def check(
         _refuse_tolerances(params)
         from .checks.like import subject
         from .checks.like.kernel import LikeKernel
+        from .oracles.like.modules import Functional, is_module
 
+        if is_module(impl) and is_module(like):
+            impl, like = Functional(impl), Functional(like)
+            impl.refuse_other(like.layout)
+            kwargs = {**(kwargs or {}), **like.state}
         derived = bool(jvp or vjp or set(_names(mode)) - {"forward"})
         oracle = subject.oracle_of(
             like, args, kwargs, settings, sizes=sizes, wrt=_names(wrt), grad=grad, derived=derived

@@ -71,7 +71,9 @@ def _reference(
     return Reference(like, example, sizes or {}, wrt, arrays, target, ctx.params.get("seed", 0))
 
 
-_LIKE = click.option("--like", metavar="FILE.py:NAME", help="A reference in PyTorch or NumPy, as the op.")
+_LIKE = click.option(
+    "--like", metavar="FILE.py:NAME", help="A reference as the op: a function, a module or its class."
+)
 _ARGS = click.option(
     "--args",
     "example",
@@ -84,7 +86,7 @@ _SIZE = click.option(
     multiple=True,
     callback=options.reading(_sizes),
     metavar="NAME=N",
-    help="Set an integer keyword of that function.",
+    help="Set an integer keyword of that function, or a global of a module's file.",
 )
 _WRT = options.listed("--wrt", "wrt", str, (), metavar="NAME,...", help="Check only these arrays' gradients.")
 # like: Reference | None

@@ -37,12 +37,16 @@ def find(spec: Spec, text: str) -> Function:
     return found  # type: ignore[no-any-return]
 
 
-def look_up(spec: Spec, text: str) -> Any:
-    home, name = spec.locate(text)
+def home_of(spec: Spec, text: str) -> ModuleType:
+    home, _ = spec.locate(text)
     # Python takes bytecode for fresh if size and second agree, so a quick edit could go unseen.
     sys.dont_write_bytecode = True
-    found: Any = _file(home) if isinstance(home, Path) else _module(home)
-    for part in name.split("."):
+    return _file(home) if isinstance(home, Path) else _module(home)
+
+
+def look_up(spec: Spec, text: str) -> Any:
+    found: Any = home_of(spec, text)
+    for part in spec.locate(text)[1].split("."):
         with blamed():
             owner, found = found, getattr(found, part, None)
         if found is None:

@@ -152,7 +152,9 @@ def _precision(tally: Tally, fmt: Format) -> str | None:
     median = next(k for k in range(len(tally.histogram)) if 2 * sum(tally.histogram[: k + 1]) >= count)
     if median < len(EDGES) and EDGES[median] <= 64:
         return f"it behaves like {fmt} steps: {rounded}"
-    return f"it behaves like steps narrower than {fmt}: half are over {EDGES[median - 1]:g} ulp off"
+    return (
+        f"its terms cancel, or its steps are narrower than {fmt}: half are over {EDGES[median - 1]:g} ulp off"
+    )
 
 
 def look_into(job: Job, result: Result) -> None:
@@ -174,7 +176,9 @@ def look_into(job: Job, result: Result) -> None:
         result.explanations = list(filter(None, [_precision(usual, fmt)])) if result.verdict == "pass" else []
         parameters = getattr(oracle.example.reference, "parameters", list)
         if callable(parameters) and any(getattr(x, "requires_grad", False) for x in parameters()):
-            result.explanations.append("the gradients of the module's parameters were not checked")
+            result.explanations.append(
+                "the gradients of the parameters were not checked, as the kernel is no module"
+            )
         if node := one_pass_in(oracle.forward(example_call(oracle, job.check.fmt), ())):
             result.explanations.append(
                 f"{line_of(node)}the reference's E[x^2] - E[x]^2 cancels where the mean is large, "

@@ -20,15 +20,17 @@ from ...core.errors import InputError
 from ...core.params import param_like
 from ...oracles.graph.nodes import ordered
 from ...oracles.like.example import Example, seeded
+from ...oracles.like.modules import Functional, is_module, is_module_class
 from ...oracles.like.oracle import Like, name_of
 from ..adapters.arrays import library
 from ..adapters.isolated import Isolated
-from ..adapters.source import find, look_up
+from ..adapters.source import find, home_of, look_up
 from ..adapters.spec import Spec
 from ..implementation import Raised
 from ..io.arrays import NAMED, load, naming, own_format
 from ..settings import Settings
 from .kernel import open_kernel
+from .problem import Problem
 from .subject import calling_of, example_call, oracle_of
 
 _IMPORTS_TORCH = re.compile(rb"^\s*(import\s+([\w. ]+,\s*)*|from\s+)torch\b", re.M)
@@ -60,10 +62,35 @@ class Reference:
                 raise InputError(f"{text} does not load:\n{error}") from None
 
     @cached_property
-    def function(self) -> Any:
-        if isinstance(found := self._load("--like", self.like, find), type):
-            raise InputError(f"--like: {self.like} is a class; name a function, or an instance")
+    def _named(self) -> Any:
+        found = self._load("--like", self.like, find)
+        if isinstance(found, type) and not is_module_class(found):
+            raise InputError(f"--like: {self.like} is a class, but no torch.nn.Module; name a function")
         return found
+
+    @cached_property
+    def _problem(self) -> Problem | None:
+        """For a module or its class. With --args, the sizes are those of that example."""
+        if not (is_module(self._named) or is_module_class(self._named)):
+            return None
+        sizes = {} if self.args and not self.args_file else self.sizes
+        return self._load(  # type: ignore[no-any-return]
+            "--like",
+            self.like,
+            lambda spec, text: Problem(self._named, home_of(spec, text), sizes, self.seed, self.target),
+        )
+
+    @cached_property
+    def function(self) -> Any:
+        return Functional(self._problem.module) if self._problem else self._named
+
+    @property
+    def _state(self) -> dict[str, Any]:
+        return self.function.state if self._problem else {}
+
+    @property
+    def _example_sizes(self) -> Mapping[str, int]:
+        return {} if self._problem and self._problem.blueprint.sizes else self.sizes
 
     @property
     def name(self) -> str:
@@ -71,8 +98,7 @@ class Reference:
 
     @cached_property
     def library(self) -> str:
-        module = "torch" in sys.modules and isinstance(self.function, sys.modules["torch"].nn.Module)
-        return self.arrays or ("torch" if module or _imports_torch(self.like) else "numpy")
+        return self.arrays or ("torch" if self._problem or _imports_torch(self.like) else "numpy")
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -152,9 +178,9 @@ class Reference:
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
         taken = self._parameters
         free = not taken or any(x.kind is x.VAR_KEYWORD for x in taken.values())
-        if not free and (extra := [name for name in given if name not in taken]):
+        if not free and (extra := [name for name in given if name not in (*taken, *self._state)]):
             raise InputError(f"{self.name} has no parameter {extra[0]!r}; it takes {', '.join(taken)}")
-        return given
+        return self._state | given
 
     def oracle_on(
         self,
@@ -171,18 +197,20 @@ class Reference:
                 native[name].requires_grad_()
         args, kwargs = self._bound(native, params)
         return oracle_of(
-            self.function, args, kwargs, settings, sizes=self.sizes, wrt=self.wrt, derived=derived
+            self.function, args, kwargs, settings, sizes=self._example_sizes, wrt=self.wrt, derived=derived
         )
 
     @cached_property
     def _example(self) -> Any:
-        assert self.args
-        return self._load("--args", self.args, look_up)
+        if self.args:
+            return self._load("--args", self.args, look_up)
+        assert self._problem
+        return self._problem.example()
 
     def oracle(self, params: Params, settings: Settings, derived: bool = False) -> tuple[Like, Params]:
         """With the example of --args; and those of the `params` that replace values in that example."""
         function = self.function
-        if self.args is None:
+        if self.args is None and not self._problem:
             raise InputError(
                 "--like needs --args: FILE.py:NAME for a tuple of arguments or a function that makes one, "
                 "or a .npz or .safetensors file"
@@ -192,17 +220,19 @@ class Reference:
                 found = {name: x.view(own_format(x).dtype) for name, x in load(path).arrays.items()}
                 # A dump may hold more, such as the outputs.
                 stems = {name: (name, re.sub(r"_\d+$", "", name)) for name in found}
-                arrays = {name: x for name, x in found.items() if self._parameters.keys() & stems[name]}
+                known = {*self._parameters, *self._state}
+                arrays = {name: x for name, x in found.items() if known.intersection(stems[name])}
                 if not arrays:
                     held, taken = ", ".join(list(found)[:8]), ", ".join(self.names)
                     raise InputError(f"it holds {held or 'no array'}, and {self.name} takes {taken}")
             return self.oracle_on(arrays, params, settings, derived), {}
         if self.arrays:
             raise InputError("--arrays goes with a file of arrays; those of FILE.py:NAME keep their library")
-        own = Example(function, self._example, None, self.sizes, settings.seed).given.params if params else {}
+        sizes = self._example_sizes
+        own = Example(function, self._example, None, sizes, settings.seed).given.params if params else {}
         kwargs = self._keywords({k: self._value(k, text) for k, text in params.items() if k not in own})
         oracle = oracle_of(
-            function, self._example, kwargs, settings, sizes=self.sizes, wrt=self.wrt, derived=derived
+            function, self._example, kwargs, settings, sizes=sizes, wrt=self.wrt, derived=derived
         )
         return oracle, {name: text for name, text in params.items() if name in own}
 
@@ -222,18 +252,23 @@ class Reference:
         calling = calling_of(oracle)
         if self.target not in ("cpu", calling.target):
             raise InputError(f"--target {self.target}: the tensors of {self.args} stay on their own device")
+        make = partial(self._problem.blueprint.open if self._problem else open_kernel, calling)
         try:
-            key = spec, pickle.dumps(calling)
+            key = spec, pickle.dumps(make)
         except Exception as error:  # an object's own way to pickle itself may raise anything
             raise InputError(f"--args: an argument cannot be sent to the kernel's process: {error}") from None
         if key not in self._kernels:
-            self._kernels[key] = Isolated(replace(spec, target=calling.target), partial(open_kernel, calling))
+            self._kernels[key] = Isolated(replace(spec, target=calling.target), make)
         return self._kernels[key]
 
     def words(self, params: Params) -> list[str]:
-        """The options that name it again, but for the sizes."""
+        """The options that name it again, but for the sizes that a check varies."""
         flags = {"--like": self.like, "--args": self.args, "--wrt": ",".join(self.wrt)}
         pairs = [*flags.items(), *(("--param", f"{name}={text}") for name, text in params.items())]
+        if problem := self._problem:
+            pairs += [
+                ("--size", f"{k}={n}") for k, n in problem.blueprint.sizes.items() if k not in problem.free
+            ]
         return [word for flag, text in pairs if text for word in (flag, text)]
 
 

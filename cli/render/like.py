@@ -37,11 +37,15 @@ def used(result: Result) -> str:
     return "-" if share is None else f"{share:.0%} used" if share < 100 else ">100x"
 
 
-def sharpness(tally: Tally) -> str | None:
-    """How small an error the check would have seen in a typical element."""
+def _bits_held(tally: Tally) -> int | None:
     counts, bits = tally.sharpness, sorted(tally.sharpness)
     below = zip(bits, accumulate(map(counts.__getitem__, bits)), strict=True)
-    if (median := next((n for n, count in below if 2 * count > sum(counts.values())), None)) is None:
+    return next((n for n, count in below if 2 * count > sum(counts.values())), None)
+
+
+def sharpness(tally: Tally) -> str | None:
+    """How small an error the check would have seen in a typical element."""
+    if (median := _bits_held(tally)) is None:
         return None
     if median in (0, 64):
         return "a typical element must be exact" if median else "a typical allowance is as large as its value"
@@ -114,13 +118,25 @@ def _which(some: Sequence[Result], every: Sequence[Result]) -> str:
     return _some([" ".join(str(getattr(r, key)) for key in keys) for r in some])
 
 
+def _telling(passes: Sequence[Result]) -> list[Result]:
+    """Of many outputs, as a module has: the first of each check, and the one that was held least sharply."""
+    checks: dict[object, list[Result]] = {}
+    for r in passes:
+        checks.setdefault((r.name, r.impl, r.dtype, r.mode), []).append(r)
+    found = []
+    for own in checks.values():
+        blunt = min(own, key=lambda r: 64 if (bits := _bits_held(r)) is None else bits)
+        found += [r for r in own if len(own) < _MOST_NAMED or r is own[0] or r is blunt]
+    return found
+
+
 def notes(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
     """What the passes say, each thing once; and what did not run."""
     traced = [r for r in results if r.measure == "allowance" and r.classes]
     for op in dict.fromkeys(r.op for r in traced):
         own = [r for r in traced if r.op == op]
         said: dict[str, list[Result]] = {}
-        for r in (r for r in own if r.verdict == "pass"):
+        for r in _telling([r for r in own if r.verdict == "pass"]):
             for text in filter(None, [*r.explanations, sharpness(r) if r.name is None else None]):
                 said.setdefault(text, []).append(r)
         for text, about in said.items():

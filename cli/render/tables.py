@@ -15,6 +15,7 @@ from .text import amount, counted, params_text, printable, ulps
 
 # Past this many, results are summed up by op and mode.
 MAX_ROWS = 60
+_LONG = 16  # characters in the name of an output, as of a module's parameter, that 80 columns have room for
 
 # From worst to best, with the mark that shows a verdict where there is no colour.
 MARKS: dict[Verdict, str] = {"error": "E", "fail": "!", "inconclusive": "?", "pass": "", "skipped": ""}
@@ -129,6 +130,9 @@ def _against_reference(results: Sequence[Result], classes: bool) -> Sheet:
             failures = Cell(f"{amount(tally.failures)} fail" if tally.failures else "", "fail")
             sheet.add("", "", f"  {name}", *figures(tally), failures)
     sheet.note = _USED
+    if len({*labels}) == len({r.dtype for r in results}) == 1 and any(r.output[_LONG:] for r in results):
+        sheet.title += f" of {printable(labels[0])}, {results[0].dtype}"
+        sheet.left, sheet.rows = sheet.left[2:], [row[2:] for row in sheet.rows]
     return sheet
 
 

@@ -13,6 +13,7 @@ from .verdict import Marks, Statistics, statistics
 
 SAMPLE = 2048  # elements of a tile that the statistics are taken from
 MAP = 24, 48  # rows and columns of the error map
+_OWN_ERROR = 2.0**-28  # of an allowance for float32 steps, with a margin of two
 _LEEWAY = 1.25  # over the statistics of the reference itself, since a kernel may round at other steps
 
 
@@ -129,7 +130,9 @@ def findings_of(
         kinds = {"nan": np.isnan(values), "infinity": ~finite & ~np.isnan(values)}
         found.faults = {kind: int(mask.sum()) for kind, mask in kinds.items() if mask.any()}
     sample = _sample(flat)
-    nonzero = (abs(sample.exact) > (fmt.tiny / 2 if fmt.floating else 0)) & (sample.share >= 0)
+    # Terms that cancel exactly, as in the gradient of a bias before a norm, leave only float64's own error.
+    zero = np.maximum(sample.limit * _OWN_ERROR, fmt.tiny / 2) if fmt.floating else 0
+    nonzero = (abs(sample.exact) > zero) & (sample.share >= 0)
     blunt = sample.limit[nonzero] / abs(sample.exact[nonzero])
     found.nonzero, found.decisive = len(blunt), int(np.count_nonzero(blunt < 1))
     found.sharpness = [float(np.partition(blunt, len(blunt) // 2)[len(blunt) // 2])] if len(blunt) else []

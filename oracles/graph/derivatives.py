@@ -8,6 +8,7 @@ from operator import add
 
 import numpy as np
 
+from ...core.errors import InputError
 from ...core.formats import holds
 from . import nodes, stored
 from .boxes import parts_of
@@ -65,6 +66,10 @@ def _shares(y: Node) -> Node:
 def _by_rule(y: Node, t: Node, backward: bool) -> Node:
     """From the stored result, and in float32 or wider."""
     (name, axes), x = y.detail, y.args[1]
+    if name == "refused":
+        raise InputError(y.detail[1])
+    if name == "stated":
+        return t
     t, result = cast(t, working(y.fmt)), cast(y, working(y.fmt))
     if name == "softmax":
         return result * (t - total(t * result, axes))

@@ -282,6 +282,19 @@ def with_rule(name: str, y: Node, x: Node, axes: Sequence[int]) -> Node:
     return Node("rule", (y, x), y.shape, y.fmt, (name, tuple(axes)))
 
 
+def with_slope(y: Node, linear: Node) -> Node:
+    """`y`, with the derivative of `linear` in place of its own, as a user's rule states it."""
+    return Node("rule", (y, linear), y.shape, y.fmt, ("stated", ()))
+
+
+def without_slope(y: Node, xs: Sequence[Node], why: str) -> Node:
+    """`y`, which depends on `xs`. To ask for its derivative is an error with this message."""
+    link = concat([cast(reshape(x, [x.size]), y.fmt) for x in xs], 0)
+    return Node(
+        "rule", (y, broadcast(reshape(total(link, [0]), ()), y.shape)), y.shape, y.fmt, ("refused", why)
+    )
+
+
 def total(x: Node, axes: Sequence[int], fmt: Format | None = None) -> Node:
     """A sum that keeps its axes, at length one. It is added up in the `working` format, and then rounded."""
     fmt = fmt or (x.fmt if x.fmt.floating else INT64)

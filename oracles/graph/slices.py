@@ -132,6 +132,8 @@ def slopes(
     """
     changed = {x: box for x, (box, _) in directions.items()}
     for node in ordered(weights):
+        if node.op == "rule" and node.detail[0] == "stated":  # it need not be the slope of the values
+            return None
         moves = node.args and node.op not in _DECISIONS and node.op != "detach"
         own = [changed.get(x) for x in node.args[: 1 if node.op == "rule" else None]]
         if moves and (box := reached(node, own)) is not None:

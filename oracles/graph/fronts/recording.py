@@ -1,4 +1,4 @@
-"""What the two front ends share: where a step comes from, refusals, and values that Python asks for."""
+"""What the front ends share: where a step comes from, refusals, and values that Python asks for."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -16,13 +16,15 @@ from ..plain import Plain
 from .slots import Slot
 
 _LIBRARIES = (
-    *(f"{name}." for name in ("torch", "numpy", "scipy", "einops", "contextlib", "copy")),
+    *(f"{name}." for name in ("torch", "jax", "numpy", "scipy", "einops", "contextlib", "copy")),
     *(f"lastbit.{name}." for name in ("oracles", "checks", "core", "cli", "api")),
 )
 
 
 class Refused(Exception):
     """A step that has no graph. The front end fills in the name by which the user called it."""
+
+    place = ""  # the user's file and line, if the traceback does not hold them
 
     def __init__(self, why: str = "", name: str = "") -> None:
         self.why, self.name = why, name

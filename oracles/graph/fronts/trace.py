@@ -12,7 +12,7 @@ from typing import Any
 from ....core import formats
 from ....core.errors import InputError
 from .. import nodes
-from ..arguments import Arguments, is_tensor, returned
+from ..arguments import Arguments, is_array, returned
 from ..nodes import Graph, Node
 from .numpy_front import NumpyFront
 from .recording import Front, Refused, is_users
@@ -66,6 +66,10 @@ def _front(reference: Any, arguments: Arguments) -> Front:
         from .pytorch.front import TorchFront
 
         return TorchFront(arguments.arrays)
+    if arguments.template.library == "jax":
+        from .jaxpr.front import JaxFront
+
+        return JaxFront(arguments.arrays, arguments.template)
     return NumpyFront(arguments.arrays)
 
 
@@ -76,7 +80,12 @@ def _explained(error: Exception) -> str:
     )
     # NumPy replaces the error of a failed conversion with one of its own.
     refusal = next((x for x in (error, error.__cause__) if isinstance(x, Refused | InputError)), None)
-    return f"{place}: {refusal}" if refusal else f"{place}: {type(error).__name__}: {error}"
+    if refusal:
+        return f"{getattr(refusal, 'place', '') or place}: {refusal}"
+    if type(error).__module__ == "jax.errors":  # the rest of its message is about JAX's tracers
+        why = "with JAX arrays, a reference must work under jax.jit"
+        return f"{place}: {str(error).splitlines()[0].rstrip('.')}; {why}"
+    return f"{place}: {type(error).__name__}: {error}"
 
 
 def _containers(roots: Iterable[Any]) -> Iterator[dict[Any, Any] | list[Any]]:
@@ -84,7 +93,7 @@ def _containers(roots: Iterable[Any]) -> Iterator[dict[Any, Any] | list[Any]]:
     stack, seen = [(x, 0) for x in roots], set()
     while stack:
         x, depth = stack.pop()
-        if id(x) in seen or depth > DEEPEST_STATE or isinstance(x, type | ModuleType) or is_tensor(x):
+        if id(x) in seen or depth > DEEPEST_STATE or isinstance(x, type | ModuleType) or is_array(x):
             continue
         seen.add(id(x))
         if isinstance(x, dict | list):

@@ -1,0 +1,1 @@
+"""JAX references, from the equations of their jaxpr."""

@@ -1,0 +1,45 @@
+"""The derivative that JAX gives an equation, where it may not be that of the equation's steps.
+
+A `custom_jvp` or `custom_vjp` may be anything: relu's has a slope of 0 at 0, where its maximum has 1/2,
+and a straight-through estimator's has a slope of 1 where its rounding has none.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ..recording import Refused
+
+
+def differs(eqn: Any) -> bool:
+    """Of a primitive. A running maximum shares its derivative among ties by the order of JAX's own scan."""
+    return eqn.primitive.name in ("cummax", "cummin")
+
+
+def tangent_map(eqn: Any, places: Sequence[int]) -> Any:
+    """A jaxpr from the operands, and the tangents of those at `places`, to the float results' tangents."""
+    avals = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype, weak_type=x.aval.weak_type) for x in eqn.invars]
+
+    def tangents(*given: Any) -> Any:
+        operands, directions = given[: len(avals)], given[len(avals) :]
+
+        def function(*moving: Any) -> list[Any]:
+            own = dict(zip(places, moving, strict=True))
+            params = eqn.primitive.get_bind_params(eqn.params)
+            found = eqn.primitive.bind(*(own.get(k, x) for k, x in enumerate(operands)), **params)
+            found = found if eqn.primitive.multiple_results else [found]
+            return [y for y in found if jnp.issubdtype(y.dtype, jnp.floating)]
+
+        primals = tuple(operands[k] for k in places)
+        if eqn.primitive.name != "custom_vjp_call":
+            return jax.jvp(function, primals, directions)[1]
+        results, pull_back = jax.vjp(function, *primals)
+        return jax.linear_transpose(pull_back, results)(directions)
+
+    try:
+        return jax.make_jaxpr(tangents)(*avals, *(avals[k] for k in places))
+    except Exception as error:  # the rule is the user's code, and JAX refuses a transpose in many ways
+        reason = next(iter(str(error).splitlines()), "") or type(error).__name__
+        raise Refused(f"its rule raises, or is not linear in the gradient ({reason})") from None

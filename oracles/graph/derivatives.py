@@ -177,7 +177,7 @@ def vjp(outputs: Sequence[Node], grads: Sequence[Node | None], inputs: Sequence[
     """Each input's gradient."""
     order, needed = ordered(outputs), set(inputs)
     for y in order:
-        if y.fmt.floating and needed.intersection(y.args):
+        if y.fmt.floating and y.op != "detach" and needed.intersection(y.args):
             needed.add(y)
     parts: dict[Node, list[Node]] = defaultdict(list)
     for y, g in zip(outputs, grads, strict=True):

@@ -14,7 +14,10 @@ from ..recording import Refused
 
 
 def differs(eqn: Any) -> bool:
-    """Of a primitive. A running maximum shares its derivative among ties by the order of JAX's own scan."""
+    """Whether JAX differentiates this primitive otherwise than the graph would its steps."""
+    if eqn.primitive.name == "logistic":  # from its result; its steps would divide two infinities
+        return bool(eqn.outvars[0].aval.dtype.itemsize < 4)
+    # Ties share a running maximum's derivative by the order of JAX's own scan.
     return eqn.primitive.name in ("cummax", "cummin")
 
 

@@ -27,7 +27,7 @@ _ELEMENTWISE = {
     **{f"a{name}": f"arc{name}" for name in ("sinh", "cosh", "tanh", "sin", "cos", "tan", "tan2")},
     **{name: f"bitwise_{name}" for name in nodes.BITWISE},
     **{"add": "add", "add_any": "add", "sub": "subtract", "mul": "multiply", "neg": "negative"},
-    **{"logistic": "expit", "pow": "power", "rem": "fmod", "not": "invert", "min": "minimum"},
+    **{"pow": "power", "rem": "fmod", "not": "invert", "min": "minimum"},
     **{"shift_left": "left_shift", "shift_right_arithmetic": "right_shift"},
 }
 _TESTS = {
@@ -77,6 +77,11 @@ def _maximum(fmt: Format, a: Node, b: Node) -> Node:
 def _absolute(fmt: Format, x: Node) -> Node:
     """Its slope at zero is 1."""
     return where(equal(x, 0), x + 0, abs(x)) if fmt.floating else cast(abs(cast(x, INT64)), fmt)
+
+
+def _logistic(fmt: Format, x: Node, **_: Any) -> Node:
+    """JAX defines it by three steps in the dtype. In float32 the graph's sigmoid allows for them."""
+    return arithmetic.sigmoid(x) if working(fmt) is fmt else 1 / (1 + arithmetic.exp(-x))
 
 
 def _sign(fmt: Format, x: Node) -> Node:
@@ -208,6 +213,7 @@ RULES: dict[str, Rule] = {
     **{name: _test(own) for name, own in _TESTS.items()},
     "max": _maximum,
     "abs": _absolute,
+    "logistic": _logistic,
     "sign": _sign,
     "round": _round,
     "div": lambda fmt, a, b: compute("divide" if fmt.floating else "trunc_divide", fmt, a, b),

@@ -1,4 +1,4 @@
-"""Each JAX snippet as a kernel, eager and jitted, against itself as the reference. It lists what does not pass."""
+"""Each JAX snippet, eager and jitted, against itself as the reference. It lists what does not pass."""
 
 import argparse
 import sys

@@ -4,7 +4,6 @@ import os
 
 import numpy as np
 import pytest
-from lastbit import InputError
 from lastbit.oracles.graph import derivatives, nodes
 from lastbit.oracles.graph.arguments import Arguments, returned
 from lastbit.oracles.graph.fronts.trace import trace

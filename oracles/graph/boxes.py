@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...core.call import Array, Shape
-from .nodes import Node, ordered
+from .nodes import Node, Sliding, ordered
 
 Box: TypeAlias = tuple[range, ...]  # each has a step of one
 
@@ -129,13 +129,28 @@ def parts_of(node: Node) -> list[range]:
 
 def reduced_axes(node: Node) -> tuple[int, ...]:
     """The axes of its first argument that a step works along."""
-    axes = node.detail[0] if node.op == "max" else node.ndim - 1 if node.op == "matmul" else node.detail
+    axes = node.ndim - 1 if node.op == "matmul" else node.detail
+    axes = node.detail[0] if node.op in ("max", "argsort") else axes
     return axes if isinstance(axes, tuple) else (axes,)
 
 
 def within(box: Box, shape: Shape) -> Box:
     """The box in an array that broadcasts to the one that it is in."""
     return tuple(range(1) if n == 1 else r for r, n in zip(box, shape, strict=True))
+
+
+def _covered(sliding: Sliding, box: Box) -> Box:
+    """From some taps of some windows to the places that they read."""
+    taps, own = box[sliding.taps], box[sliding.axis]
+    first, last = (own[end] * sliding.stride + taps[end] * sliding.dilation for end in (0, -1))
+    return along(box, [sliding.axis], [range(first, last + 1)])
+
+
+def _covering(sliding: Sliding, box: Box, shape: Shape) -> Box:
+    """From some places to the windows whose taps read them. All the windows have this shape."""
+    taps, own, step = box[sliding.taps], box[sliding.axis], sliding.stride
+    starts = range(own.start - taps[-1] * sliding.dilation, own.stop - taps[0] * sliding.dilation)
+    return along(box, [sliding.axis], [landing(range(0, shape[sliding.axis] * step, step), starts)])
 
 
 def sources(node: Node, box: Box) -> list[Box | None]:
@@ -145,7 +160,7 @@ def sources(node: Node, box: Box) -> list[Box | None]:
     x = node.args[0]
     match node.op:
         case "rule":
-            return [box, None]
+            return [box, *[None] * len(node.args[1:])]
         case "broadcast":
             return [within(box, x.shape)]
         case "reshape":
@@ -159,6 +174,11 @@ def sources(node: Node, box: Box) -> list[Box | None]:
             axis, parts = (node.detail, parts_of(node)) if node.op == "concat" else _spread_parts(node)
             own = [landing(places, box[axis]) for places in parts]
             return [along(box, [axis], [r]) if r else None for r in own]
+        case "window":
+            return [within(_covered(node.detail, box), x.shape)]
+        case "stagger":
+            covering = _covering(node.detail, box, x.shape)
+            return [covering if size_of(covering) else None]
         case "matmul":
             inner = range(x.shape[-1])
             left, right = (*box[:-1], inner), (*box[:-2], inner, box[-1])
@@ -197,6 +217,11 @@ def _reached_from(node: Node, k: int, box: Box) -> Box:
             return tuple(box[i] for i in node.detail)
         case "slice":
             return along(box, node.detail[:1], [landing(node.detail[1], box[node.detail[0]])])
+        case "window":
+            taps = node.detail.taps
+            return _covering(node.detail, along(box, [taps], [every[taps]]), node.shape)
+        case "stagger":
+            return _covered(node.detail, box)
         case "spread" | "concat":
             axis, parts = (node.detail, parts_of(node)) if node.op == "concat" else _spread_parts(node)
             return along(box, [axis], [hull(parts[k][box[axis].start : box[axis].stop])])
@@ -234,9 +259,30 @@ def _moved_by_reshape(node: Node, box: Box, source: Box, values: Array) -> Array
         here, there = ([r.start for r in part] for part in (box[own], source[theirs]))
         starts.append(slice(_flat(here, node.shape[own]) - _flat(there, old[theirs]), None))
         strides += [stride * prod(node.shape[own][i + 1 :]) for i in range(len(here))]
+    return _strided(values[*starts], shape, strides)
+
+
+def _strided(values: Array, shape: Shape, strides: Sequence[int]) -> Array:
     if values.dtype.isbuiltin == 2:  # `as_strided` cannot name a dtype of ml_dtypes
-        return as_strided(values[*starts].view(f"u{values.itemsize}"), shape, strides).view(values.dtype)
-    return as_strided(values[*starts], shape, strides)
+        return as_strided(values.view(f"u{values.itemsize}"), shape, strides).view(values.dtype)
+    return as_strided(values, shape, strides)
+
+
+def _windows(sliding: Sliding, box: Box, values: Array) -> Array:
+    """A view of the values at the places that the box has `_covered`."""
+    strides = list(values.strides)
+    strides[sliding.taps] *= values.shape[sliding.taps] > 1
+    strides[sliding.taps] += strides[sliding.axis] * sliding.dilation
+    strides[sliding.axis] *= sliding.stride
+    return _strided(values, shape_of(box), strides)
+
+
+def _staggered(sliding: Sliding, box: Box, source: Box, values: Array) -> Array:
+    covered = _covered(sliding, source)
+    both = tuple(range(min(r.start, s.start), max(r.stop, s.stop)) for r, s in zip(box, covered, strict=True))
+    found = np.zeros(shape_of(both), values.dtype)
+    _windows(sliding, source, found[key_of(covered, both)])[...] = values
+    return found[key_of(box, both)]
 
 
 def moved(node: Node, box: Box, boxes: Sequence[Box | None], arrays: Sequence[Array | None]) -> Array:
@@ -252,10 +298,16 @@ def moved(node: Node, box: Box, boxes: Sequence[Box | None], arrays: Sequence[Ar
                 )
         return found
     source, values = boxes[0], arrays[0]
+    if node.op == "stagger" and source is None:
+        return np.zeros(shape_of(box))
     assert source is not None and values is not None
     match node.op:
         case "reshape":
             return _moved_by_reshape(node, box, source, values)
+        case "window":
+            return _windows(node.detail, box, filled(values, source))
+        case "stagger":
+            return _staggered(node.detail, box, source, values)
         case "permute":
             return values.transpose(node.detail)
         case "slice":

@@ -123,6 +123,12 @@ def _backward(y: Node, g: Node, k: int) -> Node | None:
             return nodes.sliced(g, y.detail, parts_of(y)[k])
         case "broadcast":
             return _onto(g, x)
+        case "window":
+            return _onto(nodes.stagger(g, y.detail, x.shape[y.detail.axis]), x)
+        case "stagger":
+            return nodes.window(g, y.detail, x.shape[y.detail.taps], x.shape[y.detail.axis])
+        case "rule" if y.detail[0] == "pullbacks":
+            return y.detail[1][k - 1](g, *y.args[1:]) if k else None
         case "rule":
             return _by_rule(y, g, True) if k else None
         case "sum":
@@ -154,6 +160,8 @@ def _forward(y: Node, tangents: Sequence[Node | None]) -> Node | None:
     elif y.op == "concat":
         pieces = [own or nodes.full(x.shape, 0, y.fmt) for x, own in zip(y.args, tangents, strict=True)]
         parts = [nodes.concat(pieces, y.detail)]
+    elif y.op == "rule" and y.detail[0] == "pullbacks":
+        return t
     elif y.op == "rule":
         parts = [_by_rule(y, tangents[1], False)] if tangents[1] else []
     elif t is None or y.op == "detach":

@@ -72,6 +72,19 @@ def _erf(x: Real) -> Real:
     return where(abs(x) < 2.0**-9, series, _signed(1 - _erfc_of_size(x), x))
 
 
+def _atan(x: Real) -> Real:
+    """The angle is halved four times, after which 12 terms of the series give 85 bits."""
+    steep = abs(x) > 1
+    ratio = where(steep, 1 / abs(x), abs(x))
+    t = where(steep, 1, ratio) / (where(steep, ratio, 1) + (ratio * ratio + 1).sqrt())
+    for _ in range(3):
+        t = t / (1 + (t * t + 1).sqrt())
+    series = x.like(0)
+    for n in range(23, 0, -2):
+        series = x.like(1) / n - t * t * series
+    return where(abs(x) < 2.0**-60, x, _signed(t * series * 16, x))
+
+
 def _bell(x: Lanes, y: Lanes, reach: Lanes) -> Lanes:
     """erf's largest slope, within a factor of 1.5."""
     exponent = minimum(_nearest(x, reach) * _nearest(x, reach) * math.log2(math.e), 1000)
@@ -170,6 +183,14 @@ FUNCTIONS = {
         lambda t, x, y: -_times_bell(t, x, y),
         _bell,
         ulps=16,
+    ),
+    "atan": Function(
+        np.arctan,
+        lambda mp, x: mp.atan(x),
+        _atan,
+        lambda t, x, y: t / (x * x + 1),
+        lambda x, y, reach: 1 / (_nearest(x, reach) * _nearest(x, reach) + 1),
+        ulps=5,
     ),
     "sin": Function(
         np.sin,

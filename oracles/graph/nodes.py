@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from ...core.formats import BOOL, F32, INT64, Format, holds, narrowest_holding, 
 
 LEAVES = frozenset({"input", "constant", "scalar"})
 # These move elements, and change none. `detach` stops a derivative, and `rule` has one of its own.
-VIEWS = frozenset({"reshape", "permute", "slice", "spread", "broadcast", "concat", "detach", "rule"})
+VIEWS = frozenset(
+    {"reshape", "permute", "slice", "spread", "window", "stagger", "broadcast", "concat", "detach", "rule"}
+)
 # An element of these depends on many elements of an argument, or on one that an index picks.
-ACROSS = frozenset({"sum", "max", "argmax", "cumsum", "matmul", "gather", "scatter_add"})
+ACROSS = frozenset({"sum", "max", "argmax", "argsort", "cumsum", "matmul", "gather", "scatter_add"})
 # All other steps are element-wise: those below, the arithmetic, and the `functions`.
 # `roundoff` is zero, with the error of rounding its argument to the dtype of the inputs.
 # `reaches` and `same` both test whether an element is its row's maximum: see `derivatives`.
@@ -259,6 +261,26 @@ def spread(x: Node, axis: int, places: range, length: int) -> Node:
     return _view("spread", x, _with(x.shape, [axis], length), (axis, places))
 
 
+class Sliding(NamedTuple):
+    """Tap t of window p is at the place `p * stride + t * dilation` of an axis."""
+
+    taps: int  # the axis that counts the taps
+    axis: int
+    stride: int
+    dilation: int
+
+
+def window(x: Node, sliding: Sliding, size: int, count: int) -> Node:
+    """So many windows of this size. Along the axis of the taps, `x` has that length or one."""
+    shape = _with(_with(x.shape, [sliding.taps], size), [sliding.axis], count)
+    return _view("window", x, shape, sliding)
+
+
+def stagger(x: Node, sliding: Sliding, length: int) -> Node:
+    """The reverse of `window`: each tap's elements at their places on an axis of this length."""
+    return _view("stagger", x, _with(x.shape, [sliding.axis], length), sliding)
+
+
 def broadcast(x: Node, shape: Sequence[int]) -> Node:
     if x.shape == (shape := tuple(shape)):
         return x
@@ -295,6 +317,11 @@ def without_slope(y: Node, xs: Sequence[Node], why: str) -> Node:
     )
 
 
+def with_pullbacks(y: Node, operands: Sequence[Node], pullbacks: Sequence[Callable[..., Node]]) -> Node:
+    """`y`, with a formula for each operand's gradient: `pullback(gradient, *operands)`."""
+    return Node("rule", (y, *operands), y.shape, y.fmt, ("pullbacks", tuple(pullbacks)))
+
+
 def total(x: Node, axes: Sequence[int], fmt: Format | None = None) -> Node:
     """A sum that keeps its axes, at length one. It is added up in the `working` format, and then rounded."""
     fmt = fmt or (x.fmt if x.fmt.floating else INT64)
@@ -310,6 +337,18 @@ def largest(x: Node, axes: Sequence[int], first: bool = False) -> Node:
 def argmax(x: Node, axis: int) -> Node:
     """The first place of the maximum. It keeps its axis."""
     return Node("argmax", (x,), _with(x.shape, [axis], 1), INT64, axis)
+
+
+class Ranking(NamedTuple):
+    axis: int
+    ranks: range  # the largest element has the rank 0
+    # Equal elements keep their order, or come in any; or all those of these ranks come in any.
+    order: Literal["stable", "sorted", "unsorted"]
+
+
+def argsort(x: Node, ranking: Ranking) -> Node:
+    """The places of the elements of these ranks."""
+    return Node("argsort", (x,), _with(x.shape, [ranking.axis], len(ranking.ranks)), INT64, ranking)
 
 
 def cumsum(x: Node, axis: int, fmt: Format | None = None) -> Node:
@@ -331,3 +370,14 @@ def gather(x: Node, index: Node, axis: int) -> Node:
 def scatter_add(x: Node, index: Node, axis: int, length: int) -> Node:
     """The reverse of `gather`: each element of `x` is added to its place on an axis of this length."""
     return Node("scatter_add", (x, index), _with(x.shape, [axis], length), x.fmt, axis)
+
+
+def by_rank(node: Node) -> bool:
+    """Whether it gathers or scatters by an `argsort`, along the axis that was sorted."""
+    index = node.args[-1]
+    return node.op in ("gather", "scatter_add") and index.op == "argsort" and index.detail.axis == node.detail
+
+
+def adds_nothing(node: Node) -> bool:
+    """Whether it is a `scatter_add` that sends at most one element to each place."""
+    return node.op == "scatter_add" and (node.args[0].shape[node.detail] == 1 or by_rank(node))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.errors import InputError
-from .boxes import Box, cut, filled, moved, reduced_axes, scattered, shape_of, size_of, sources, whole
+from .boxes import Box, cut, filled, key_of, moved, reduced_axes, scattered, shape_of, size_of, sources, whole
 from .functions import FUNCTIONS
 from .nodes import VIEWS, Node
 
@@ -40,6 +40,12 @@ def checked_index(node: Node, index: Array, length: int) -> Array:
         wrong = index.min() if index.min() < 0 else index.max()
         raise InputError(f"line {node.origin.line} of the reference: index {wrong} is not in [0, {length})")
     return index
+
+
+def descending(x: Array, axis: int) -> Array:
+    """The places from the largest element down. NaN comes first, and equal elements keep their order."""
+    backward = np.flip(x.astype(float), axis).argsort(axis, kind="stable")
+    return np.asarray(x.shape[axis] - 1 - np.flip(backward, axis))
 
 
 class Plain:
@@ -107,6 +113,8 @@ class Plain:
             return scattered(x, checked_index(node, other, node.shape[axes[0]]), axes[0], box[axes[0]])
         if node.op == "cumsum":
             return x.cumsum(axes[0])[*[slice(None)] * axes[0], box[axes[0]].start :]
+        if node.op == "argsort":
+            return self.load(descending(x, axes[0]).take(node.detail.ranks[key_of(box)[axes[0]]], axes[0]))
         if node.op == "argmax":
             return self.load(x.argmax(axes[0], keepdims=True))
         return np.asarray((np.sum if node.op == "sum" else np.max)(x, axes, keepdims=True))

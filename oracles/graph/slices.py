@@ -19,7 +19,7 @@ from .plain import STEPS, Plain
 
 # A node's values in a box, as float64 words that add up to them.
 Words = Callable[[Node, Box], Sequence[Array]]
-_DECISIONS = TESTS | WHOLE | BITWISE | {"argmax", "wrap", "roundoff"}
+_DECISIONS = TESTS | WHOLE | BITWISE | {"argmax", "argsort", "wrap", "roundoff"}
 _STEP = 2.0**-70
 
 

@@ -10,7 +10,7 @@ from .nodes import VIEWS, Node, apply, cast, total, where, working
 
 def source_of(x: Node) -> Node:
     """The node that this one is a view or an exact copy of."""
-    while (x.op in VIEWS and x.op not in ("concat", "rule", "broadcast")) or (
+    while (x.op in VIEWS and x.op not in ("concat", "rule", "broadcast", "window")) or (
         x.op == "cast" and holds(x.fmt, x.args[0].fmt)
     ):
         x = x.args[0]
@@ -37,7 +37,7 @@ def as_seen(y: Node, seen: Mapping[Node, Node]) -> Node:
         step, fmt = step.args[0], fmt if holds(step.fmt, fmt) else step.fmt
     if fmt is step.fmt:
         return step
-    args = (cast(step.args[0], fmt), step.args[1]) if step.op == "rule" else step.args
+    args = (cast(step.args[0], fmt), *step.args[1:]) if step.op == "rule" else step.args
     return replace(step, args=args, fmt=fmt)
 
 

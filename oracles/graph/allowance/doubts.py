@@ -76,14 +76,6 @@ def step(node: Node, args: Sequence[Values], run: Callable[[Sequence[Values]], V
     return _overflowing(node.fmt, y) if rounds(node) else y
 
 
-def runner_up(x: Values, axis: int) -> Array:
-    """The place of the maximum, if every error works against the true one."""
-    moved = np.broadcast_to(limit_of(x), x.value.shape).copy()
-    first = x.value.argmax(axis, keepdims=True)
-    np.put_along_axis(moved, first, -np.take_along_axis(moved, first, axis), axis)
-    return np.asarray((x.value + moved).argmax(axis, keepdims=True), float)
-
-
 def alike(terms: Array, axes: tuple[int, ...]) -> Array:
     """The chance that two terms of a sum along these axes are equal, of those that are not zero."""
     rows = np.sort(as_rows(terms, list(axes)), -1)

@@ -18,10 +18,10 @@ from ....core.compile.lanes import Lanes
 from ...numbers.rounding import rounded
 from .. import boxes
 from ..boxes import Box, along, filled, key_of, pieces, reduced_axes, shape_of, size_of, sources, tiles, whole
-from ..nodes import LEAVES, VIEWS, Node, ordered, rounds, working
+from ..nodes import LEAVES, VIEWS, Node, adds_nothing, by_rank, ordered, rounds, working
 from ..plain import checked_index
-from . import doubts, products, steps, sums
-from .estimate import Errors, Estimate, joined
+from . import doubts, products, steps, sums, ties
+from .estimate import Errors, Estimate, joined, limit_of, widened
 from .fusion import Finish, Group, group_of, past_copies, run, unchanged
 from .liberties import PIVOT
 from .masks import mask_of
@@ -88,7 +88,9 @@ class Evaluator:
         allow: Collection[str],
         double: bool,
         way: Way = "quick",
+        untied: Collection[Node] = (),
     ) -> None:
+        self.untied = untied  # the steps whose ties `ties.reordered` has dealt with
         self.inputs, self.allow, self.double, self.way = inputs, allow, double, way
         self.careful, self.fuses = way == "careful", way == "quick" and not double
         self._kept, self._groups = Store(_SHARED_BYTES), dict[Node, Group]()
@@ -101,7 +103,9 @@ class Evaluator:
             if node.op == "matmul" or self.heavy.intersection(node.args):
                 self.heavy.add(node)
             copies = (
-                node.op in LEAVES or node.op in VIEWS - {"concat", "spread"} or past_copies(node) is not node
+                node.op in LEAVES
+                or node.op in VIEWS - {"concat", "spread", "stagger"}
+                or past_copies(node) is not node
             )
             if copies and self._free.issuperset(node.args):
                 self._free.add(node)
@@ -183,7 +187,9 @@ class Evaluator:
             return Estimate(zero := np.zeros((1,) * node.ndim), squares=zero)
         if node.op == "matmul":
             return self._matmul(node, box, scope)
-        if node.op in ("gather", "argmax"):
+        if self.careful and by_rank(node) and node.args[0].shape == ties.operand_shape(node):
+            return self._by_rank(node, box, needed, scope)
+        if node.op in ("gather", "argmax", "argsort"):
             return self._picked(node, box, needed, scope)
         return (self._scan if node.op == "cumsum" else self._reduced)(node, box, needed, scope)
 
@@ -249,9 +255,30 @@ class Evaluator:
             else [first]
         )
 
+    def _unknown(self, node: Node, box: Box, scope: Scope) -> Array:
+        """Marks the indices that have more than two answers."""
+        index = node.args[1]
+        return limit_of(self.at(index, boxes.within(box, index.shape), scope)) >= 1
+
+    def rows(self, node: Node, box: Box, scope: Scope) -> Values:
+        return self.at(node, box, scope).map(partial(filled, box=box))
+
+    def _by_rank(self, node: Node, box: Box, needed: Box, scope: Scope) -> Values:
+        (x, index), axis = node.args, node.detail
+
+        def part(cut: Box, scope: Scope) -> tuple[Box, Values]:
+            keys = self.rows(index.args[0], along(cut, [axis], [range(index.args[0].shape[axis])]), scope)
+            ranks = ties.Ranks.of(keys, index.detail)
+            found = ranks.moved(node, doubts.either(self.rows(x, cut, scope)), node not in self.untied)
+            place = along(cut, [axis], [box[axis]])
+            return place, cropped(found, along(cut, [axis], [range(node.shape[axis])]), place)
+
+        rows = tiles(needed, max(TILE * len(needed[axis]) // index.args[0].shape[axis], 1), [axis])
+        return _assembled(box, self._each(part, rows, scope))
+
     def _sum(self, node: Node, cut: Box, scope: Scope, add: sums.Linear, scan: bool = False) -> Values:
         axes = reduced_axes(node)
-        alone = node.op == "scatter_add" and node.args[0].shape[axes[0]] == 1
+        alone = adds_nothing(node)
         x = self._dense(
             node.args[0], cut, scope, sums.terms if node.fmt.floating and not alone else unchanged
         )
@@ -279,7 +306,12 @@ class Evaluator:
                 )
                 for index in self._index(node, cut, scope)
             )
-            return place, first.or_else(second[0] if second else None)
+            found = first.or_else(second[0] if second else None)
+            if (unknown := self._unknown(node, cut, scope)).any():
+                found = widened(
+                    found, (abs(self.rows(x, cut, scope).value) * unknown).sum(axes, keepdims=True)
+                )
+            return place, found
 
         # The real orders of a sum are tried on whole rows, where memory allows.
         rows = self.careful and node.op == "sum" and size_of(tuple(needed[i] for i in axes)) <= 2**21
@@ -308,22 +340,18 @@ class Evaluator:
         return _assembled(box, self._each(part, tiles(rest, self.tile_of(node), [axis]), scope))
 
     def _picked(self, node: Node, box: Box, needed: Box, scope: Scope) -> Values:
-        x, axis = node.args[0], node.detail
+        x, (axis,) = node.args[0], reduced_axes(node)
 
         def part(cut: Box, scope: Scope) -> tuple[Box, Values]:
-            place, rows = (
-                along(cut, [axis], [box[axis]]),
-                self.at(x, cut, scope).map(partial(filled, box=cut)),
-            )
-            if node.op == "argmax":
-                rows = doubts.either(replace(rows, value=rows.value.astype(float)))
-                other = Estimate(doubts.runner_up(rows, axis)) if self.careful and rows.errors else None
-                return place, Estimate(rows.value.argmax(axis, keepdims=True).astype(float), other=other)
+            place, rows = along(cut, [axis], [box[axis]]), self.rows(x, cut, scope)
+            if node.op != "gather":
+                return place, ties.places(rows, ties.ranking_of(node), box[axis], self.careful)
             first, *second = (
                 rows.map(partial(np.take_along_axis, indices=index, axis=axis))
                 for index in self._index(node, place, scope)
             )
-            return place, doubts.either(first).or_else(doubts.either(second[0])) if second else first
+            found = doubts.either(first).or_else(doubts.either(second[0])) if second else first
+            return place, ties.anywhere(found, self._unknown(node, place, scope), rows, axis)
 
         cuts = (
             [needed]

@@ -12,6 +12,7 @@ from ....core.formats import F64
 from ....core.threads import one_blas_thread
 from ..boxes import Box, cut, filled, pieces, tiles, whole
 from ..nodes import Node
+from . import ties
 from .estimate import Estimate
 from .evaluate import TILE, Evaluator
 from .findings import Findings, findings_of
@@ -28,6 +29,7 @@ class Examiner:
         self._prepared = prepared(roots, allow)
         self.formats, self.roots = [x.fmt for x in roots], [self._prepared[x] for x in roots]
         self._evaluator = partial(Evaluator, self.roots, inputs, allow, F64 in self.formats)
+        self._direct = list(map(ties.direct, self.roots))
 
     @cached_property
     def _quick(self) -> Evaluator:
@@ -35,7 +37,7 @@ class Examiner:
 
     @cached_property
     def _careful(self) -> Evaluator:
-        return self._evaluator("careful")
+        return self._evaluator("careful", [own.core for own in self._direct if own])
 
     @cached_property
     def _written(self) -> Evaluator:
@@ -61,7 +63,7 @@ class Examiner:
         root, given = self.roots[k], mark_numbers(self.formats[k], infinities)
         # Unless the steps are fused, one kernel serves every dtype.
         more = [Estimate(got if root.size > TILE and not careful else got.astype(float))]
-        if not careful:
+        if not careful or (self._direct[k] and not root.fmt.floating):
             return Marks(*self._quick.finished(root, box, self._quick.scope(), mark, more, given))
         found = self._careful.at(root, box, self._careful.scope())
         first, *rest = (
@@ -72,6 +74,12 @@ class Examiner:
             better = (first.share > 0) & (lost | ((other.share < first.share) & ~np.isnan(other.exact)))
             first = Marks(*(np.where(better, *pair) for pair in zip(other, first, strict=True)))
         return first
+
+    def _reordered(self, k: int, got: Array) -> Array:
+        """With the reference's choice at each tie in place of the kernel's, where that is as right."""
+        if not (direct := self._direct[k]) or not got.size:
+            return got
+        return ties.reordered(direct, got, lambda x, box: self._careful.rows(x, box, self._careful.scope()))
 
     def _tile(self, k: int, got: Array, infinities: bool, careful: bool, box: Box) -> Findings:
         def written() -> Marks:
@@ -91,6 +99,9 @@ class Examiner:
             with one_blas_thread():
                 cuts = list(self._tiles(self.roots[k])) if got.size else []
                 found = list(each(partial(self._tile, k, got, infinities, False), cuts))
+                if self._direct[k] and any(own.failures for own in found):
+                    got = self._reordered(k, got)
+                    found = list(each(partial(self._tile, k, got, infinities, False), cuts))
                 # A failure stands only after the careful analysis. Once one has stood whole, so do the rest.
                 failing = [i for i, own in enumerate(found) if own.failures]
                 for i in sorted(failing, key=lambda i: -found[i].map.max()):

@@ -134,8 +134,7 @@ def prepared(roots: Sequence[Node], allow: Collection[str]) -> dict[Node, Node]:
         if old.op == "matmul":  # its operands may be rounded to the dtype of the inputs
             operands = zip(new.args, map(narrow.__getitem__, old.args), strict=True)
             new = replace(new, args=tuple(x if _held(x, fmt) else cast(x, fmt) for x, fmt in operands))
-        alone = old.op == "scatter_add" and old.args[0].shape[old.detail] == 1
-        if old.op in SUMS and old.fmt.floating and not alone:
+        if old.op in SUMS and old.fmt.floating and not nodes.adds_nothing(old):
             terms = _summation(old, narrow[old], allow)
             return apply(
                 "settle", replace(new, fmt=terms.accumulator), _count(new), fmt=old.fmt, detail=terms

@@ -148,6 +148,15 @@ def _asinh(x: Node) -> Node:
     return where(x < 0, -size, size)
 
 
+def _angle(y: Node, x: Node) -> Node:
+    """From the flatter of the two slopes, so that none is infinite."""
+    steep, left = abs(y) > abs(x), _negative(x)
+    rise, run = where(steep, -x, y), where(steep, y, x)
+    angle = apply("atan", rise / where(equal(run, 0), 1, run))
+    turn = where(steep, math.pi / 2, where(left, math.pi, 0, x.fmt))
+    return angle + where(_negative(y), -turn, turn)
+
+
 def _unless_nan(choose: Formula, a: Node, b: Node) -> Node:
     return where(isnan(a), b, where(isnan(b), a, choose(a, b, 1)))
 
@@ -225,7 +234,7 @@ EXACT: dict[str, Formula] = {
 # These are one step of the graph.
 SINGLE = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"},
-    **{"negative": "neg", "square": "square", "expit": "sigmoid"},
+    **{"negative": "neg", "square": "square", "expit": "sigmoid", "arctan": "atan"},
     **{name: name for name in FUNCTIONS},
 }
 # These keep integers.
@@ -254,6 +263,9 @@ REAL: dict[str, Formula] = {
     "tan": lambda x: apply("sin", x) / apply("cos", x),
     "sinh": lambda x: (expm1(x) - expm1(-x)) * 0.5,
     "cosh": lambda x: (exp(x) + exp(-x)) * 0.5,
+    "arcsin": lambda x: 2 * apply("atan", x / (1 + sqrt((1 - x) * (1 + x)))),
+    "arccos": lambda x: 2 * apply("atan", sqrt((1 - x) / (1 + x))),
+    "arctan2": _angle,
     "arcsinh": _asinh,
     "arccosh": lambda x: log1p((x - 1) + sqrt((x - 1) * (x + 1))),
     "arctanh": lambda x: (log1p(x) - log1p(-x)) * 0.5,

@@ -12,7 +12,7 @@ from ....core import formats
 from ....core.formats import BOOL, F16, F32, F64, INT64, Format
 from .. import nodes
 from ..nodes import Node, Term, broadcast, cast, where
-from . import arithmetic, indexing, products, reductions, shapes
+from . import arithmetic, indexing, products, reductions, shapes, sorting
 from .arithmetic import compute, converted, sqrt, truth
 from .recording import Refused, value
 from .shapes import Axes, axes_of, axis_of, flat, integers, squeeze
@@ -260,6 +260,13 @@ def _put_along(x: Node, indices: Any, values: Any, axis: int) -> Node:
     return indexing.put_along(x, index, broadcast(converted(_term(values), x.fmt), shape), axis)
 
 
+def _sort(
+    which: int, x: Any, axis: int | None = -1, kind: str | None = None, stable: bool | None = None
+) -> Node:
+    order: sorting.Order = "stable" if stable or kind in ("stable", "mergesort") else "sorted"
+    return sorting.ranked(*_along(x, axis), order=order)[which]
+
+
 def _diff(x: Node, n: int = 1, axis: int = -1) -> Node:
     for _ in range(n):
         x = _elementwise(
@@ -344,6 +351,7 @@ FUNCTIONS: dict[str, Rule] = {
     **dict.fromkeys(("max", "amax"), partial(_reduction, partial(_extreme, False))),
     **dict.fromkeys(("min", "amin"), partial(_reduction, partial(_extreme, True))),
     **{"argmax": partial(_place, False), "argmin": partial(_place, True), "linalg.norm": _norm},
+    **{"sort": partial(_sort, 0), "argsort": partial(_sort, 1)},
     **{"any": partial(_reduction, reductions.any_of), "all": partial(_reduction, reductions.all_of)},
     "count_nonzero": partial(_reduction, lambda x, axes: nodes.total(truth(x), axes)),
     **{

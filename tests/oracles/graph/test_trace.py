@@ -341,8 +341,8 @@ def test_a_value_that_python_saw_specialises_the_graph():
     ("reference", "message"),
     [
         (lambda x: np.fft.rfft(x), "numpy.fft.rfft cannot be traced"),
-        (lambda x: np.sort(x), "numpy.sort cannot be traced"),
-        (lambda x: np.arctan(x), "numpy.arctan cannot be traced"),
+        (lambda x: np.unique(x), "numpy.unique cannot be traced"),
+        (lambda x: np.spacing(x), "numpy.spacing cannot be traced"),
         (lambda x: np.asarray(x), "leave out np.asarray"),
         (lambda x: x / math.sqrt(x.sum()), "the conversion to a float cannot be traced"),
         (lambda x: np.zeros(3).__setitem__(0, x[0, 0]), "np.zeros_like"),
@@ -362,9 +362,9 @@ def test_a_numpy_refusal_names_the_line(reference, message):
     ("reference", "message"),
     [
         (lambda x: torch.fft.rfft(x), "torch.fft.rfft cannot be traced"),
-        (lambda x: F.conv2d(x[None], x[None, None]), "conv2d cannot be traced"),
-        (lambda x: F.max_pool1d(x, 2), "max_pool1d cannot be traced"),
-        (lambda x: x.topk(2), "torch.Tensor.topk cannot be traced"),
+        (lambda x: torch.fft.rfft(x), "rfft cannot be traced"),
+        (lambda x: torch.linalg.det(x), "det cannot be traced"),
+        (lambda x: x.lgamma(), "torch.Tensor.lgamma cannot be traced"),
         (lambda x: F.dropout(x, 0.1), "dropout cannot be traced: it is random"),
         (lambda x: x + torch.randn(3), "torch.randn cannot be traced: it is random"),
         (lambda x: x / x.max().item(), "keep it an array"),

@@ -23,14 +23,13 @@ from ...nodes import Node
 from .. import shapes
 from ..recording import Front, Refused, origin, value
 from ..slots import Slot, View
-from . import layers
+from .norms import Updating
 from .rules import DTYPES, FORMATS, RULES, Rule, promoted
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CPU = torch.device("cpu")
 _PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit"})
 _COMPILED = "a compiled kernel cannot be part of a reference; write it in plain PyTorch"
-_LATER = ("conv", "pool", "sort", "topk", "kthvalue", "median", "fft", "upsample", "grid_sampler")
 
 
 @contextmanager
@@ -209,7 +208,7 @@ class TorchFront(Front):
 
     def step(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         operator = _operator(func)
-        if not (operator.rule or operator.view or operator.name in (*SPLITS, "batch_norm", "instance_norm")):
+        if not (operator.rule or operator.view or operator.name in SPLITS):
             return self.decomposed(func, args, kwargs)
         if operator.name == "linear" and _adds_bias_later(*args):
             return self.decomposed(func, args, kwargs)
@@ -224,24 +223,23 @@ class TorchFront(Front):
         if operator.name in SPLITS:
             parts = map(self.held(args[0]).view, SPLITS[operator.name](*given))
             return [Tracer.of(slot.view(last), device) for slot in parts]
-        if operator.rule:
-            found = operator.rule(*given, **named)
-        else:
-            settings = dict(zip(("training", "momentum", "eps"), given[5:], strict=False))
-            found, *running = layers.channel_norm(operator.name == "instance_norm", *given[:5], **settings)
-            for x, new in zip(args[3:], running, strict=False):
-                self.held(x).write(new)
+        assert operator.rule
+        found = operator.rule(*given, **named)
+        if isinstance(found, Updating):
+            for old, new in found.updates:
+                self.held(next(x for x, own in zip(args, given, strict=True) if own is old)).write(new)
+            found = found.result
         if not isinstance(found, Node | tuple | list):
             return found
         if found is given[0] and "dropout" in operator.name:
             return args[0]
-        results = [last(x) for x in ([found] if isinstance(found, Node) else found)]
+        results = [x and last(x) for x in ([found] if isinstance(found, Node) else found)]
         if targets := [args[0]] if operator.in_place else [kwargs[name] for name in operator.outs]:
             made = [
                 self.written(x, new, not operator.in_place) for x, new in zip(targets, results, strict=True)
             ]
         else:
-            made = [Tracer.of(Slot(x), device) for x in results]
+            made = [x and Tracer.of(Slot(x), device) for x in results]
         return made[0] if isinstance(found, Node) else type(found)(made)
 
     def written(self, x: Any, new: Node, may_resize: bool) -> Any:
@@ -256,10 +254,8 @@ class TorchFront(Front):
     def decomposed(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """By PyTorch's own definition in simpler operators."""
         name = _operator(func).name
-        if any(word in name for word in _LATER) and name != "convert_element_type":
-            raise Refused(
-                "convolutions other than conv1d, pooling, resampling, sorting and FFTs are not supported yet"
-            )
+        if "fft" in name:
+            raise Refused("FFTs are not supported")
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self.operators:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
@@ -298,7 +294,8 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         return False  # or the first operator would import the compiler, which takes over a second
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with nodes.at(origin(self.front.called or _operator(func).name)):
+        name = _operator(func).name
+        with nodes.at(origin(self.front.called or name)._replace(backward="_backward" in name)):
             try:
                 return self.front.step(func, args, kwargs or {})
             except TypeError as error:  # PyTorch would turn it into NotImplemented

@@ -1,13 +1,14 @@
-"""PyTorch's activations, norms and attention. Each takes the arguments of the operator of its name."""
+"""PyTorch's activations, products and attention. Each takes the arguments of the operator of its name."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
+from typing import Any
 
 import numpy as np
 
 from .....core.formats import BOOL, Format
-from ... import nodes
+from ... import derivatives, nodes
 from ...nodes import Node, apply, cast, maximum, named, reshape, where, working
 from .. import indexing, products, reductions
 from ..arithmetic import (
@@ -19,14 +20,13 @@ from ..arithmetic import (
     expm1,
     log1p,
     minimum,
-    rsqrt,
     sigmoid,
     tanh,
     widened,
 )
 from ..recording import Refused, value
-from ..reductions import all_of, count, mean, moments
-from ..shapes import axis_of, flat, lower, pad, part, repeat, swap
+from ..reductions import all_of
+from ..shapes import axis_of, flat, lower, part, repeat
 
 
 def composite(formula: Formula) -> Formula:
@@ -38,6 +38,25 @@ def composite(formula: Formula) -> Formula:
         return cast(formula(*wide, **kwargs), x.fmt)
 
     return rule
+
+
+def gradients(
+    forward: Formula, g: Node, operands: Sequence[Node], wanted: Sequence[bool] = (True,)
+) -> tuple[Node | None, ...]:
+    """A backward operator, as the derivative of the forward one."""
+    own = list(map(nodes.detach, operands))  # apart, even if two are the same
+    found = derivatives.vjp([forward(*own)], [g], own)
+    return tuple(cast(y, x.fmt) if keep else None for y, x, keep in zip(found, own, wanted, strict=True))
+
+
+def of_input(forward: Formula, g: Node, x: Node, *args: Any, **kwargs: Any) -> Node | None:
+    """The backward operator that takes a gradient and then the forward one's arguments."""
+    return gradients(lambda own: forward(own, *args, **kwargs), g, [x])[0]
+
+
+def of_shape(forward: Formula, g: Node, shape: Sequence[int], *args: Any) -> Node | None:
+    """For a linear operator, which stores only the shape of its input."""
+    return of_input(forward, g, nodes.full(tuple(shape), 0, g.fmt), *args)
 
 
 def _gelu(x: Node, approximate: str = "none") -> Node:
@@ -73,79 +92,6 @@ def _glu(x: Node, axis: int = -1) -> Node:
     return part(x, axis, 0, half) * sigmoid(part(x, axis, half))
 
 
-def _affine(x: Node, weight: Node | None, bias: Node | None, shape: Sequence[int]) -> Node:
-    for own in (weight, bias):
-        if own and own.size != math.prod(shape):
-            raise ValueError(
-                f"a weight or bias of shape {own.shape} does not fit an array of shape {x.shape}"
-            )
-    x = x * reshape(weight, shape) if weight else x
-    return x + reshape(bias, shape) if bias else x
-
-
-def _last_axes(x: Node, shape: Sequence[int]) -> range:
-    if x.shape[x.ndim - len(shape) :] != tuple(shape):
-        raise ValueError(f"an array of shape {x.shape} does not end in the normalized shape {tuple(shape)}")
-    return range(x.ndim - len(shape), x.ndim)
-
-
-def _standardized(x: Node, axes: Sequence[int], eps: float) -> Node:
-    _, centred, variance = moments(x, axes)
-    return centred * rsqrt(variance + eps)
-
-
-def _layer_norm(
-    x: Node,
-    shape: Sequence[int],
-    weight: Node | None = None,
-    bias: Node | None = None,
-    eps: float = 1e-5,
-    *_: bool,
-) -> Node:
-    return _affine(_standardized(x, _last_axes(x, shape), eps), weight, bias, shape)
-
-
-def _rms_norm(x: Node, shape: Sequence[int], weight: Node | None = None, eps: float | None = None) -> Node:
-    with named("mean"):
-        square = mean(x * x, _last_axes(x, shape))
-    return _affine(
-        x * rsqrt(square + (2.0 ** (1 - x.fmt.precision) if eps is None else eps)), weight, None, shape
-    )
-
-
-def _by_channel(x: Node) -> list[int]:
-    return [x.shape[1], *[1] * (x.ndim - 2)]
-
-
-def _group_norm(
-    x: Node, groups: int, weight: Node | None = None, bias: Node | None = None, eps: float = 1e-5, *_: bool
-) -> Node:
-    if x.shape[1] % groups:
-        raise ValueError(f"{x.shape[1]} channels cannot be divided into {groups} groups")
-    grouped = reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    return _affine(reshape(_standardized(grouped, [2], eps), x.shape), weight, bias, _by_channel(x))
-
-
-def channel_norm(
-    per_sample: bool, *given: Node | None, training: bool, momentum: float, eps: float
-) -> list[Node]:
-    """Batch norm or instance norm, and after it the running mean and variance if it changes them."""
-    x, weight, bias, *running = (own and widened(own) for own in given)
-    assert x and given[0]
-    kept, new = [own for own in running if own], []
-    if training:
-        axes = [*([] if per_sample else [0]), *range(2, x.ndim)]
-        centre, centred, variance = moments(x, axes)
-        n = count(x, axes)
-        for old, now in zip(kept, (centre, variance * (n / max(n - 1, 1))), strict=False):
-            now = reshape(mean(now, [0]) if per_sample else now, old.shape)
-            new.append(nodes.detach(momentum * now + (1 - momentum) * old))
-    else:
-        centre, variance = (reshape(own, _by_channel(x)) for own in kept)
-        centred = x - centre
-    return [cast(_affine(centred * rsqrt(variance + eps), weight, bias, _by_channel(x)), given[0].fmt), *new]
-
-
 def one_format(*operands: Node) -> Format:
     if len({x.fmt for x in operands}) > 1:
         raise ValueError(
@@ -160,30 +106,6 @@ def _addmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> N
         found = products.matmul(a, b, working(fmt))
     found = found if alpha == 1 else found * alpha
     return cast(found + (widened(bias) if beta == 1 else widened(bias) * beta) if beta else found, fmt)
-
-
-def _conv1d(
-    x: Node,
-    weight: Node,
-    bias: Node | None = None,
-    stride: Sequence[int] = (1,),
-    padding: Sequence[int] | str = (0,),
-    dilation: Sequence[int] = (1,),
-    groups: int = 1,
-) -> Node:
-    """For each group, a product of its weights with the windows."""
-    fmt, (outputs, channels, taps), batch = one_format(x, weight), weight.shape, x.shape[:-2]
-    reach = dilation[0] * (taps - 1)
-    added = reach * (padding == "same") if isinstance(padding, str) else 2 * padding[0]
-    if x.shape[-2] != groups * channels or x.shape[-1] + added <= reach:
-        raise ValueError(f"weights of shape {weight.shape} do not fit an input of shape {x.shape}")
-    x = pad(x, x.ndim - 1, added // 2, added - added // 2)
-    windows = part(indexing.windows(x, -1, reach + 1, stride[0]), x.ndim, 0, reach + 1, dilation[0])
-    length, terms = windows.shape[-2], channels * taps
-    windows = reshape(swap(windows, -1, -2), (*batch, groups, terms, length))
-    found = products.matmul(reshape(weight, (groups, outputs // groups, terms)), windows, working(fmt))
-    found = reshape(found, (*batch, outputs, length))
-    return cast(found + reshape(widened(bias), (outputs, 1)) if bias else found, fmt)
 
 
 def _embedding_bag(
@@ -243,6 +165,34 @@ def safe_softmax(x: Node, axis: int, masked: Node | None = None) -> Node:
     return where(empty, 0, reductions.softmax(where(empty, 0, x), axes))
 
 
+def shared_heads(x: Node, q: Node) -> Node:
+    """Keys or values, with a head for each of the queries'."""
+    return repeat(x, q.shape[-3] // x.shape[-3], -3)
+
+
+def scores_of(q: Node, k: Node, mask: Node | None, dropout: float, causal: bool, scale: float | None) -> Node:
+    if dropout:
+        raise Refused("its dropout is random; pass dropout_p=0")
+    with named("matmul"):
+        scores = products.matmul(q, nodes.transposed(k), q.fmt)
+    scores = scores * (1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale)
+    if causal:
+        scores = where(lower(q.shape[-2], k.shape[-2]), scores, -math.inf)
+    if mask is None:
+        return scores
+    return where(mask, scores, -math.inf) if mask.fmt is BOOL else scores + mask
+
+
+def _attended(scores: Node, v: Node, mask: Node | None) -> Node:
+    with named("softmax"):
+        if mask is None:
+            weights = reductions.softmax(scores, [scores.ndim - 1])
+        else:
+            weights = safe_softmax(scores, -1, equal(mask, 0 if mask.fmt is BOOL else -math.inf))
+    with named("matmul"):
+        return products.matmul(weights, v, v.fmt)
+
+
 def _attention(
     q: Node,
     k: Node,
@@ -253,24 +203,26 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Node:
-    if dropout:
-        raise Refused("its dropout is random; pass dropout_p=0")
     if enable_gqa:
-        k, v = (repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
-    with named("matmul"):
-        scores = products.matmul(q, nodes.transposed(k), q.fmt)
-    scores = scores * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
-    if causal:
-        scores = where(lower(q.shape[-2], k.shape[-2]), scores, -math.inf)
-    with named("softmax"):
-        if mask is None:
-            weights = reductions.softmax(scores, [scores.ndim - 1])
-        elif mask.fmt is BOOL:
-            weights = safe_softmax(where(mask, scores, -math.inf), -1, equal(mask, 0))
-        else:
-            weights = safe_softmax(scores + mask, -1, equal(mask, -math.inf))
-    with named("matmul"):
-        return products.matmul(weights, v, q.fmt)
+        k, v = shared_heads(k, q), shared_heads(v, q)
+    return _attended(scores_of(q, k, mask, dropout, causal, scale), v, mask)
+
+
+def _flash_attention(
+    q: Node,
+    k: Node,
+    v: Node,
+    dropout: float = 0,
+    causal: bool = False,
+    attn_mask: Node | None = None,
+    scale: float | None = None,
+) -> tuple[Node, Node]:
+    """With each row's logsumexp, which is 0 for one that is masked throughout."""
+    k, v = (widened(shared_heads(x, q)) for x in (k, v))
+    scores = scores_of(widened(q), k, attn_mask, dropout, causal, scale)
+    sums = reductions.logsumexp(nodes.detach(scores), [scores.ndim - 1])
+    sums = reshape(where(equal(sums, -math.inf), 0, sums), scores.shape[:-1])
+    return cast(_attended(scores, v, attn_mask), q.fmt), sums
 
 
 def _dropout(x: Node, p: float, train: bool) -> Node:
@@ -293,17 +245,14 @@ _COMPOSITES: dict[str, Formula] = {
     "hardsigmoid": lambda x: clamp(x + 3, 0, 6, tie=0) / 6,
     "hardswish": lambda x: x * clamp(x + 3, 0, 6, tie=0) / 6,
     "softshrink": lambda x, width=0.5: x - clamp(x, -width, width),
-    "layer_norm": _layer_norm,
-    "rms_norm": _rms_norm,
-    "group_norm": _group_norm,
     "scaled_dot_product_attention": _attention,
 }
-LAYERS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
+LAYERS: dict[str, Callable[..., Any]] = {
     **{name: composite(formula) for name, formula in _COMPOSITES.items()},
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _addmm),
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
+    "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     "linear": _linear,
-    "conv1d": _conv1d,
     "embedding_bag": _embedding_bag,
     "_scaled_mm": _scaled_mm,
     "relu": lambda x: maximum(x, 0, tie=0),

@@ -1,9 +1,12 @@
 """PyTorch's losses that have kernels of their own. The others, such as cross-entropy, are made of these."""
 
+from collections.abc import Callable
+from typing import Any
+
 from .....core.formats import INT64
 from ... import nodes
 from ...nodes import Node, cast, maximum, named, reshape, total, where
-from ..arithmetic import REAL, Formula, equal, log, log1p, minimum
+from ..arithmetic import REAL, equal, log, log1p, minimum, widened
 from ..indexing import take
 from ..reductions import mean
 from ..shapes import resized
@@ -21,7 +24,9 @@ def _reduced(x: Node, reduction: int) -> Node:
 
 def _nll(
     x: Node, labels: Node, weight: Node | None = None, reduction: int = MEAN, ignored: int = -100
-) -> Node:
+) -> tuple[Node, Node]:
+    """With the total of the weights, which the backward pass divides by."""
+    fmt, x, weight = x.fmt, widened(x), weight and widened(weight)
     axis = min(x.ndim - 1, 1)
     if labels.fmt.floating or labels.shape != (*x.shape[:axis], *x.shape[axis + 1 :]):
         raise ValueError(f"{labels.fmt} labels of shape {labels.shape} do not fit scores of shape {x.shape}")
@@ -31,12 +36,14 @@ def _nll(
     losses = -resized(nodes.gather(x, index, axis), axis)
     weights = take(weight, labels, 0) if weight else None
     losses = where(skipped, 0, losses * weights if weights else losses)
-    if reduction != MEAN:
-        return _reduced(losses, reduction)
     with named("mean"):
         every = range(labels.ndim)
         count = total(where(skipped, 0, weights) if weights else equal(skipped, 0), every)
-        return reshape(total(losses, every) / cast(count, x.fmt), ())
+        count = reshape(cast(count, x.fmt), ())
+        found = (
+            reshape(total(losses, every), ()) / count if reduction == MEAN else _reduced(losses, reduction)
+        )
+    return cast(found, fmt), nodes.full((), 0, fmt) if found.ndim else nodes.detach(cast(count, fmt))
 
 
 def _squared(x: Node, y: Node, reduction: int = MEAN) -> Node:
@@ -71,8 +78,10 @@ def _binary_with_logits(
     return composite(_reduced)(losses * weight if weight else losses, reduction)
 
 
-LOSSES: dict[str, Formula] = {
-    **dict.fromkeys(("nll_loss", "nll_loss_nd", "nll_loss2d"), composite(_nll)),
+LOSSES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("nll_loss", "nll_loss_nd", "nll_loss2d"), lambda *given: _nll(*given)[0]),
+    "nll_loss_forward": _nll,
+    "nll_loss2d_forward": _nll,
     "mse_loss": composite(_squared),
     "smooth_l1_loss": composite(_smooth_l1),
     "huber_loss": composite(lambda x, y, reduction=MEAN, delta=1: _reduced(_huber(x, y, delta), reduction)),

@@ -15,12 +15,15 @@ from .....core.formats import BOOL, F64, INT64, Format
 from ... import nodes
 from ...functions import FUNCTIONS
 from ...nodes import Node, Term, broadcast, cast, where, working
-from .. import arithmetic, indexing, products, reductions, shapes
+from .. import arithmetic, indexing, products, reductions, shapes, sorting
 from ..arithmetic import compute, converted, sqrt, truth, widened
 from ..recording import value
 from ..shapes import Axes, axes_of, axis_of, flat, squeeze
+from .backward import BACKWARD
+from .images import IMAGES
 from .layers import LAYERS, one_format, safe_softmax
 from .losses import LOSSES
+from .norms import NORMS
 
 Rule = Callable[..., Any]
 FORMATS = {getattr(torch, fmt.name): fmt for fmt in formats.FORMATS if fmt.kind != "complex"}
@@ -126,6 +129,26 @@ def _extreme(least: bool, x: Node, dim: Node | int | None = None, keepdim: bool 
     return found if dim is None else (found, _place(least, x, dim, keepdim))
 
 
+def _sort(x: Node, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Node, Node]:
+    return sorting.ranked(x, axis_of(dim, x.ndim), None, descending, "stable" if stable else "sorted")
+
+
+def _top(x: Node, k: int, dim: int = -1, largest: bool = True, in_order: bool = True) -> tuple[Node, Node]:
+    return sorting.ranked(x, axis_of(dim, x.ndim), range(k), largest, "sorted" if in_order else "unsorted")
+
+
+def _kth(x: Node, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Node, ...]:
+    found = sorting.ranked(x, axis_of(dim, x.ndim), range(k - 1, k))
+    return found if keepdim else tuple(squeeze(own, dim) for own in found)
+
+
+def _median(x: Node, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of the middle two."""
+    if dim is None:
+        return _median(flat(x), 0)[0]
+    return _kth(x, ((*x.shape, 1)[axis_of(dim, x.ndim)] + 1) // 2, dim, keepdim)
+
+
 def _along(function: Rule, x: Node, dim: int, dtype: Format | bool | None = None) -> Any:
     """The private softmax operators take True for float32."""
     fmt = dtype if isinstance(dtype, Format) else working(x.fmt) if dtype else x.fmt
@@ -202,6 +225,7 @@ _RENAMED = {
         "eq": "equal",
         "ne": "not_equal",
     },
+    **{"asin": "arcsin", "acos": "arccos", "atan2": "arctan2"},
     **{"asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh", "bitwise_not": "invert"},
     **{f"__{name}__": f"bitwise_{name}" for name in nodes.BITWISE},
     **{"__lshift__": "left_shift", "__rshift__": "right_shift"},
@@ -237,6 +261,9 @@ RULES: dict[str, Rule] = {
     **{name: partial(_reduction, function) for name, function in _REDUCTIONS.items()},
     **LAYERS,
     **LOSSES,
+    **NORMS,
+    **IMAGES,
+    **BACKWARD,
     **_filling("zeros", 0),
     **_filling("ones", 1),
     **_filling("empty", 0),
@@ -270,6 +297,7 @@ RULES: dict[str, Rule] = {
     ),
     "masked_fill": lambda x, mask, fill: where(mask, converted(fill, x.fmt), x),
     **{"max": partial(_extreme, False), "min": partial(_extreme, True)},
+    **{"sort": _sort, "topk": _top, "kthvalue": _kth, "median": _median},
     **{"argmax": partial(_place, False), "argmin": partial(_place, True)},
     **{
         "var.correction": partial(_spread, False, False),
@@ -293,6 +321,11 @@ RULES: dict[str, Rule] = {
     "roll": lambda x, shifts, dims=(): shapes.roll(x, shifts, dims or None),
     **{"flip": shapes.flip, "repeat": shapes.tile, "tril": shapes.tril, "triu": shapes.triu},
     **{"pad": _pad, "constant_pad_nd": lambda x, widths, fill=0: _pad(x, widths, "constant", fill)},
+    **{
+        f"{name}_pad{rank}d": partial(_pad, mode=mode)
+        for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
+        for rank in (1, 2, 3)
+    },
     **{"diag_embed": shapes.from_diagonal, "unfold": indexing.windows, "one_hot": indexing.one_hot},
     **dict.fromkeys(
         ("repeat_interleave.self_int", "repeat_interleave.self_Tensor"),

@@ -62,13 +62,13 @@ def _reference(
             raise InputError(f"{what} does not go with --like: {_CONFLICTS[param.name]}")
     if ctx.command.name == "export" and ctx.params["op"]:
         raise InputError(f"the name of an op does not go with --like: {_CONFLICTS['ops']}")
-    if (arrays := ctx.params.get("arrays")) == "jax":
-        raise InputError("--like takes a reference in PyTorch or NumPy, and not --arrays jax")
     from ..checks.like.named import Reference
 
     # `judge` runs no kernel, so its target only says where one ran.
     target: Target = ctx.params["target"] if "impls" in ctx.params else "cpu"
-    return Reference(like, example, sizes or {}, wrt, arrays, target, ctx.params.get("seed", 0))
+    return Reference(
+        like, example, sizes or {}, wrt, ctx.params.get("arrays"), target, ctx.params.get("seed", 0)
+    )
 
 
 _LIKE = click.option(

@@ -72,6 +72,12 @@ class JaxArrays(Arrays):
         return partial(_ruled, "vjp", _vjp, function, inputs, grads)
 
 
+def array_of(array: Array, target: Target) -> Any:
+    """In its own dtype, even one of 64 bits."""
+    with jax.enable_x64(True):
+        return JaxArrays(target).put(array)
+
+
 def weakly(x: Any) -> Any:
     """The same array with a weak type, as `jnp.full(shape, 0.5)` has."""
     return jax.lax.convert_element_type_p.bind(x, new_dtype=x.dtype, weak_type=True, sharding=None)

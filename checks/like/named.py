@@ -33,7 +33,7 @@ from .kernel import open_kernel
 from .problem import Problem
 from .subject import calling_of, example_call, oracle_of
 
-_IMPORTS_TORCH = re.compile(rb"^\s*(import\s+([\w. ]+,\s*)*|from\s+)torch\b", re.M)
+_IMPORTS = r"^\s*(import\s+([\w. ]+,\s*)*|from\s+){}\b"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Reference:
             if (":" not in text and not text.endswith(".py")) or (spec := Spec(text)).is_c:
                 files = ", or a .npz or .safetensors file" * (flag == "--args")
                 raise InputError(f"{text!r} is not FILE.py:NAME or MODULE:NAME{files}")
-            if _imports_torch(text):
+            if _imports(text, "torch"):
                 library("torch")  # first, so that the seed reaches tensors that the file makes as it loads
             try:
                 with seeded(self.seed):
@@ -98,7 +98,8 @@ class Reference:
 
     @cached_property
     def library(self) -> str:
-        return self.arrays or ("torch" if self._problem or _imports_torch(self.like) else "numpy")
+        imported = (name for name in ("torch", "jax") if _imports(self.like, name))
+        return self.arrays or ("torch" if self._problem else next(imported, "numpy"))
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -142,6 +143,8 @@ class Reference:
     def _native(self, array: Array) -> Any:
         if self.library == "torch":
             return library("torch").tensor_of(array, self.target)
+        if self.library == "jax":
+            return library("jax").array_of(array, self.target)
         if self.target != "cpu":
             raise InputError(f"NumPy arrays cannot lie on {self.target}: add --arrays torch")
         return array
@@ -272,13 +275,13 @@ class Reference:
         return [word for flag, text in pairs if text for word in (flag, text)]
 
 
-def _imports_torch(text: str) -> bool:
+def _imports(text: str, package: str) -> bool:
     home, _ = Spec(text).locate(text)
     if isinstance(home, str):
-        if home.partition(".")[0] == "torch":
+        if home.partition(".")[0] == package:
             return True
         home = Path(getattr(sys.modules.get(home), "__file__", None) or "")
-    return home.is_file() and bool(_IMPORTS_TORCH.search(home.read_bytes()))
+    return home.is_file() and bool(re.search(_IMPORTS.format(package).encode(), home.read_bytes(), re.M))
 
 
 def _digest(parts: Any) -> str:

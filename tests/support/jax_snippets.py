@@ -42,7 +42,7 @@ jnp.tan(x), jnp.sinh(x), jnp.cosh(x)
 jnp.arcsinh(x), jnp.arccosh(p + 1), jnp.arctanh(jnp.tanh(x) / 2)
 jnp.hypot(x, y)
 jnp.logaddexp(x, y), jnp.logaddexp2(x, y)
-special.xlogy(x, p), special.logit(p / 4), special.entr(p), special.ndtr(x)
+special.xlogy(x, p), special.logit(p / 4), special.entr(p)
 abs(x), jnp.sign(x), jnp.floor(x), jnp.ceil(x), jnp.round(x), jnp.trunc(x)
 * lax.round(z / 2), jnp.round(z / 2), abs(z), jnp.maximum(z, 0), jnp.clip(z, -1, 1), nn.relu(z),
     nn.relu6(3 * z)

@@ -124,12 +124,14 @@ class Reader:
         if not places:
             return results
         try:
-            linear = iter(self.run(own_rules.tangent_map(eqn, places), [*still, *moving]))
+            linear = self.run(own_rules.tangent_map(eqn, places), [*still, *moving])
+            if not own_rules.are_zero(linear[sum(y.fmt.floating for y in results) :]):
+                raise Refused(own_rules.NOT_LINEAR)
         except (Refused, InputError) as error:  # which matters only if a derivative is checked
             self.origin, why = origin, error.why if isinstance(error, Refused) and not error.name else error
             text = f"{self._place()}: the derivative of {origin.name} cannot be traced: {why}"
             return [nodes.without_slope(y, moving, text) if y.fmt.floating else y for y in results]
-        return [nodes.with_slope(y, next(linear)) if y.fmt.floating else y for y in results]
+        return [nodes.with_slope(y, linear.pop(0)) if y.fmt.floating else y for y in results]
 
     def _cond(self, args: Sequence[Node], params: Any) -> Sequence[Node]:
         index, *operands = args

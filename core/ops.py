@@ -6,7 +6,7 @@ from typing import Any
 from . import shapes
 from .call import Params
 from .errors import InputError, unknown
-from .formats import BF16, F16, F32, F64, FLOATS, FORMATS, REALS, Format, find
+from .formats import BF16, F16, F32, F64, COMPUTED, FLOATS, REALS, Format, find
 from .params import Param, choice, integer, read_axes, real_dtype
 from .registry import Registry
 from .shapes import COMPONENT_AXES
@@ -113,7 +113,7 @@ _TABLE = [
         "gather",
         "the elements that the indices name along dim",
         (Operand("tensor"), INDICES),
-        FORMATS,
+        COMPUTED,
         shapes.gathered,
         params={"dim": _DIM},
     ),
@@ -121,7 +121,7 @@ _TABLE = [
         "scatter",
         "tensor, with value combined into the elements that the indices name along dim",
         (Operand("tensor"), INDICES, Operand("value")),
-        FORMATS,
+        COMPUTED,
         shapes.scattered,
         params={"dim": _DIM, "update": Param("add", choice("update", *UPDATES), ", ".join(UPDATES))},
         outputs=(Operand("out", _updated),),

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..formats import BF16, Format
-from .lanes import DTYPES, Lanes, load, where
+from .lanes import DTYPES, Lanes, load, lookup, where
 
 # One element of an operand: a real has one field, a complex two.
 Record: TypeAlias = Sequence[Lanes]
@@ -54,6 +54,8 @@ def widen(stored: Lanes, fmt: Format) -> Lanes:
         return stored
     if fmt is BF16:
         return (stored.to("u32") << 16).view("f32")
+    if not fmt.complete:
+        return lookup(np.arange(256, dtype=np.uint8).view(fmt.dtype).astype(np.float32), stored.to("u64"))
     half = stored.to("u16")
     if fmt.bits == 8:  # move the fields to where float16 has them; the exponent's bias is corrected below
         size = half & 0x7F

@@ -30,7 +30,9 @@ ACROSS = frozenset({"sum", "max", "argmax", "argsort", "cumsum", "matmul", "gath
 # `roundoff` is zero, with the error of rounding its argument to the dtype of the inputs.
 # `reaches` and `same` both test whether an element is its row's maximum: see `derivatives`.
 TESTS = frozenset({"less", "less_equal", "equal", "isnan", "reaches", "same"})
-WHOLE = frozenset({"floor", "trunc", "round"})
+# `quantise` gives the nearest number of its format: see `like.quantisers`.
+WHOLE = frozenset({"floor", "trunc", "round", "quantise"})
+SATURATED = "saturated"  # the detail of a cast that follows a clamp to its format's range
 BITWISE = frozenset({"and", "or", "xor"})
 # Their result is one of their arguments, but for its sign.
 SELECTIONS = frozenset({"neg", "abs", "maximum", "where"})
@@ -210,12 +212,19 @@ def cast(x: Node, fmt: Format) -> Node:
     if fmt is BOOL:
         return apply("equal", apply("equal", x, 0), 0)
     if not fmt.infinities:  # it saturates, as in PyTorch; the NaN of other libraries counts as an overflow
-        x = x if x.fmt.floating else cast(x, F32)
-        x = -maximum(-maximum(x, -fmt.largest, tie=1), -fmt.largest, tie=1)
+        x = x if x.fmt.floating and holds(x.fmt, fmt) else cast(x, F32)
+        x = maximum(x, -fmt.largest if fmt.signed else fmt.tiny, tie=1)
+        return apply("cast", -maximum(-x, -fmt.largest, tie=1), fmt=fmt, detail=SATURATED)
     if fmt.kind == "integer":
         x = apply("trunc", x) if x.fmt.floating else x
         x = x if fmt.bits == 64 or x.fmt is BOOL else apply("wrap", x, fmt=fmt)
     return x if x.fmt is fmt else apply("cast", x, fmt=fmt)
+
+
+def unsaturated(node: Node) -> Node:
+    """What a step `cast` was given, before any clamp of its own."""
+    x = node.args[0]
+    return x.args[0].args[0].args[0].args[0] if node.detail == SATURATED else x
 
 
 def rounds(node: Node) -> bool:

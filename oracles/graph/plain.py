@@ -7,6 +7,8 @@ import numpy as np
 
 from ...core.call import Array
 from ...core.errors import InputError
+from ...core.formats import Format
+from ..numbers.rounding import rounded
 from .boxes import Box, cut, filled, key_of, moved, reduced_axes, scattered, shape_of, size_of, sources, whole
 from .functions import FUNCTIONS
 from .nodes import VIEWS, Node
@@ -32,6 +34,17 @@ STEPS: dict[str, Step] = {
     "isnan": lambda x: x != x,
     "where": lambda condition, yes, no: np.asarray(np.where(condition != 0, yes, no)),
 }
+
+
+def quantised(x: Array, fmt: Format, to_whole: Step = np.rint) -> Array:
+    """Rounded, and in a format with no infinity saturated. With no sign either, a negative number is NaN."""
+    if not fmt.infinities:
+        x = (
+            np.clip(x, -fmt.largest, fmt.largest)
+            if fmt.signed
+            else np.where(x < 0, x, np.clip(x, fmt.tiny, fmt.largest))
+        )
+    return rounded(x, fmt, to_whole)
 
 
 def checked_index(node: Node, index: Array, length: int) -> Array:
@@ -98,6 +111,8 @@ class Plain:
         return self.across(node, box, *(filled(*pair) for pair in pairs))
 
     def step(self, node: Node, *args: Array) -> Array:
+        if node.op == "quantise":
+            return quantised(args[0], node.fmt)
         if node.op == "wrap":
             least = int(np.iinfo(node.fmt.dtype).min)
             return np.asarray((args[0] - least) % 2**node.fmt.bits + least)

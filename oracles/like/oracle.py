@@ -23,6 +23,7 @@ from ..inputs.around import Around, fitted
 from ..inputs.draw import Draw
 from ..oracle import Oracle
 from .example import Example, Sizes
+from .quantisers import with_quantisers
 from .scalars import traced
 
 
@@ -155,7 +156,7 @@ class Like(Oracle):
         """One for each array that the call gives back, from the `forward` nodes. They read `call.arrays`."""
         op, inputs = self.signature, self.graph(call).inputs
         if call.mode == "forward":
-            return list(outputs)
+            return list(with_quantisers(outputs))
         places = iter(range(len(inputs), len(call.arrays)))
         given = [
             None if x is None else nodes.argument(next(places), x.shape, of(x.dtype))

@@ -14,35 +14,60 @@ from ...core.formats import F64, Format
 
 
 def round_bits(value: Fraction | float, fmt: Format) -> int:
-    """The bits of `value` in a real format: one rounding, ties to even. All NaNs give one quiet NaN."""
-    sign_bit = 1 << (fmt.bits - 1)
-    if isinstance(value, float):
-        if math.isnan(value):
-            return _overflow(fmt) | 1 << (fmt.precision - 2)
-        if math.isinf(value) or value == 0:
-            return (sign_bit if math.copysign(1, value) < 0 else 0) | (_overflow(fmt) if value else 0)
-    if value < 0:
-        return sign_bit | _magnitude(-value, fmt)
-    return _magnitude(value, fmt) if value else 0
+    """The bits of `value` in a real format: one rounding, ties to even. All NaNs give one quiet NaN.
+
+    As in ml_dtypes, NaN gives -0 where there is no NaN, and a number with no sign or no zero to hold it NaN.
+    """
+    special = isinstance(value, float) and (value == 0 or not math.isfinite(value))
+    negative = math.copysign(1, value) < 0 if special else value < 0
+    if value != value or (negative and not fmt.signed) or (value == 0 and not fmt.zero):
+        return _nan(fmt)
+    size = 0 if value == 0 else _beyond(fmt) if special else _magnitude(abs(value), fmt)
+    if size == _beyond(fmt) and not fmt.complete:
+        if fmt.nan:
+            return _nan(fmt)
+        size -= 1
+    return size | (_sign_bit(fmt) if negative and (size or fmt.negative_zero) else 0)
 
 
 def from_bits(bits: int, fmt: Format) -> Fraction | float:
     """The value of a bit pattern in a real format. Only zeros, infinities and NaN come as floats."""
-    negative, magnitude = divmod(int(bits), 1 << (fmt.bits - 1))
+    negative, magnitude = divmod(int(bits), _sign_bit(fmt))
     sign = -1 if negative else 1
-    if magnitude == 0:
-        return sign * 0.0
-    if magnitude >= _overflow(fmt):
-        return sign * math.inf if fmt.infinities and magnitude == _overflow(fmt) else math.nan
+    if magnitude == 0 and fmt.zero:
+        return math.nan if negative and not fmt.negative_zero else sign * 0.0
+    if magnitude >= _beyond(fmt):
+        return sign * math.inf if fmt.infinities and magnitude == _beyond(fmt) else math.nan
+    magnitude += _missing(fmt)
     binade = max((magnitude >> (fmt.precision - 1)) - 1, 0)
     units = sign * (magnitude - (binade << (fmt.precision - 1)))
     quantum = fmt.emin + binade - fmt.precision + 1
     return Fraction(units << quantum) if quantum >= 0 else Fraction(units, 1 << -quantum)
 
 
-def _overflow(fmt: Format) -> int:
-    """The pattern that follows the largest number: infinity, or NaN in a format that has none."""
-    return ((fmt.emax - fmt.emin + 2) << (fmt.precision - 1)) - (not fmt.infinities)
+def _sign_bit(fmt: Format) -> int:
+    """In a format with no sign, the bit above its last."""
+    return 1 << (fmt.width - fmt.signed)
+
+
+def _missing(fmt: Format) -> int:
+    """How many patterns zero and the subnormals would have taken, in a format that lacks them."""
+    return 0 if fmt.zero else 1 << (fmt.precision - 1)
+
+
+def _beyond(fmt: Format) -> int:
+    """The magnitude that follows the largest number's: infinity, NaN, or one that the format lacks."""
+    return (
+        ((fmt.emax - fmt.emin + 2) << (fmt.precision - 1))
+        - _missing(fmt)
+        - (fmt.complete and not fmt.infinities)
+    )
+
+
+def _nan(fmt: Format) -> int:
+    if fmt.infinities:
+        return _beyond(fmt) | 1 << (fmt.precision - 2)
+    return _beyond(fmt)  # where every magnitude is a number, this is the sign bit alone
 
 
 def floor_log2(x: Fraction | float) -> int:
@@ -61,7 +86,7 @@ def _magnitude(size: Fraction | float, fmt: Format) -> int:
     if 2 * rest + (units & 1) > bottom:  # past halfway, or halfway and odd
         units += 1
     # The leading bit of `units` adds one to the exponent field, as does a carry out of the fraction.
-    return min(((exponent - fmt.emin) << (fmt.precision - 1)) + units, _overflow(fmt))
+    return min(max(((exponent - fmt.emin) << (fmt.precision - 1)) + units - _missing(fmt), 0), _beyond(fmt))
 
 
 def _quantum(x: Array, fmt: Format) -> Array:
@@ -83,9 +108,10 @@ def rounded(x: Array, fmt: Format, whole: Callable[[Array], Array] = np.rint) ->
     """
     quantum = _quantum(x, fmt)
     size = np.ldexp(whole(np.ldexp(abs(x), -quantum)), quantum)
-    return np.asarray(
-        np.copysign(np.where(size > fmt.largest, np.inf if fmt.infinities else np.nan, size), x)
-    )
+    found = np.copysign(np.where(size > fmt.largest, fmt.overflow, size), x)
+    if not fmt.signed:
+        found = np.where(x > 0, np.maximum(found, fmt.tiny), np.nan)
+    return np.asarray(found if fmt.negative_zero else found + 0.0)
 
 
 @np.errstate(all="ignore")

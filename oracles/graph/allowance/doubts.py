@@ -15,8 +15,9 @@ from ....core.compile.lanes import fma
 from ....core.formats import F32, Format
 from ....core.targets.select import machine
 from ...numbers.axes import as_rows
+from ...numbers.rounding import rounded
 from ..nodes import BITWISE, TESTS, WHOLE, Node, rounds
-from ..plain import STEPS
+from ..plain import STEPS, quantised
 from .estimate import MARGIN, Estimate, joined, limit_of, widened
 
 Values = Estimate[Array]
@@ -54,9 +55,29 @@ def _decided(node: Node, args: Sequence[Values], y: Values) -> Values:
     return _instead(y, near & (y.value == 0) if node.op == "reaches" else near, 1 - y.value)
 
 
+def _quantised(fmt: Format, x: Values, y: Values) -> Values:
+    """Either neighbour, where the error reaches the tie; and NaN, where some libraries give that."""
+    # ml_dtypes converts a float64 by way of float32.
+    reach = np.maximum(limit_of(x), np.nan_to_num(abs(rounded(x.value, F32) - x.value), posinf=0))
+    if fmt.precision == 1:  # a tie has no even side; and in the first binade, libraries round all up
+        first = (x.value > fmt.tiny) & (x.value < 1.5 * fmt.tiny)
+        reach = np.maximum(
+            reach, np.where(first, fmt.tiny / 2, np.minimum(abs(x.value), fmt.largest) * 2.0**-50)
+        )
+    least = x.value - reach if fmt.signed else np.maximum(x.value - reach, 0)
+    low, high = quantised(least, fmt), quantised(x.value + reach, fmt)
+    # They are neighbours unless some number lies between them.
+    between = quantised((low + high) / 2, fmt)
+    if (several := (low < between) & (between < high)).any():
+        y = widened(y, np.where(several, np.maximum(high - y.value, y.value - low), 0))
+    y = _instead(y, high > low, np.where(low == y.value, high, low))
+    lost = np.isnan(rounded(x.value - reach, fmt)) | np.isnan(rounded(x.value + reach, fmt))
+    return _instead(y, lost, np.full_like(low, np.nan))
+
+
 def _overflowing(fmt: Format, y: Values) -> Values:
     beyond = np.isfinite(y.value) & (abs(y.value) + limit_of(y) > fmt.largest)
-    return _instead(y, beyond, np.copysign(np.inf if fmt.infinities else np.nan, y.value))
+    return _instead(y, beyond, np.copysign(fmt.overflow, y.value))
 
 
 def step(node: Node, args: Sequence[Values], run: Callable[[Sequence[Values]], Values]) -> Values:
@@ -71,6 +92,8 @@ def step(node: Node, args: Sequence[Values], run: Callable[[Sequence[Values]], V
             y = widened(y, np.where(several, _gap(y.or_else(mixed)), 0))
     if node.op in BITWISE and any(x.errors for x in args):  # bits have no neighbours
         return widened(y, np.where(sum(map(limit_of, args)) >= 1, np.inf, 0))
+    if node.op == "quantise":
+        return _quantised(node.fmt, args[0], y)
     if (node.op in WHOLE or node.op in TESTS - {"same", "isnan"}) and any(x.errors for x in args):
         return _decided(node, args, y)
     return _overflowing(node.fmt, y) if rounds(node) else y

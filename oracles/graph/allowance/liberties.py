@@ -11,7 +11,20 @@ import numpy as np
 from ....core.formats import BF16, F32, F64, INT64, Format, holds
 from .. import nodes
 from ..boxes import reduced_axes
-from ..nodes import LEAVES, SELECTIONS, TESTS, VIEWS, Node, apply, cast, ordered, rewritten, rounds, working
+from ..nodes import (
+    LEAVES,
+    SELECTIONS,
+    TESTS,
+    VIEWS,
+    WHOLE,
+    Node,
+    apply,
+    cast,
+    ordered,
+    rewritten,
+    rounds,
+    working,
+)
 
 SUMS = ("sum", "cumsum", "matmul", "scatter_add")
 PIVOT = "pivot"  # in the detail of a maximum that brings no error
@@ -84,6 +97,16 @@ def _chained(order: Sequence[Node]) -> set[Node]:
     return {node for pair in pairs for node in pair}
 
 
+def _scalings(order: Sequence[Node]) -> set[Node]:
+    """The products and quotients that lead to a `round` or its kin. A tie survives one by a power of two."""
+    leading = set[Node]()
+    for node in reversed(order):
+        passes = node.op in VIEWS or node.op in SELECTIONS or node.op in ("cast", "mul", "div")
+        if node.op in WHOLE or (passes and node in leading):
+            leading.update(node.args)
+    return {node for node in leading if node.op in ("mul", "div") and node.fmt.floating}
+
+
 def _count(node: Node) -> Node:
     """How many terms each element of a sum has."""
     x, axes = node.args[0], reduced_axes(node)
@@ -118,7 +141,7 @@ def _summation(node: Node, narrow: Format, allow: Collection[str]) -> Summation:
 def prepared(roots: Sequence[Node], allow: Collection[str]) -> dict[Node, Node]:
     """Each node as the evaluator takes it. There are two more kinds of step: `settle` and `flush`."""
     order, narrow = ordered(roots), input_formats(roots)
-    pivots, chained = _pivots(order, roots), _chained(order)
+    pivots, chained, scalings = _pivots(order, roots), _chained(order), _scalings(order)
 
     def change(old: Node, new: Node) -> Node:
         if old.op in ("detach", "rule"):
@@ -129,6 +152,8 @@ def prepared(roots: Sequence[Node], allow: Collection[str]) -> dict[Node, Node]:
             return replace(new, detail=(new.detail[0], PIVOT))
         if old.op == "roundoff":
             return replace(new, fmt=_narrower(narrow[old], old.args[0].fmt))
+        if old in scalings:
+            return replace(new, detail="scaling")
         if old in chained:
             return replace(new, detail="chained")
         if old.op == "matmul":  # its operands may be rounded to the dtype of the inputs

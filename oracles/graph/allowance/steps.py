@@ -38,15 +38,19 @@ class Step(NamedTuple):
     op: str
     rounds: bool = False
     chained: bool = False
+    scaling: bool = False
 
     @staticmethod
     def of(node: Node) -> "Step":
         rounding = node.elementwise and node.op != "flush" and rounds(node)
-        return Step(node.op, rounding, node.elementwise and node.detail == "chained")
+        kind = node.detail if node.elementwise else None
+        return Step(node.op, rounding, kind == "chained", kind == "scaling")
 
     @property
     def numbers(self) -> int:
-        return 3 * self.rounds + {"settle": 7, "wrap": 2, "flush": 1}.get(self.op, 3 * self.approximate)
+        return 3 * self.rounds + {"settle": 7, "wrap": 2, "flush": 1, "quantise": 6}.get(
+            self.op, 3 * self.approximate
+        )
 
     @property
     def approximate(self) -> bool:
@@ -78,6 +82,10 @@ def numbers(node: Node, allow: Collection[str], double: bool) -> list[float]:
         stored = (2.0**-terms.stored.precision, terms.stored.tiny) if terms.stored else (0, 0)
         unit = max(terms.unit, roundoff(terms.accumulator, double))
         found += [unit, terms.drift, terms.run, terms.cut, *stored, terms.rows and 4 / terms.rows**0.5]
+    if node.op == "quantise":
+        beyond = np.inf if fmt.infinities else fmt.largest
+        found += [fmt.normal, 2.0 ** (1 - fmt.precision), fmt.largest, beyond]
+        found += [0, -1] if fmt.signed else [fmt.tiny, np.nan]
     if node.op == "wrap":
         found += [float(np.iinfo(fmt.dtype).min), 2.0**fmt.bits]
     return [fmt.normal] if node.op == "flush" else found
@@ -104,6 +112,15 @@ def _floor(x: Lanes) -> Lanes:
     return where(near > x, near - 1, near)
 
 
+def _quantised(x: Lanes, given: Sequence[Lanes]) -> Lanes:
+    """`plain.quantised`, compiled. `minus` is NaN in a format with no sign."""
+    normal, step, largest, beyond, least, minus = given[:6]
+    size = minimum(2 * largest, maximum(least, abs(x)))
+    ulp = maximum(_binade(size), normal) * step
+    size = (size / ulp).rint() * ulp
+    return where(size > largest, beyond, size) * where(x < 0, minus, 1)
+
+
 def _exact(op: str, a: Lanes, b: Lanes, given: Sequence[Lanes]) -> Lanes:
     """A step that brings no error. One that is near its threshold is a matter for `doubts`."""
     if op in TESTS:
@@ -111,6 +128,8 @@ def _exact(op: str, a: Lanes, b: Lanes, given: Sequence[Lanes]) -> Lanes:
         return where(truth, 1, 0)
     if op in BITWISE:
         return Lanes(op, "i64", (a.to("i64"), b.to("i64"))).to("f64")
+    if op == "quantise":
+        return _quantised(a, given)
     if op == "wrap":
         return a - _floor((a - given[0]) / given[1]) * given[1]
     return {"round": a.rint(), "floor": _floor(a), "trunc": copysign(_floor(abs(a)), a)}[op]
@@ -201,6 +220,19 @@ def _rounding(
     return Errors(half * half * (1 / 3), where((half <= floor) | (half < 2.0**-500), half, 0), half)
 
 
+def _is_scaled_exactly(op: str, a: Lane, b: Lane, size: Lanes, given: Sequence[Lanes]) -> Lanes:
+    """Whether an exact number is multiplied or divided by a power of two, which rounds nothing."""
+    (unit, floor, splitter), (first, second) = given[:3], (abs(x.value) for x in (a, b))
+    power = _binade(second).equals(second)
+    power = power | _binade(first).equals(first) if op == "mul" else power
+    return (
+        power
+        & (_worst(a) + _worst(b)).equals(0)
+        & _held(size, splitter).equals(size)
+        & (size * unit >= floor)
+    )
+
+
 def _of_storing(step: Step, x: Lane, given: Sequence[Lanes]) -> Errors[Lanes]:
     """The error of a stored output. Its value is known, and so is how far that lies from the format's."""
     variance, systematic, half = _rounding(step, [x], x, None, given)
@@ -274,6 +306,9 @@ def result(step: Step, args: Sequence[Lane], given: Sequence[Lanes], double: boo
         parts.append(_rounding(step, args, Estimate(value, None, low), before, given[:3]))
     if not parts:
         return Estimate(value, None, low)
+    if step.scaling:
+        exact = _is_scaled_exactly(op, a, b, size, given)
+        parts = [Errors(*(where(exact, 0, x) for x in _sum(parts)))]
     pole = 0 if op in ("div", "quotient") else FUNCTIONS[op].pole if op in FUNCTIONS else None
     if pole is not None and b.errors:  # a kernel may be on either side of it
         value = where(b.value.equals(pole) & (b.errors.worst > 0), np.nan, value)

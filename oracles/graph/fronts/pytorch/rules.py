@@ -26,7 +26,11 @@ from .losses import LOSSES
 from .norms import NORMS
 
 Rule = Callable[..., Any]
-FORMATS = {getattr(torch, fmt.name): fmt for fmt in formats.FORMATS if fmt.kind != "complex"}
+FORMATS = {
+    getattr(torch, fmt.name): fmt
+    for fmt in formats.FORMATS
+    if fmt.kind != "complex" and hasattr(torch, fmt.name)
+}
 DTYPES = {fmt: dtype for dtype, fmt in FORMATS.items()}
 
 

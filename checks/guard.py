@@ -6,10 +6,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..core.call import Array, Call, Outputs, map_present
+from ..core.errors import InputError
 from ..core.ops import SIGNATURES
 from ..core.signature import Due
 from ..oracles.ops import ORACLES
 from .implementation import Implementation, Misbehaved
+from .io.arrays import unpadded
 from .io.stored import lay_out, layout_of
 from .isolation.layout import same_bits
 from .job import Block, Job
@@ -70,6 +72,10 @@ def fitting(call: Call, outputs: Outputs, dues: Sequence[Due | None]) -> Outputs
         if output.dtype != due.fmt.dtype:
             hint = "; --out-dtype allows a wider result" if call.mode != "vjp" and not names[1:] else ""
             raise Misbehaved("wrong-dtype", f"{name} is {output.dtype}, and must be {due.fmt}{hint}")
+        try:
+            unpadded(np.asarray(output) if due.fmt.padding else output)
+        except InputError as error:
+            raise Misbehaved("wrong-dtype", f"{name}: {error}") from None
     return tuple(output if due else None for output, due in zip(outputs, dues, strict=True))
 
 

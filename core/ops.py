@@ -6,7 +6,7 @@ from typing import Any
 from . import shapes
 from .call import Params
 from .errors import InputError, unknown
-from .formats import BF16, F16, F32, F64, COMPUTED, FLOATS, REALS, Format, find
+from .formats import BF16, COMPUTED, F16, F32, F64, FLOATS, REALS, STORAGE, Format, find
 from .params import Param, choice, integer, read_axes, real_dtype
 from .registry import Registry
 from .shapes import COMPONENT_AXES
@@ -79,7 +79,8 @@ _TABLE = [
         "cast",
         "x, rounded once to another dtype",
         "x",
-        REALS,
+        (*REALS, *STORAGE),
+        on_request=STORAGE,
         params={"to": Param("float32", real_dtype, "the dtype of the result")},
         outputs=(Operand("out", lambda fmt, params: find(params["to"])),),
     ),

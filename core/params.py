@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any
 
 from .errors import InputError, unknown
-from .formats import REALS, Format, find
+from .formats import REALS, STORAGE, Format, find
 
 
 @dataclass(frozen=True)
@@ -68,4 +68,4 @@ def real_dtype(value: Any) -> str:
     import numpy as np
 
     name = value if isinstance(value, str | Format) else np.dtype(value)
-    return choice("real dtype", *map(str, REALS))(find(str(name)))
+    return choice("real dtype", *map(str, (*REALS, *STORAGE)))(find(str(name)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .call import MODES, Call, Mode, Params, Shape
 from .errors import InputError, unknown
-from .formats import C64, C128, F64, INT64, Format, narrowest_holding, of
+from .formats import C64, C128, F64, INT64, STORAGE, Format, narrowest_holding, of
 from .params import Param
 
 
@@ -46,6 +46,8 @@ class Due(NamedTuple):
 def check_widening(fmt: Format, widened: Format | None) -> None:
     if widened and widened.kind != fmt.kind:
         raise InputError(f"the result's dtype {widened} is not of the same kind as {fmt}")
+    if widened in STORAGE:
+        raise InputError(f"only cast gives {widened}: use its param to")
 
 
 def _plain(op: Signature, inputs: Sequence[Any], given: Params) -> tuple[Sequence[Any], Params]:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from ..core.errors import unknown
+from ..core.formats import Format
 
+STOCHASTIC = "stochastic-rounding"
 CONVENTIONS = {
     "flush-subnormals": "subnormal inputs may be read as zero, and subnormal results written as zero",
     "zero-sign": "the sign of a zero result is ignored",
@@ -29,6 +31,11 @@ CONVENTIONS = {
 INDEX_MEANINGS = frozenset({"wrap-indices", "drop-indices", "clip-indices"})
 # These change nothing for a built-in op.
 LIKE_ONLY = frozenset({"fast-math", "fp8-accumulation"})
+
+
+def is_narrow(fmt: Format) -> bool:
+    """Whether a result in this format may be rounded stochastically."""
+    return fmt.kind == "real" and fmt.bits <= 16
 
 
 def read_conventions(names: Iterable[str]) -> frozenset[str]:

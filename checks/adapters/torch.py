@@ -215,12 +215,15 @@ FUNCTIONS: dict[str, Function] = {
 }
 WIDE_UNSIGNED = tuple(formats.find(f"uint{bits}") for bits in (16, 32, 64))
 FLOAT8, PRODUCTS = (E4M3, E5M2), ("mul", "matmul")
+UNCONVERTED = tuple(fmt for fmt in formats.STORAGE if not hasattr(torch, fmt.name))
 MUL = (("update", "mul"),)
 
 
 class Torch(Library):
     functions = FUNCTIONS
     gaps = (
+        Entry("PyTorch cannot convert {dtype}", ("cast",), UNCONVERTED),
+        Entry("PyTorch cannot convert to {to}", ("cast",), params=tuple(("to", x.name) for x in UNCONVERTED)),
         Entry("PyTorch only converts {dtype}", tuple(FUNCTIONS.keys() - {"cast"}), WIDE_UNSIGNED),
         Entry(
             "PyTorch only converts and multiplies {dtype}",

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -27,7 +28,6 @@ RAW = (".bin", ".raw", ".dat")
 SUFFIXES = (".npy", *NAMED, *RAW)
 
 _NOTE = "lastbit.json"
-_SAFETENSORS_FLOAT8 = {"F8_E4M3": "e4m3", "F8_E5M2": "e5m2"}
 
 
 @dataclass
@@ -133,10 +133,30 @@ def _safetensors(path: Path, data: bytes) -> Archive:
     arrays = {}
     for name, tensor in sorted(safetensors.deserialize(data)):  # type: ignore[no-untyped-call]
         with naming(name):
-            fmt = formats.find(_SAFETENSORS_FLOAT8.get(tensor["dtype"], tensor["dtype"]))
-            arrays[name] = from_bytes(tensor["data"], fmt.dtype, tuple(tensor["shape"]))
+            fmt = formats.find("fp4" if tensor["dtype"] == "F4" else re.sub("^F[68]_", "", tensor["dtype"]))
+            arrays[name] = from_bytes(_unpacked(tensor["data"], fmt), fmt.dtype, tuple(tensor["shape"]))
     with safetensors.safe_open(path, "numpy") as file:
         return Archive(arrays, (file.metadata() or {}).get(_NOTE))
+
+
+def _unpacked(data: bytes, fmt: Format) -> bytes:
+    """With a byte for each value. Two of 4 bits share one, the first in its low half, as in PyTorch."""
+    if not fmt.padding:
+        return data
+    if 8 % fmt.width:
+        raise InputError(f"safetensors does not say how {fmt} is packed; save it as uint8, one value a byte")
+    pairs = np.frombuffer(data, np.uint8)
+    return np.stack([pairs & 15, pairs >> 4], -1).tobytes()
+
+
+def unpadded(array: Array) -> Array:
+    """The array, unless a byte has more bits than its format. ml_dtypes would read those as a sign."""
+    fmt = formats.NAMES.get(array.dtype.name)
+    if fmt and fmt.padding and (top := int(array.view(np.uint8).max(initial=0))) >> fmt.width:
+        raise InputError(
+            f"it holds the byte {top:#x}; {fmt} is one value a byte, in the low {fmt.width} bits"
+        )
+    return array
 
 
 def from_bytes(
@@ -152,13 +172,13 @@ def from_bytes(
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
     if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
         raise InputError("it holds a bool that is neither 0 nor 1")
-    return array.astype(dtype if dtype.isnative else dtype.newbyteorder("="))
+    return unpadded(array).astype(dtype if dtype.isnative else dtype.newbyteorder("="))
 
 
 def own_format(array: Array) -> Format:
     """The format that a file's array claims. Only bfloat16 is saved as two void bytes."""
     if array.dtype.name == "void8":
-        raise InputError("it holds one-byte values of no stated type; name the dtype, e4m3 or e5m2")
+        raise InputError("it holds one-byte values of no stated type; name the dtype, such as e4m3 or e5m2")
     return formats.BF16 if array.dtype.name == "void16" else formats.of(array.dtype)
 
 
@@ -176,7 +196,7 @@ def convert(array: Array, fmt: Format, exact: bool = False) -> Array:
     if array.dtype == fmt.dtype:
         return array
     if holds_bits(array, fmt):
-        return array.view(fmt.dtype)
+        return unpadded(array.view(fmt.dtype))
     source = own_format(array)
     array = array.view(source.dtype)
     if source is fmt:
@@ -187,6 +207,8 @@ def convert(array: Array, fmt: Format, exact: bool = False) -> Array:
         if source.kind == "real":
             array = array.astype(np.float64)
         result = to_format(array, fmt) if fmt.floating else array.astype(fmt.dtype)
+        if not fmt.nan and np.isnan(array).any():
+            raise InputError(f"it holds a NaN, and {fmt} has none")
         if exact or not fmt.floating:
             _same(array, result.astype(np.float64) if fmt.kind == "real" else result, source, fmt)
     return result
@@ -225,7 +247,9 @@ def save(path: Path, arrays: Mapping[str, Array], note: str | None = None) -> No
 
             # safetensors has no complex128, so its parts make a last axis.
             parted = {k: x[..., None].view(np.float64) for k, x in arrays.items() if x.dtype == np.complex128}
-            file.write(serialize({**arrays, **parted}, None if note is None else {_NOTE: note}))
+            # Its 4-bit and 6-bit types are packed, which not every shape can be.
+            padded = {k: x.view(np.uint8) for k, x in arrays.items() if formats.of(x.dtype).padding}
+            file.write(serialize({**arrays, **parted, **padded}, None if note is None else {_NOTE: note}))
         elif suffix == ".npz":
             with zipfile.ZipFile(file, "w") as archive:
                 for name, x in arrays.items():

@@ -97,7 +97,11 @@ def read_number(text: str, fmt: Format) -> tuple[int, ...]:
         return (_whole(text, clean, fmt),)
     if len(clean) == 2 + fmt.part.bits // 4 and clean.startswith("0x") and _BITS.fullmatch(clean):
         raise InputError(f"{clean} may be bits or a number; write {{bits: {clean}}} or {clean}p0")
-    word = round_bits(read_real(text), fmt.part)
+    value = read_real(text)
+    if not (fmt.nan or -math.inf < value < math.inf) or (not fmt.signed and value <= 0):
+        holds = "positive numbers and nan" if fmt.nan else "finite numbers"
+        raise InputError(f"{quoted(text)} is no {fmt}, which holds only {holds}")
+    word = round_bits(value, fmt.part)
     return (word, 0) if fmt.kind == "complex" else (word,)
 
 
@@ -114,6 +118,6 @@ def read_bits(text: str, fmt: Format) -> int:
     """A bit pattern of a format that is not complex."""
     if not _BITS.fullmatch(clean := _clean(text)):
         raise InputError(f"{quoted(text)} is no bit pattern; write it like 0x3f80 or 0b0011")
-    if (word := int(clean, 0)) >> (1 if fmt.kind == "bool" else fmt.bits):
+    if (word := int(clean, 0)) >> (1 if fmt.kind == "bool" else fmt.width):
         raise InputError(f"{quoted(text)} has too many bits for {fmt}")
     return word

@@ -11,6 +11,7 @@ from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ...core.signature import Operand
 from ..results import Layout, Stored, Witness
+from .arrays import unpadded
 
 # A layout may spread an array over this many elements.
 MAX_SPREAD = 2**28
@@ -66,7 +67,7 @@ def restore(stored: Stored) -> Array:
         array = words.astype(fmt.raw).view(fmt.dtype).reshape(stored.shape)
     except ValueError:
         raise InputError(f"the stored bits are no {fmt} array of shape {stored.shape}") from None
-    return lay_out(array, stored.layout)
+    return lay_out(unpadded(array), stored.layout)
 
 
 def store_call(call: Call) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def _shortest(value: float, bits: int, fmt: Format) -> Decimal:
             # At a power of two the gap above is the wider, so the farther decimal may be the one that fits.
             for rounding in (ROUND_HALF_EVEN, ROUND_UP):
                 short = Context(prec=digits, rounding=rounding).create_decimal_from_float(value)
-                if round_bits(Fraction(short), fmt) == bits:
+                if round_bits(Fraction(short), fmt) == bits and (fmt.nan or abs(short) <= fmt.largest):
                     return short
     return Decimal(repr(value))
 

@@ -52,13 +52,27 @@ def join(re: Array, im: Array, fmt: Format) -> Array:
     return np.stack([re, im], -1).view(fmt.dtype)[..., 0]
 
 
+@cache
+def _numbers(fmt: Format) -> Array:
+    """All the numbers of a format that is not `complete`, in order. Its patterns follow no one rule."""
+    every = np.arange(2**fmt.width, dtype=np.uint8).view(fmt.dtype)
+    wide = every.astype(float)
+    return every[np.lexsort((~np.signbit(wide), wide))[: np.isfinite(wide).sum()]]
+
+
 def to_ordinal(x: Array, fmt: Format) -> Array:
-    """Each real's rank in the format, so that neighbours differ by one; -0 is -1 and +0 is 0."""
+    """Each real's rank, so that neighbours differ by one. In a complete format -0 is -1 and +0 is 0."""
+    if not fmt.complete:
+        ranks = np.full(256, 256)
+        ranks[_numbers(fmt).view(np.uint8)] = range(len(_numbers(fmt)))
+        return np.asarray(ranks[np.asarray(x).view(np.uint8)])
     signed = np.asarray(x).view(f"i{fmt.bits // 8}").astype(np.int64)
     return np.where(signed < 0, -1 - (signed & (2 ** (fmt.bits - 1) - 1)), signed)
 
 
 def from_ordinal(ordinal: Array, fmt: Format) -> Array:
+    if not fmt.complete:
+        return np.asarray(_numbers(fmt).take(ordinal, mode="clip"))
     signed = np.where(ordinal < 0, (-1 - ordinal) | np.int64(-(2 ** (fmt.bits - 1))), ordinal)
     return signed.astype(f"i{fmt.bits // 8}").view(fmt.dtype)
 
@@ -73,7 +87,7 @@ def ordinal_range(interval: tuple[float, float], fmt: Format) -> tuple[int, int]
     ends = []
     for end, inward in zip(interval, (1, -1), strict=True):
         limit = inf if fmt.infinities else fmt.largest
-        near = from_double([min(max(end, -limit), limit) or -inward * 0.0], fmt)
+        near = from_double([min(max(end, -limit if fmt.signed else fmt.tiny), limit) or -inward * 0.0], fmt)
         ends.append(int(to_ordinal(near, fmt)[0]) + inward * (inward * float(near[0]) < inward * end))
     if ends[0] > ends[1]:
         raise InputError(f"no {fmt} lies in the range [{interval[0]:g}, {interval[1]:g}]")
@@ -99,6 +113,8 @@ def nan_values(fmt: Format) -> Array:
     A payload in the low bits alone turns into infinity when it is cut off, and a full one carries when it
     is rounded. So these have each single bit, each run of low bits and each run of high bits.
     """
+    if not fmt.complete:  # it has one at most
+        return from_double([nan], fmt)
     sign, full = 1 << (fmt.bits - 1), (1 << (fmt.precision - 1)) - 1
     payloads = {x for k in range(fmt.precision - 1) for x in (1 << k, (2 << k) - 1, full >> k << k)}
     patterns = [sign - 1 - full + payload for payload in (sorted(payloads) if fmt.infinities else [full])]
@@ -183,6 +199,9 @@ class Draw:
 
     def _reals(self, shape: Shape | int, fmt: Format, typical: bool) -> Array:
         part = fmt.part
+        if not part.complete:
+            sizes = abs(_numbers(fmt).astype(float))
+            return self.pick(_numbers(fmt)[((sizes >= 2**-4) & (sizes < 2**4)) | (not typical)], shape)
         fraction, sign = part.precision - 1, 1 << (part.bits - 1)
         if typical:  # three bits choose among the eight binades of [2^-4, 2^4)
             masks = (sign | ((8 << fraction) - 1), (-3 - part.emin) << fraction, 0, 0)

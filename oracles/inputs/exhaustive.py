@@ -21,7 +21,7 @@ Interval = tuple[float, float] | None
 
 
 def _count(fmt: Format, interval: Interval) -> int:
-    first, last = ordinal_range(interval, fmt) if interval else (1, 2**fmt.bits)
+    first, last = ordinal_range(interval, fmt) if interval else (1, 2**fmt.width)
     return last - first + 1
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.call import EDGES, Array, Call
 from ...core.formats import of
+from ..conventions import STOCHASTIC, is_narrow
 from ..numbers.exact import PRECISIONS, Exact, Undecided
 from ..numbers.real import parts
 from ..numbers.tiers import ExactTier, as_double
@@ -42,16 +43,18 @@ def rules_for(oracle: Oracle, call: Call, got: Array, standard: Standard) -> Rul
     forward, fmt = call.mode == "forward", of(got.dtype)
     annex_g = oracle.annex_g and fmt.kind == "complex"
     narrower = call.mode == "vjp" and fmt.precision < call.fmt.precision
+    signed_zeros = forward and oracle.signed_zeros and not annex_g
     return Rules(
         fmt,
         # Even a copied gradient is rounded, if its input has a narrower dtype than the call.
         max(standard.budget.ulps, 0.5) if narrower else standard.budget.ulps,
         standard.budget.measure,
         standard.budget_binds_sums,
-        signed_zeros=forward and oracle.signed_zeros and not annex_g and "zero-sign" not in standard.allow,
+        signed_zeros=signed_zeros and fmt.negative_zero and "zero-sign" not in standard.allow,
         annex_g=annex_g,
         flush="flush-subnormals" in standard.allow,
         saturate="saturate" in standard.allow,
+        stochastic=STOCHASTIC in standard.allow and is_narrow(fmt),
     )
 
 

@@ -114,6 +114,10 @@ class _Component:
     def is_odd(self, asked: int) -> int:
         return asked and -(Fraction(self.got) / _ulp(self.value, self.fmt) % 2 != 0)
 
+    def is_apart(self, asked: int) -> int:
+        whole = asked and Fraction(self.got) % _ulp(self.value, self.fmt) == 0
+        return asked and (~_compare(self.error(), Fraction(1))[0] if whole else -1)
+
 
 class _Element:
     """See `measurements.Measurements`."""
@@ -160,6 +164,8 @@ class _Element:
         self.error: Bounds = flat if is_flat else whole
         self.other: Bounds = whole if is_flat else flat
         self.limit = self._bound_limit() if bounded else _rational(self.rules.budget)
+        if self.rules.stochastic:
+            self.limit += _ulp(self.size, self.fmt) / _ulp(self.unit, self.fmt) / 2
 
     def _bound_limit(self) -> Fraction:
         fmt, cap, per = self.fmt, self.rules.cap, _ulp(self.unit, self.fmt)

@@ -21,6 +21,7 @@ from ...core.targets.machine import DeviceArray, Tensor
 from ...core.targets.select import machine
 from ..elementwise import Elementwise
 from ..numbers.float_ball import FloatBall
+from ..numbers.ranges import attainable, unless_unspecified
 from ..numbers.real import Complex, joined, magnitude, parts
 from .fast_counts import Counted, count_in_slices, count_on
 from .fast_marks import LEFT, SPECIAL, UNSPECIFIED
@@ -48,7 +49,7 @@ def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) 
         (nearest * (binade * 2.0 ** ulp_exponent(0, fmt.precision))).to("f32"),
     )
     finite = abs(want) <= fmt.largest
-    if fmt.emax < F32.emax:  # otherwise the conversion has overflowed already
+    if fmt.emax < F32.emax or not fmt.infinities:  # otherwise the conversion has overflowed already
         want = where(finite, want, want * (inf if fmt.infinities else nan))
     hit = (want.bits.equals(got.bits) if signed else want.equals(got)) | (want.isnan() & got.isnan())
     # Unless rounding the midpoint is known to be right, the whole ball must round to one number.
@@ -127,6 +128,11 @@ def _kernel(
             value = oracle.value(*numbers, **dict(items))
         else:
             value, scale = oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
+        if not (fmt.nan and fmt.signed):  # only `cast` gives such a format, so there is one exact term
+            mark = _mark(got, attainable(value, fmt), None, fmt, signed, records[-1])
+            size: Any = unless_unspecified(value.like(0), value, fmt)
+            mark = where(size.isnan(), UNSPECIFIED, mark)
+            return [[mark if scale is None else where(value.isfinite(), mark, LEFT)]]
         unit = None if flat else magnitude(value) if scale is None else scale
         mark = _mark(got, value, unit, fmt, signed, records[-1])
         if scale is None:

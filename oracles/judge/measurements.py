@@ -48,6 +48,9 @@ class Component(Protocol[C]):
     def is_odd(self, asked: C) -> C:
         """Whether the result is anything but an even number of the value's ulps."""
 
+    def is_apart(self, asked: C) -> C:
+        """Whether the result is an ulp or more away, or is no whole number of the value's ulps."""
+
 
 class Measurements(Protocol[C, Code]):
     """One element. Its *unit* is its scale if it has one, and otherwise the magnitude of its value."""
@@ -69,6 +72,7 @@ class Measurements(Protocol[C, Code]):
     def measure(self, targets: Sequence[Target[C]], bounded: C) -> None:
         """Work out the error in ulps, and its limit: `rules.bound_limit` if `bounded`, else the budget.
 
+        Under stochastic rounding the limit is half an ulp more.
         The questions below come after this.
         """
 

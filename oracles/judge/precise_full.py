@@ -6,7 +6,7 @@ goes on to the exact tier.
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import add, or_
 from typing import NamedTuple
 
@@ -145,11 +145,20 @@ class _Component:
         self.doubts.append(asked & unsure)
         return asked & ~below & ~above
 
-    def is_odd(self, asked: Lanes) -> Lanes:
-        # An even number of ulps is a whole number of double ulps.
+    @cached_property
+    def _ulps(self) -> Lanes:
+        """The result, counted in the value's ulps."""
         got = WordBall.of(self.got)
-        doubles = abs(got.span.hi) * power_of_two(minimum(maximum(got.exponent - self.ulp[1] - 1, -60), 60))
+        return abs(got.span.hi) * power_of_two(minimum(maximum(got.exponent - self.ulp[1], -60), 60))
+
+    def is_odd(self, asked: Lanes) -> Lanes:
+        doubles = self._ulps * 0.5  # an even number of ulps is a whole number of double ulps
         return asked & doubles.rint().differs(doubles)
+
+    def is_apart(self, asked: Lanes) -> Lanes:
+        below, _, unsure = _compare(self.error, self.got.like(1))
+        self.doubts.append(asked & (unsure | self.ulp[0].differs(self.ulp[1])))
+        return asked & (~below | self._ulps.rint().differs(self._ulps))
 
 
 class Element:
@@ -195,7 +204,9 @@ class Element:
         whole = _in_units(norm, self.unit_ulp)
         self.error = pick(self.s.flags.flat, flat, whole)
         self.other = self.error if len(distances) == 1 else pick(self.s.flags.flat, whole, flat)
-        self.limit = pick(bounded, (self._bound_limit(0), self._bound_limit(1)), (self.s.budget,) * 2)
+        low, high = pick(bounded, (self._bound_limit(0), self._bound_limit(1)), (self.s.budget,) * 2)
+        half, own, unit = where(self.s.flags.stochastic, 0.5, 0), self.own_ulp, self.unit_ulp
+        self.limit = low + scaled(half, own[0] - unit[1]), high + scaled(half, own[1] - unit[0])
 
     def _bound_limit(self, end: int) -> Lanes:
         """The lower (0) or the upper (1) bound on the limit."""

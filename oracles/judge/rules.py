@@ -35,6 +35,8 @@ class Flags(NamedTuple, Generic[Flag]):
     """Which rules apply. Each tier turns these into its own kind of condition."""
 
     infinities: Flag  # the format has them
+    even_largest: Flag  # its largest number is even, so that the tie above it does not overflow
+    even_ties: Flag  # it has a fraction bit, without which a tie has no even side
     half_ulp: Flag  # the budget is 0.5, which asks for correct rounding
     flat: Flag  # each component is measured in its own ulps
     scaled: Flag  # the oracle gave a scale
@@ -43,6 +45,7 @@ class Flags(NamedTuple, Generic[Flag]):
     annex_g: Flag
     flush: Flag
     saturate: Flag
+    stochastic: Flag  # the last rounding may take a whole ulp: half an ulp is added to the limit
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Rules:
     annex_g: bool
     flush: bool
     saturate: bool
+    stochastic: bool = False
 
     @property
     def cap(self) -> float:
@@ -66,6 +70,8 @@ class Rules:
     def flags(self, scaled: bool, bounded: bool) -> Flags[bool]:
         return Flags(
             self.fmt.infinities,
+            self.fmt.complete and not self.fmt.infinities,
+            self.fmt.precision > 1,
             self.budget == 0.5,
             self.measure == "flat",
             scaled,
@@ -74,6 +80,7 @@ class Rules:
             self.annex_g,
             self.flush,
             self.saturate,
+            self.stochastic,
         )
 
 
@@ -163,8 +170,10 @@ def verdict(m: Measurements[C, Code], flags: Flags[C]) -> Verdict[C, Code]:
 
     # 4. Correct rounding asks for more than an error of at most half an ulp.
     nearest = _must_be_nearest(m, flags, ~failed)
-    tie = _wrong_tie(m, cases, flags, nearest)
+    either, nearest = nearest & flags.stochastic, nearest & ~flags.stochastic
+    tie = _wrong_tie(m, cases, flags, nearest & flags.even_ties)
     failed = failed | tie | (nearest & _any(case.target.threshold for case in cases))  # an early overflow
+    failed = failed | _no_neighbour(m.components[0], cases[0], either)
 
     # 5. A zero that has passed so far must have the right sign.
     wrong_sign = _wrong_zero_sign(m, cases, flags.signed_zeros & ~failed)
@@ -219,9 +228,9 @@ def _classify(part: Component[C], flags: Flags[C]) -> _Case[C]:
     short, past = part.compare("threshold", ordinary | (finite & overflowed))
     wrong_side = part.signs_differ(~part.got_nan & (part.value_inf | (finite & overflowed & ~short)))
     early = finite & overflowed & (short | wrong_side)
-    # The threshold is a tie. It overflows, except without infinities, where the largest number is even.
-    should_overflow = past | (flags.infinities & ~short)
-    lost_tie = overflowed & ~short & ~should_overflow & flags.half_ulp
+    # The threshold is a tie. It overflows, unless the largest number is even.
+    should_overflow = past | (~flags.even_largest & ~short)
+    lost_tie = overflowed & ~short & ~should_overflow & flags.half_ulp & ~flags.stochastic
 
     hopeless = (
         (part.value_nan & ~part.got_nan)
@@ -253,6 +262,12 @@ def _wrong_tie(m: Measurements[C, Code], cases: Sequence[_Case[C]], flags: Flags
         part.is_odd(part.is_halfway(asked & case.target.result))
         for part, case in zip(m.components, cases, strict=True)
     )
+
+
+def _no_neighbour(part: Component[C], case: _Case[C], asked: C) -> C:
+    """Stochastic rounding gives a number next to the value. Past the largest, an overflow is one."""
+    _, past_largest = part.compare("largest", asked & case.target.threshold)
+    return part.is_apart(asked & case.target.result) | (asked & case.target.threshold & ~past_largest)
 
 
 def _wrong_zero_sign(m: Measurements[C, Code], cases: Sequence[_Case[C]], asked: C) -> C:

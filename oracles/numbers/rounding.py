@@ -22,7 +22,7 @@ def round_bits(value: Fraction | float, fmt: Format) -> int:
     negative = math.copysign(1, value) < 0 if special else value < 0
     if value != value or (negative and not fmt.signed) or (value == 0 and not fmt.zero):
         return _nan(fmt)
-    size = 0 if value == 0 else _beyond(fmt) if special else _magnitude(abs(value), fmt)
+    size = 0 if value == 0 else _beyond(fmt) if special else _magnitude(-value if negative else value, fmt)
     if size == _beyond(fmt) and not fmt.complete:
         if fmt.nan:
             return _nan(fmt)

@@ -1,15 +1,29 @@
 """x itself: all that is judged is its rounding to the format `to`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ...core.call import Array, Budget, Params
+from ...core.call import Array, Budget, Call, Params
 from ...core.formats import REALS, Format
 from ..elementwise import Elementwise
 from ..inputs.draw import Draw
 from ..inputs.hard import ROUNDED, nudged
-from ..numbers.real import Real
+from ..numbers.ranges import attainable, unless_unspecified
+from ..numbers.real import Real, where
+from ..numbers.tiers import Tier
+from ..oracle import Expected, Standard
+
+
+def _right_for(x: Real, got: Real, fmt: Format) -> Real:
+    """A zero that the format lacks is its smallest number in PyTorch, and NaN in ml_dtypes."""
+    return attainable(x, fmt) if fmt.zero else where(x.iszero() & got.isnan(), got, attainable(x, fmt))
+
+
+def _scale(x: Real, fmt: Format) -> Real:
+    size = abs(attainable(x, fmt))
+    return unless_unspecified(where(size.isfinite(), size, size.like(0)), x, fmt)
 
 
 class Cast(Elementwise):
@@ -21,6 +35,21 @@ class Cast(Elementwise):
 
     def partials(self, x: Real, to: str) -> tuple[int, ...]:
         return (1,)
+
+    def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
+        (found,), (due,) = super().expected(tier, call, standard), self.signature.due(call, standard.widened)
+        assert found and due
+        if (fmt := due.fmt).nan and fmt.signed:
+            return [found]
+
+        def nearest(got: Array) -> Array:
+            value = found.nearest(got) if found.nearest else found.value
+            return tier.map(_right_for, value, got, fmt=fmt)  # type: ignore[no-any-return]
+
+        def scale_for(got: Array) -> Array:
+            return tier.map(_scale, found.value, fmt=fmt)  # type: ignore[no-any-return]
+
+        return [replace(found, nearest=nearest, scale_for=scale_for)]
 
     def variants(self, fmt: Format) -> Sequence[Params]:
         return [{"to": other.name} for other in REALS if other is not fmt]

@@ -38,7 +38,7 @@ def test_narrow_formats_as_people_dump_them(tmp_path, fmt, dump):
         assert (got.dtype, got.shape, got.tobytes()) == (fmt.dtype, (2, 3), clean.tobytes())
 
 
-@pytest.mark.parametrize("fmt", [fmt for fmt in FORMATS if fmt is not C128])
+@pytest.mark.parametrize("fmt", [fmt for fmt in FORMATS if fmt is not C128 and not fmt.padding])
 def test_safetensors(tmp_path, fmt):
     clean = np.array([[1, 0, 1]], fmt.dtype)
     safetensors.numpy.save_file({"x": clean, "other": np.zeros(0)}, tmp_path / "x.safetensors")

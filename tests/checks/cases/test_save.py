@@ -26,7 +26,7 @@ def test_any_array_comes_back_bit_for_bit(fmt, shape, turned, data):
     size = int(np.prod(shape)) * fmt.bits // 8
     octets = st.sampled_from([0, 1] if fmt is BOOL else [0, 1, 0x7F, 0x80, 0xC1, 0xFF])
     raw = np.array(data.draw(st.lists(octets, min_size=size, max_size=size)), np.uint8)
-    array = raw.view(fmt.dtype).reshape(shape)
+    array = (raw >> fmt.padding).view(fmt.dtype).reshape(shape)
     stored = store(array.T[::-1] if turned and shape else array)
     assert store(read_array(parse_argument(one_line(literal_of(stored, F32))), F32, Path())) == stored
 

@@ -143,6 +143,15 @@ a, b = jnp.split(x, 2, -1); c, s = jnp.cos(y[:, :3]), jnp.sin(y[:, :3]);
 a, b = 0.9 * y + 0.1 * x, 0.99 * p + 0.01 * x * x; w - 1e-3 * a / (jnp.sqrt(b) + 1e-8), a, b
 s = abs(x).max(-1, keepdims=True) / 127; jnp.round(x / s).astype("int8"), s
 nn.silu(x @ y.T) @ p
+* lax.top_k(z, 3), lax.top_k(x, 2), jnp.sort(z), jnp.argsort(z, 0), jnp.argsort(z, descending=True)
+jnp.sort(x, 0, descending=True), lax.sort_key_val(z, y), jnp.median(x, 1), jnp.sort(j)
+a, b = lax.top_k(nn.softmax(x), 2); a / a.sum(-1, keepdims=True), b
+lax.conv(q, k.reshape(4, 4, 2, 2), (1, 2), "SAME"), jnp.convolve(w, x[0, :3])
+* lax.conv_general_dilated(t, y.reshape(2, 3, 4), (2,), [(2, -1)], (2,), (2,), ("NWC", "WIO", "NCW"), 2)
+lax.conv_transpose(t, y.reshape(2, 6, 2), (2,), "SAME")
+* lax.reduce_window(z, -np.inf, lax.max, (2, 3), (1, 2), "SAME"),
+    lax.reduce_window(z, np.inf, lax.min, (2, 2), (2, 2), "VALID")
+lax.reduce_window(t, 0.0, lax.add, (1, 2, 3), (1, 1, 2), [(0, 0), (1, 0), (1, 1)], (1, 1, 2), (1, 2, 1)) / 6
 """.replace("\n    ", " ")
     .strip()
     .splitlines()

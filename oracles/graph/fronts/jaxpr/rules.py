@@ -13,10 +13,10 @@ from .....core.errors import InputError
 from .....core.formats import BOOL, INT64, Format, holds
 from ... import nodes
 from ...nodes import Node, broadcast, cast, reshape, scalar, where, working
-from .. import arithmetic, products, reductions, shapes
+from .. import arithmetic, products, reductions, shapes, sorting
 from ..arithmetic import clamp, compute, equal, isnan, logaddexp, minimum
 from ..recording import Refused
-from . import indexed
+from . import indexed, windowed
 
 Rule: TypeAlias = Callable[..., Node | Sequence[Node]]
 
@@ -157,18 +157,41 @@ def _scanned(combine: reductions.Combine) -> Rule:
     return _running(lambda x, axis, fmt: reductions.scanned(x, axis, combine))
 
 
-def _dot(fmt: Format, a: Node, b: Node, *, dimension_numbers: Any, precision: Any, **_: Any) -> Node:
-    if precision is not None and not isinstance(precision, tuple):
-        raise Refused("a dot algorithm is not supported; cast the operands, and set preferred_element_type")
+def _contraction(build: Callable[..., Node]) -> Rule:
+    def rule(fmt: Format, a: Node, b: Node, *, precision: Any, **params: Any) -> Node:
+        if precision is not None and not isinstance(precision, tuple):
+            raise Refused(
+                "a dot algorithm is not supported; cast the operands, and set preferred_element_type"
+            )
+        # A narrower result is rounded at the end, and its operands stay as they are.
+        wider = [x.fmt for x in (a, b) if fmt.floating and x.fmt.floating and not holds(fmt, x.fmt)]
+        return cast(build(working(wider[0]) if wider else fmt, a, b, **params), fmt)
+
+    return rule
+
+
+def _dot(fmt: Format, a: Node, b: Node, *, dimension_numbers: Any, **_: Any) -> Node:
     (inner_a, inner_b), (batch_a, batch_b) = dimension_numbers
     left, right = string.ascii_letters[: a.ndim], list(string.ascii_letters[a.ndim : a.ndim + b.ndim])
     for i, j in zip((*inner_a, *batch_a), (*inner_b, *batch_b), strict=True):
         right[j] = left[i]
     result = [*(left[i] for i in batch_a), *(x for x in (*left, *right) if (x in left) != (x in right))]
-    # A narrower result is rounded at the end, and its operands stay as they are.
-    wide = next((x.fmt for x in (a, b) if fmt.floating and x.fmt.floating and not holds(fmt, x.fmt)), fmt)
-    wide = fmt if wide is fmt else working(wide)
-    return cast(products.einsum(f"{left},{''.join(right)}->{''.join(result)}", [a, b], wide), fmt)
+    return products.einsum(f"{left},{''.join(right)}->{''.join(result)}", [a, b], fmt)
+
+
+def _top_k(fmt: Format, x: Node, *, k: int, axis: int) -> list[Node]:
+    """Of equal elements, JAX promises the earlier one first."""
+    values, places = sorting.ranked(x, axis, range(k), descending=True, order="stable")
+    return [values, cast(places, formats.find("int32"))]
+
+
+def _sort(
+    fmt: Format, keys: Node, *others: Node, dimension: int, is_stable: bool, num_keys: int
+) -> list[Node]:
+    if num_keys > 1:
+        raise Refused("it is supported with one key")
+    values, places = sorting.ranked(keys, dimension, order="stable" if is_stable else "sorted")
+    return [values, *(nodes.gather(x, places, dimension) for x in others)]
 
 
 def _broadcast(fmt: Format, x: Node, *, shape: Shape, broadcast_dimensions: Shape, **_: Any) -> Node:
@@ -242,7 +265,13 @@ RULES: dict[str, Rule] = {
     "cummax": _scanned(nodes.maximum),
     "cummin": _scanned(minimum),
     "cumlogsumexp": _scanned(logaddexp),
-    "dot_general": _dot,
+    "dot_general": _contraction(_dot),
+    "conv_general_dilated": _contraction(windowed.convolution),
+    "reduce_window_sum": windowed.window_sum,
+    "reduce_window_max": windowed.window_max,
+    "reduce_window_min": windowed.window_min,
+    "top_k": _top_k,
+    "sort": _sort,
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,
     "squeeze": lambda fmt, x, *, dimensions: shapes.squeeze(x, dimensions),

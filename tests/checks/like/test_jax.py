@@ -51,6 +51,17 @@ def test_a_pallas_kernel_and_its_twin_with_a_wrong_eps():
     )
 
 
+def test_attention_in_bfloat16_and_its_twin_without_the_mask():
+    q, k, v = (normal(1, 16, 2, 8, dtype="bfloat16", seed=seed) for seed in range(3))
+    attention, causal = (
+        jax.jit(jax.nn.dot_product_attention, static_argnames="is_causal"),
+        {"is_causal": True},
+    )
+    assert_close(attention(q, k, v, **causal), jax.nn.dot_product_attention, (q, k, v), causal)
+    with pytest.raises(AssertionError):
+        assert_close(attention(q, k, v), jax.nn.dot_product_attention, (q, k, v), causal)
+
+
 def gated(x, y):
     return jax.nn.relu(x) * y
 

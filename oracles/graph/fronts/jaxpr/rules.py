@@ -34,6 +34,13 @@ _TESTS = {
     **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
     **{"eq": "equal", "ne": "not_equal", "is_finite": "isfinite"},
 }
+# The format of a contraction's operands, and that of its sums.
+_ALGORITHMS = {
+    "BF16_BF16_F32": (formats.BF16, formats.F32),
+    "F16_F16_F32": (formats.F16, formats.F32),
+    "F32_F32_F32": (formats.F32, formats.F32),
+    "F64_F64_F64": (formats.F64, formats.F64),
+}
 _RANDOM = "it is random; draw the numbers outside, and pass them as an argument"
 _COMPILED = "a compiled kernel or a callback cannot be part of a reference; write it in plain JAX"
 
@@ -159,10 +166,12 @@ def _scanned(combine: reductions.Combine) -> Rule:
 
 def _contraction(build: Callable[..., Node]) -> Rule:
     def rule(fmt: Format, a: Node, b: Node, *, precision: Any, **params: Any) -> Node:
-        if precision is not None and not isinstance(precision, tuple):
-            raise Refused(
-                "a dot algorithm is not supported; cast the operands, and set preferred_element_type"
-            )
+        algorithm = "DEFAULT" if isinstance(precision, tuple | None) else getattr(precision, "name", "")
+        if algorithm in _ALGORITHMS:
+            operands, sums = _ALGORITHMS[algorithm]
+            return cast(build(sums, cast(a, operands), cast(b, operands), **params), fmt)
+        if algorithm != "DEFAULT":
+            raise Refused(f"its algorithm must be one of {', '.join(_ALGORITHMS)}")
         # A narrower result is rounded at the end, and its operands stay as they are.
         wider = [x.fmt for x in (a, b) if fmt.floating and x.fmt.floating and not holds(fmt, x.fmt)]
         return cast(build(working(wider[0]) if wider else fmt, a, b, **params), fmt)

@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
@@ -30,17 +30,29 @@ def folder_sources(function: Callable[..., Any]) -> str:
     return sources("core/**/*.py", f"{function.__module__.split('.')[1]}/**/*.py")
 
 
+def symbol(stem: str, key: object) -> str:
+    return f"{stem}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+
+
+@cache
+def toolchain() -> tuple[str, str, tuple[str, str, str]]:
+    """What all machine code depends on. The last is the target: its triple, CPU and features."""
+    import numba
+    from numba.core.registry import cpu_target
+
+    return sources(COMPILER), numba.__version__, cpu_target.target_context.codegen().magic_tuple()
+
+
 def renamed(function: Callable[..., Any], key: object) -> FunctionType:
     """A copy under a name of its own. Closures of one function would share a linker symbol."""
     assert isinstance(function, FunctionType)
-    name = f"{function.__name__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+    name = symbol(function.__name__, key)
     return FunctionType(
         function.__code__.replace(co_qualname=name), function.__globals__, name, None, function.__closure__
     )
 
 
 def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
-    import numba
     from numba.core.compiler import CompileResult
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
@@ -55,8 +67,7 @@ def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
 
     with global_compiler_lock:
         context = cpu_target.target_context
-        tools = sources(COMPILER), numba.__version__, context.codegen().magic_tuple()
-        data = cached((name, key, tools), serialized)
+        data = cached((name, key, toolchain()), serialized)
         # This skips Numba's loading of its typing rules, which takes longer than all the rest of a start.
         result = fresh[0] if fresh else CompileResult._rebuild(context, *pickle.loads(data))
     _loaded.append(result)
@@ -117,16 +128,20 @@ class Scalar:
         self.roots = [result] if isinstance(result, Lanes) else list(result)
         self.key = (types, fingerprint(self.roots))
 
+    @cached_property
+    def _evaluate(self) -> Callable[[dict[int, Any]], list[Any]]:
+        from .evaluate import evaluator
+
+        return evaluator(self.roots, (id(node) for nodes in self.arguments for node in nodes))
+
     def __call__(self, *args: Any) -> Any:
         """Run it in plain Python, for the CUDA simulator."""
-        from .evaluate import evaluate
-
         values = {
             id(node): DTYPES[node.type].type(value)
             for type, nodes, arg in zip(self.types, self.arguments, args, strict=True)
             for node, value in zip(nodes, arg if isinstance(type, Slot) else [arg], strict=True)
         }
-        results = evaluate(self.roots, values)
+        results = self._evaluate(values)
         return results[0] if self.single else tuple(results)
 
     def intrinsic(self, extending: Any, types: Any, lowering: Any) -> Any:
@@ -173,8 +188,5 @@ class Scalar:
         return self.intrinsic(extending, types, Lowering)
 
 
-@cache
 def vector_bytes() -> int:
-    from numba.core.registry import cpu_target
-
-    return 64 if "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
+    return 64 if "+avx512bw" in toolchain()[-1][2] else 32

@@ -3,9 +3,9 @@
 import ctypes
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes.util import find_library
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 
 @cache
 def _fma(type: str) -> Any:
-    function = getattr(ctypes.CDLL(find_library("m")), "fma" if type == "f64" else "fmaf")
+    function = getattr(ctypes.PyDLL(find_library("m")), "fma" if type == "f64" else "fmaf")
     function.restype = np.ctypeslib.as_ctypes_type(DTYPES[type])
     function.argtypes = [function.restype] * 3
     return function
@@ -43,47 +43,70 @@ def _atomic(op: str, address: Any, value: Any) -> None:
         (np.add if op == "add" else np.maximum)(cell, value, out=cell)
 
 
-def evaluate(roots: Sequence[Lanes], values: dict[int, Any]) -> list[Any]:
-    """The roots for one element. `values` holds the arguments, as NumPy scalars by node `id`."""
-    with np.errstate(all="ignore"):
-        for node in ordered(roots, values):
-            args = [values[id(arg)] for arg in node.args]
-            values[id(node)] = _PLAIN[node.op](*args) if node.op in _PLAIN else _node(node, args, values)
-    return [values[id(root)] for root in roots]
+def evaluator(roots: Sequence[Lanes], given: Iterable[int]) -> Callable[[dict[int, Any]], list[Any]]:
+    """Gives the roots for one element, from the values that are `given`, as NumPy scalars by node `id`."""
+    known, constants = set(given), {}
+    steps: list[tuple[int, Callable[..., Any], list[int] | None]] = []
+    for node in ordered(roots, known):
+        if node.op == "constant":
+            with np.errstate(all="ignore"):
+                constants[id(node)] = DTYPES[node.type].type(node.detail)
+        elif node.op == "branch":
+            steps.append((id(node), partial(_branch, node, evaluator(node.detail, known)), None))
+        else:
+            steps.append((id(node), _PLAIN.get(node.op) or _step(node), list(map(id, node.args))))
+        known.add(id(node))
+
+    def evaluate(values: dict[int, Any]) -> list[Any]:
+        values |= constants
+        read = values.__getitem__
+        with np.errstate(all="ignore"):
+            for place, step, args in steps:
+                values[place] = step(values) if args is None else step(*map(read, args))
+        return [values[id(root)] for root in roots]
+
+    return evaluate
 
 
-def _node(node: Lanes, args: list[Any], values: dict[int, Any]) -> Any:
+def _branch(node: Lanes, rare: Callable[[dict[int, Any]], list[Any]], values: dict[int, Any]) -> list[Any]:
+    mask, *usual = (values[id(arg)] for arg in node.args)
+    return usual if mask else rare(values)
+
+
+def _read(address: int, dtype: np.dtype[Any], count: int) -> Any:
+    return np.frombuffer(ctypes.string_at(address, dtype.itemsize * count), dtype)
+
+
+def _store(address: Any, *values: Any) -> None:
+    data = np.array(values).tobytes()
+    ctypes.memmove(int(address), data, len(data))
+
+
+def _step(node: Lanes) -> Callable[..., Any]:
+    """The node's value as a function of its arguments' values."""
+    dtype: Any = DTYPES.get(node.type)
     match node.op:
-        case "constant":
-            return DTYPES[node.type].type(node.detail)
         case "div":
-            return args[0] / args[1] if node.type[0] == "f" else args[0] // args[1]
+            return operator.truediv if node.type[0] == "f" else operator.floordiv
         case "fma":
-            return DTYPES[node.type].type(_fma(node.type)(*args))
+            return lambda *args: dtype.type(_fma(node.type)(*args))
         case "to":
-            return args[0].astype(DTYPES[node.type])
+            return operator.methodcaller("astype", dtype)
         case "view":
-            return args[0].view(DTYPES[node.type])
+            return operator.methodcaller("view", dtype)
         case "item":
-            return args[0][node.detail]
-        case "branch":
-            return args[1:] if args[0] else evaluate(node.detail, values)
+            return operator.itemgetter(node.detail)
         case "lookup":
-            return np.frombuffer(node.detail, DTYPES[node.type])[args[0]]
+            return np.frombuffer(node.detail, dtype).__getitem__
         case "element":
-            size = DTYPES[node.type].itemsize
-            found = ctypes.string_at(int(args[0]) + size * int(args[1]), size)
-            return np.frombuffer(found, DTYPES[node.type])[0]
+            return lambda table, i: _read(int(table) + dtype.itemsize * int(i), dtype, 1)[0]
         case "row":
-            dtype = DTYPES[node.detail]
-            size = 4 * dtype.itemsize
-            return np.frombuffer(ctypes.string_at(int(args[0]) + size * int(args[1]), size), dtype)
+            part = DTYPES[node.detail]
+            return lambda table, i: _read(int(table) + 4 * part.itemsize * int(i), part, 4)
         case "load":
-            dtype = DTYPES[node.detail[0]]
-            return np.frombuffer(ctypes.string_at(int(args[0]), dtype.itemsize * node.detail[1]), dtype)
+            return lambda address: _read(int(address), DTYPES[node.detail[0]], node.detail[1])
         case "store":
-            data = np.array(args[1:]).tobytes()
-            return ctypes.memmove(int(args[0]), data, len(data))
+            return _store
         case "atomic":
-            return _atomic(node.detail, *args[1:]) if args[0] else None
+            return lambda mask, *args: _atomic(node.detail, *args) if mask else None
     raise NotImplementedError(node.op)

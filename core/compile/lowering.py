@@ -21,6 +21,19 @@ def scalar_type(type: str) -> Any:
     return I1 if type == "bool" else _FLOATS.get(type) or ir.IntType(int(type[1:]))
 
 
+class _Splat(ir.Value):  # type: ignore[misc]
+    """One constant in every lane. llvmlite's own constants spell out each lane, which is slow."""
+
+    def __init__(self, type: Any, scalar: Any) -> None:
+        self.type, self.scalar = type, scalar
+
+    def get_reference(self) -> str:
+        return f"splat ({self.scalar})"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.get_reference()}"
+
+
 class Lowering:
     """Emits a graph for `width` elements at a time. A width of 1 gives scalars, not vectors."""
 
@@ -97,7 +110,7 @@ class Lowering:
 
     def emit_constant(self, node: Lanes) -> Any:
         scalar = ir.Constant(scalar_type(node.type), node.detail)
-        return scalar if self.width == 1 else ir.Constant(self.type(node.type), [scalar] * self.width)
+        return scalar if self.width == 1 else _Splat(self.type(node.type), scalar)
 
     def emit_view(self, node: Lanes, x: Any) -> Any:
         return self.builder.bitcast(x, self.type(node.type))

@@ -1,15 +1,13 @@
 """A kernel's inner loop for the CPU, in explicit vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 
 from .kernel import Kernel, Slot
 from .lowering import I32, I64, Lowering, scalar_type
-from .memory import intrinsic
 
 
 def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
@@ -24,59 +22,55 @@ def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
     )
 
 
-def inner_loop(kernel: Kernel, width: int) -> Callable[[int, int, int], int]:
+def new_loop(symbol: str) -> Any:
+    """A builder at the start of a function for `memory.call`, in a module of its own."""
+    function = ir.Function(ir.Module(), ir.FunctionType(I64, [I64] * 3), symbol)
+    function.attributes.add("nounwind")
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def inner_loop(kernel: Kernel, width: int, symbol: str) -> Any:
     """`loop(table, count, stream)`. The table holds each operand's address, then that of the uniforms.
 
     It runs over whole vectors, so it reads and writes up to the next multiple of `width` after `count`.
     With `stream`, its stores bypass the cache, and other threads see them only after a `memory.fence`.
     """
     slots = (*kernel.inputs, *kernel.outputs)
+    builder = new_loop(symbol)
+    table, count, stream = builder.function.args
+    emitter = Lowering(builder, width)
 
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        table, count, stream = args
-        emitter = Lowering(builder, width)
+    def read(address: Any, i: int, type: Any) -> Any:
+        return builder.load(emitter.pointer(builder.add(address, I64(8 * i)), type))
 
-        def read(address: Any, i: int, type: Any) -> Any:
-            return builder.load(emitter.pointer(builder.add(address, I64(8 * i)), type))
+    def place(k: int, slot: Slot, index: Any) -> Any:
+        address = builder.add(starts[k], builder.mul(index, I64(slot.size)))
+        return emitter.pointer(address, ir.VectorType(scalar_type(slot.type), width * slot.fields))
 
-        def place(k: int, slot: Slot, index: Any) -> Any:
-            address = builder.add(starts[k], builder.mul(index, I64(slot.size)))
-            return emitter.pointer(address, ir.VectorType(scalar_type(slot.type), width * slot.fields))
-
-        starts = [read(table, k, I64) for k in range(len(slots) + 1)]
-        for i, node in enumerate(kernel.constants):
-            emitter.values[id(node)] = emitter.splat(read(starts[-1], i, scalar_type(node.type)))
-        streaming = builder.icmp_signed("!=", stream, I64(0))
-        with cgutils.for_range_slice(builder, I64(0), count, I64(width)) as (index, _):
-            for k, record in enumerate(kernel.arguments):
-                mixed = builder.load(place(k, slots[k], index), align=1)
-                for field, node in enumerate(record):
-                    places = range(field, width * len(record), len(record))
-                    emitter.values[id(node)] = emitter.shuffle(mixed, mixed, places)
-            writes = [
-                (interleave(emitter, emitter.emit(record)), place(k, slots[k], index))
-                for k, record in enumerate(kernel.results, len(kernel.inputs))
-            ]
-            with builder.if_else(streaming) as (past_cache, through_cache):
-                with past_cache:
-                    hint = builder.module.add_metadata([I32(1)])
-                    for vector, to in writes:
-                        size = vector.type.count * vector.type.element.get_abi_size(context.target_data)
-                        builder.store(vector, to, align=min(16, size & -size)).set_metadata(
-                            "nontemporal", hint
-                        )
-                    # Without this the optimiser merges the two stores, and drops the hint.
-                    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
-                with through_cache:
-                    for vector, to in writes:
-                        builder.store(vector, to, align=1)
-        return I64(0)
-
-    @intrinsic
-    def body(context: Any, table: Any, count: Any, stream: Any) -> Any:
-        return types.int64(table, count, stream), codegen
-
-    def loop(table: int, count: int, stream: int) -> int:
-        return body(table, count, stream)  # type: ignore[no-any-return]
-
-    return loop
+    starts = [read(table, k, I64) for k in range(len(slots) + 1)]
+    for i, node in enumerate(kernel.constants):
+        emitter.values[id(node)] = emitter.splat(read(starts[-1], i, scalar_type(node.type)))
+    streaming = builder.icmp_signed("!=", stream, I64(0))
+    with cgutils.for_range_slice(builder, I64(0), count, I64(width)) as (index, _):
+        for k, record in enumerate(kernel.arguments):
+            mixed = builder.load(place(k, slots[k], index), align=1)
+            for field, node in enumerate(record):
+                places = range(field, width * len(record), len(record))
+                emitter.values[id(node)] = emitter.shuffle(mixed, mixed, places)
+        writes = [
+            (interleave(emitter, emitter.emit(record)), place(k, slots[k], index))
+            for k, record in enumerate(kernel.results, len(kernel.inputs))
+        ]
+        with builder.if_else(streaming) as (past_cache, through_cache):
+            with past_cache:
+                hint = builder.module.add_metadata([I32(1)])
+                for (vector, to), slot in zip(writes, kernel.outputs, strict=True):
+                    size = width * slot.size
+                    builder.store(vector, to, align=min(16, size & -size)).set_metadata("nontemporal", hint)
+                # Without this the optimiser merges the two stores, and drops the hint.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
+            with through_cache:
+                for vector, to in writes:
+                    builder.store(vector, to, align=1)
+    builder.ret(I64(0))
+    return builder.module

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..call import Array, Shape
+from ..compile.assembly import assembled
 from ..compile.cache import sources
 from ..compile.compiler import callable_from_python, native, vector_bytes
 from ..compile.kernel import Kernel
@@ -86,11 +87,10 @@ def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int, int]:
     # Several vectors at a time hide latency, until they run out of registers.
     width = vector_bytes() // widest * (4 if len(nodes) < 24 else 2 if len(nodes) < 300 else 1)
     width = max(width, kernel.width)
-    address = native(
+    address = assembled(
         kernel.name,
         (sources(*_LOOPS), fingerprint(kernel.roots), slots, width),
-        lambda: import_module("..compile.vector", __package__).inner_loop(kernel, width),
-        3,
+        lambda symbol: import_module("..compile.vector", __package__).inner_loop(kernel, width, symbol),
     )
     sizes = [slot.size for slot in slots]
     buffer = layouts.buffer_bytes(len(slots), width * max(sizes))

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ...core.compile.kernel import Kernel, Slot
 from ...core.compile.lowering import I8, I32, I64, Lowering, scalar_type
-from ...core.compile.vector import interleave
+from ...core.compile.vector import interleave, new_loop
 from .layouts import HEADER, ROW, SPARE_CELLS, LoopOptions
 
 
@@ -121,49 +119,40 @@ class _Row:
             b.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
 
 
-def box_loop(kernel: Kernel, options: LoopOptions) -> Callable[[int, int, int], int]:
+def box_loop(kernel: Kernel, options: LoopOptions, symbol: str) -> Any:
     """`loop(box, 0, 0)`, for a box as in `layouts`. It stops and gives 1 at a bad index or an overflow."""
     stored = [slot for slot in kernel.outputs[options.updates :] if slot.type != "bool"]
     sizes = [
         slot.size for slot in ([Slot(options.indices)] if options.indices else []) + [*kernel.inputs, *stored]
     ]
+    b = new_loop(symbol)
+    box = b.inttoptr(b.function.args[0], I64.as_pointer())
+    words = [b.load(b.gep(box, [I64(i)])) for i in range(HEADER + ROW * len(sizes))]
+    starts, first, second, steps, jumps = (words[HEADER + i :: ROW] for i in range(ROW))
+    for i, stride in enumerate(options.known):
+        if stride is not None:
+            (steps, jumps)[i % 2][i // 2] = I64(stride)
+    leave, end = b.append_basic_block(), b.append_basic_block()
+    rows_ahead = b.add(b.udiv(I64(options.ahead), words[2]), I64(1))
+    with cgutils.for_range(b, words[0]) as outer, cgutils.for_range(b, words[1]) as middle:
 
-    def codegen(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        box = b.inttoptr(args[0], I64.as_pointer())
-        words = [b.load(b.gep(box, [I64(i)])) for i in range(HEADER + ROW * len(sizes))]
-        starts, first, second, steps, jumps = (words[HEADER + i :: ROW] for i in range(ROW))
-        for i, stride in enumerate(options.known):
-            if stride is not None:
-                (steps, jumps)[i % 2][i // 2] = I64(stride)
-        leave, end = b.append_basic_block(), b.append_basic_block()
-        rows_ahead = b.add(b.udiv(I64(options.ahead), words[2]), I64(1))
-        with cgutils.for_range(b, words[0]) as outer, cgutils.for_range(b, words[1]) as middle:
+        def row(later: int) -> _Row:
+            at = b.add(middle.index, b.mul(rows_ahead, I64(later)))
+            at = b.select(b.icmp_signed("<", at, words[1]), at, middle.index)
+            places = [
+                b.add(start, b.add(b.mul(outer.index, x), b.mul(at, y)))
+                for start, x, y in zip(starts, first, second, strict=True)
+            ]
+            return _Row(b, kernel, options, words, places, steps, jumps, leave)
 
-            def row(later: int) -> _Row:
-                at = b.add(middle.index, b.mul(rows_ahead, I64(later)))
-                at = b.select(b.icmp_signed("<", at, words[1]), at, middle.index)
-                places = [
-                    b.add(start, b.add(b.mul(outer.index, x), b.mul(at, y)))
-                    for start, x, y in zip(starts, first, second, strict=True)
-                ]
-                return _Row(b, kernel, options, words, places, steps, jumps, leave)
-
-            row(0).run(sizes, row)
-        done = b.block
-        b.branch(end)
-        b.position_at_end(leave)
-        b.branch(end)
-        b.position_at_end(end)
-        status = b.phi(I64)
-        status.add_incoming(I64(0), done)
-        status.add_incoming(I64(1), leave)
-        return status
-
-    @intrinsic  # type: ignore[untyped-decorator]
-    def body(context: Any, box: Any) -> Any:
-        return types.int64(box), codegen
-
-    def loop(box: int, unused: int, also_unused: int) -> int:
-        return body(box)  # type: ignore[no-any-return]
-
-    return loop
+        row(0).run(sizes, row)
+    done = b.block
+    b.branch(end)
+    b.position_at_end(leave)
+    b.branch(end)
+    b.position_at_end(end)
+    status = b.phi(I64)
+    status.add_incoming(I64(0), done)
+    status.add_incoming(I64(1), leave)
+    b.ret(status)
+    return b.module

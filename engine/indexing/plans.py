@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.call import Array, Shape
+from ...core.compile.assembly import assembled
 from ...core.compile.cache import sources
-from ...core.compile.compiler import native
 from ...core.compile.kernel import Kernel
 from ...core.compile.lanes import fingerprint
 from ...core.targets.cpu import compile_task
@@ -58,17 +58,15 @@ class Stage:
         return words
 
 
-_loops: dict[object, int] = {}  # by cache key, so that equal formulas share a loop
-
-
 def _address(kernel: Kernel, options: LoopOptions) -> int:
     if options not in kernel.compiled:
         key = (sources(*_CODE), fingerprint(kernel.roots), kernel.inputs, kernel.outputs, options)
-        if key not in _loops:
-            _loops[key] = native(
-                kernel.name, key, lambda: import_module(".loops", __package__).box_loop(kernel, options), 3
-            )
-        kernel.compiled[options] = _loops[key]
+        kernel.compiled[options] = assembled(
+            kernel.name,
+            key,
+            lambda symbol: import_module(".loops", __package__).box_loop(kernel, options, symbol),
+            nested=True,
+        )
     return int(kernel.compiled[options])
 
 

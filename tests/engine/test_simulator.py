@@ -6,8 +6,10 @@ The simulator is chosen when Numba is imported, so this file also runs as a scri
 import os
 import subprocess
 import sys
+import threading
+import traceback
 from importlib.util import find_spec
-from itertools import islice
+from itertools import islice, takewhile
 
 import pytest
 from lastbit.checks import guard, tally
@@ -57,18 +59,41 @@ def fast_tier_on_the_device():
         print(len(ran), on_device == on_host, sum(x.count for x in on_device.values()) >= 4096)
 
 
+def wait_without_spinning():
+    """The simulator polls its threads in a tight loop, which takes as much time as they do."""
+    from numba.cuda.simulator.kernel import BlockThread
+
+    BlockThread.is_alive = lambda thread: thread.join(0.1) or threading.Thread.is_alive(thread)
+
+
 def run(*args, **env):
     return subprocess.run([sys.executable, *args], capture_output=True, text=True, env=os.environ | env)
 
 
+@pytest.fixture(scope="module")
+def simulated():
+    """Gives the lines that the script prints for a request. One process answers all the tests."""
+    with subprocess.Popen(
+        [sys.executable, "-u", __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
+    ) as process:
+
+        def ask(request):
+            print(request, file=process.stdin, flush=True)
+            return [line.rstrip() for line in takewhile(lambda line: line != "end\n", process.stdout)]
+
+        yield ask
+
+
 @needs_extra
 @pytest.mark.parametrize("op", OPS.names)
-def test_every_kernel_passes(op):
-    done = run(__file__, op, NUMBA_ENABLE_CUDASIM="1")
-    assert done.returncode == 0, done.stderr
-    lines = done.stdout.splitlines()
-    assert len(lines) == len(plan([op]))
+def test_every_kernel_passes(simulated, op):
+    lines = simulated(op)
     assert [line for line in lines if not line.startswith("pass")] == []
+    assert len(lines) == len(plan([op]))
 
 
 @needs_extra
@@ -99,4 +124,13 @@ def test_without_the_extra_it_is_named():
 
 
 if __name__ == "__main__":
-    fast_tier_on_the_device() if sys.argv[1] == "fast" else simulate(sys.argv[1])
+    wait_without_spinning()
+    if sys.argv[1:] == ["fast"]:  # it changes the product's constants, so it gets a process to itself
+        fast_tier_on_the_device()
+    else:
+        for request in sys.stdin:
+            try:
+                simulate(request.strip())
+            except Exception:
+                traceback.print_exc(file=sys.stdout)
+            print("end")

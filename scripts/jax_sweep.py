@@ -29,6 +29,5 @@ for k, dtype in product(options.only or range(len(SNIPPETS)), options.dtype.spli
         if others:
             found = ", ".join(f"{r.output} {r.verdict} {r.max_share:.3g} {r.passes_with}" for r in others)
             print(f"{k} {dtype} {how}: {SNIPPETS[k][:70]}\n    {found}", flush=True)
-    jax.clear_caches()
 for key, count in sorted(counts.items()):
     print(*key, count)

@@ -57,7 +57,7 @@ jnp.isinf(x / z), jnp.isnan(z / z), jnp.isfinite(x / z), jnp.nan_to_num(lax.stop
 * (z * 100).astype("int8"), (z * 100).astype("uint8"), z.astype(bool), (z / z).astype("int32"),
     (i * 99).astype("int8")
 (x.astype("float32") * w).astype(x.dtype), i * 0.5, i / 2, m.sum(0), i.mean(), x * jnp.full(6, 0.25)
-lax.reduce_precision(lax.stop_gradient(z), 5, 10), lax.reduce_precision(z, 11, 52)
+lax.reduce_precision(lax.stop_gradient(z), 8, 7), lax.reduce_precision(z, 11, 52)
 * x, u & 15, u >> 4, u << 3, u + 200, u * u, ~u, u.astype("int8") >> 2, u // 7, u % 7, (i - 3) // 2,
     (i - 3) % 2, i**2, abs(i - 3)
 x, lax.shift_right_logical(u.astype("int8"), np.int8(3)), lax.div(i - 3, i * 0 + 2), jnp.sign(i - 2)

@@ -37,7 +37,7 @@ def trace(reference: Callable[..., Any], arguments: Arguments) -> Graph:
         with _restored([reference, args, kwargs]):
             result = front.run(reference, args, kwargs)
     except Exception as error:
-        raise InputError(_explained(error)) from None
+        raise InputError(_explained(error) + _hint(error, arguments)) from None
     given = {name: front.slot(x) for name, x in returned(result).items()}
     outputs = {name: _output(name, slot) for name, slot in given.items()}
     written = {}
@@ -86,6 +86,14 @@ def _explained(error: Exception) -> str:
         why = "with JAX arrays, a reference must work under jax.jit"
         return f"{place}: {str(error).splitlines()[0].rstrip('.')}; {why}"
     return f"{place}: {type(error).__name__}: {error}"
+
+
+def _hint(error: Exception, arguments: Arguments) -> str:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__))
+    in_jax = any(name.startswith("jax.") for name in modules) or "jax" in str(error).lower()
+    if in_jax and arguments.template.library != "jax":
+        return "\nA reference in JAX needs JAX arrays in args, as jnp.asarray makes them."
+    return ""
 
 
 def _containers(roots: Iterable[Any]) -> Iterator[dict[Any, Any] | list[Any]]:

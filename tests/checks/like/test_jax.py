@@ -161,6 +161,9 @@ def test_a_refusal_names_the_users_line(reference, words):
 
 
 def test_arguments_that_cannot_be_judged():
+    for reference in (lambda x: jnp.exp(x), lambda x: jnp.sum(x), lambda x: jax.nn.softmax(x)):
+        with pytest.raises(InputError, match="needs JAX arrays in args"):
+            assert_close(np.ones(3), reference, np.ones(3))
     with pytest.raises(InputError, match="argument key has dtype key"):
         assert_like(gated, lambda x, key: x, (normal(3), jax.random.key(0)))
     with pytest.raises(InputError, match=r"runs under jax\.jit"):

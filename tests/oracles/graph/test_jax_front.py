@@ -1,4 +1,4 @@
-"""Snippets of JAX, traced and evaluated, against JAX itself and its autodiff."""
+"""Traced snippets of JAX, against JAX itself and its autodiff. ALL_SNIPPETS=1 runs them all."""
 
 import os
 

@@ -22,9 +22,9 @@ def differs(eqn: Any) -> bool:
     """Whether JAX differentiates this primitive otherwise than the graph would its steps."""
     if eqn.primitive.name in ("logistic", "pow"):  # its formula has several steps, each rounded to 16 bits
         return bool(eqn.outvars[0].aval.dtype.itemsize < 4)
-    # Ties share a running maximum's derivative by the order of JAX's own scan. A remainder's derivative
-    # comes from a rounded quotient.
-    return eqn.primitive.name in ("cummax", "cummin", "rem")
+    # JAX differentiates a scan of its own, whose order decides how ties share a maximum's derivative.
+    # A remainder's derivative comes from a rounded quotient.
+    return eqn.primitive.name in ("cummax", "cummin", "cumlogsumexp", "rem")
 
 
 def tangent_map(eqn: Any, places: Sequence[int]) -> Any:

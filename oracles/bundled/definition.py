@@ -1,0 +1,62 @@
+"""What a bundled reference declares beside its lines."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ...core.call import Array
+from ...core.formats import BF16, F16, F32, F64, Format
+from ...core.params import Param, choice, param_like
+from . import HOMES
+
+Function = Callable[..., Any]
+# What a param means; and for a string, the values that it may take.
+Meaning = str | tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Definition:
+    function: Function  # arrays by position, then params by keyword. Its docstring is the summary.
+    example: Function  # its integer keyword defaults are the sizes
+    wrt: tuple[str, ...]  # the arrays that have a gradient
+    formats: tuple[Format, ...]
+    meanings: dict[str, Meaning]
+
+    def __call__(self, *arrays: Array, **params: Any) -> Any:
+        return self.function(*arrays, **params)
+
+    @property
+    def summary(self) -> str:
+        return str(self.function.__doc__).splitlines()[0].removesuffix(".")
+
+    @cached_property
+    def params(self) -> dict[str, Param]:
+        defaults, found = inspect.signature(self.function).parameters, {}
+        for name, meaning in self.meanings.items():
+            param = param_like(defaults[name].default)
+            if isinstance(meaning, str):
+                found[name] = replace(param, help=meaning)
+            else:
+                found[name] = replace(param, help=meaning[0], read=choice(name, *meaning[1:]))
+        return found
+
+
+def bundled(
+    example: Function, wrt: str = "", formats: tuple[Format, ...] = (BF16, F16, F32, F64), **meanings: Meaning
+) -> Callable[[Function], Definition]:
+    return lambda function: Definition(function, example, tuple(wrt.split()), formats, meanings)
+
+
+def definition_of(name: str) -> Definition:
+    found: Definition = getattr(import_module(f"{__package__}.{HOMES[name]}"), name)
+    return found
+
+
+def normal(*shape: int, spread: float = 1, centre: float = 0) -> Array:
+    """For an example. The global generator is seeded while one is made."""
+    return np.random.normal(centre, spread, shape).astype(np.float32)

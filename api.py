@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from .checks.adapters.dynamo import clean_slate
-from .checks.adapters.load import load, name_of, wrap
+from .checks.adapters.load import Direct
 from .checks.adapters.spec import Spec
 from .checks.driver import drive
-from .checks.job import Job
-from .checks.plan import plan
+from .checks.like.planning import Source, bundled_among, planned
 from .checks.results import Result
 from .checks.settings import Settings
 from .core import formats
-from .core.call import INPUT_CLASSES, LIKE_CLASSES, TARGETS, Target
+from .core.call import INPUT_CLASSES, TARGETS, Target
 from .core.errors import InputError, unknown
+from .oracles.bundled import op_name
 from .oracles.conventions import read_conventions
 
 Function = Callable[..., Any]
@@ -85,11 +85,7 @@ def check(
         raise InputError("jvp and vjp go with a function as impl, not with a name")
     shapes: Any = () if shape is None else shape if shape and np.ndim(shape[0]) else [shape]
     settings = Settings(
-        inputs=tuple(_names(inputs))
-        if inputs is not None
-        else INPUT_CLASSES
-        if like is None
-        else LIKE_CLASSES,
+        inputs=INPUT_CLASSES if inputs is None else tuple(_names(inputs)),
         samples=int(samples),
         seed=seed,
         exhaustive=exhaustive,
@@ -101,40 +97,30 @@ def check(
         allow=read_conventions(_names(allow)),
         deterministic=bool(deterministic),
     )
+    spec = Spec(impl, target, arrays) if isinstance(impl, str) else Direct(impl, target, arrays, jvp, vjp)
+    references: list[Source]
     if like is not None:
-        if op or reference or not callable(impl):
+        if op or reference or not isinstance(spec, Direct):
             raise InputError("like takes a function as impl, and neither an op nor a reference in mpmath")
-        _refuse_tolerances(params)
-        from .checks.like import subject
-        from .checks.like.kernel import LikeKernel
-        from .oracles.like.modules import Functional, is_module
+        from .checks.like.subject import Passed
 
-        if is_module(impl) and is_module(like):
-            impl, like = Functional(impl), Functional(like)
-            impl.refuse_other(like.layout)
-            kwargs = {**(kwargs or {}), **like.state}
-        derived = bool(jvp or vjp or set(_names(mode)) - {"forward"})
-        oracle = subject.oracle_of(
-            like, args, kwargs, settings, sizes=sizes, wrt=_names(wrt), grad=grad, derived=derived
-        )
-        with subject.registered(oracle), clean_slate():
-            fused = LikeKernel(name_of(impl), subject.calling_of(oracle), impl, jvp, vjp)
-            planned = subject.checks_of(oracle, _names(dtype), _names(mode), params, jvp is not None)
-            return drive([Job(fused, one, settings) for one in planned])
-    if any(x is not None for x in (args, kwargs, sizes, wrt, grad)):
-        raise InputError("args, kwargs, sizes, wrt and grad go with a reference: name it with like")
-    ops = _names(op)
-    if reference is not None:
-        from .checks.reference import register_reference
-
-        ops.append(register_reference(reference))
-    checks = plan(ops, _names(dtype), _names(mode), params)
-    if isinstance(impl, str):
-        kernel = load(Spec(impl, target, arrays))
+        passed, spec = Passed(like, args, kwargs or {}, sizes, _names(wrt), grad).beside(spec)
+        ops, references = [], [passed]
     else:
-        kernel = wrap(impl, target=target, arrays=arrays, jvp=jvp, vjp=vjp)
-    with clean_slate():
-        return drive([Job(kernel, one, settings) for one in checks])
+        if any(x is not None for x in (args, kwargs, grad)):
+            raise InputError("args, kwargs and grad go with a reference: name it with like")
+        own = []
+        if reference is not None:
+            from .checks.reference import register_reference
+
+            own.append(register_reference(reference))
+        ops = [*map(op_name, _names(op)), *own]
+        references = [*bundled_among([x for x in ops if x not in own], sizes or {}, _names(wrt)).values()]
+    if references:
+        _refuse_tolerances(params)
+    chosen = _names(dtype), _names(mode), params
+    with planned(ops, references, [spec], *chosen, settings, inputs is None) as work, clean_slate():
+        return drive(work.jobs)
 
 
 def _asserted(results: list[Result], named: Iterable[str], settings: Settings) -> list[Result]:

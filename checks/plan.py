@@ -43,8 +43,12 @@ def plan(
     dtypes: Sequence[str] = (),
     modes: Sequence[str] = (),
     params: Params | None = None,
+    jvp_rule: bool = False,
 ) -> list[Check]:
-    """Each op in each dtype, mode and param set. An empty list means all that the op has."""
+    """Each op in each dtype, mode and param set. An empty list means all that the op has.
+
+    Few fused kernels have a jvp, so that of a reference must be named, or have a rule.
+    """
     chosen = list(dict.fromkeys(SIGNATURES[name] for name in ops or SIGNATURES.names))
     fmts = list(dict.fromkeys(map(formats.find, dtypes)))
     named = [name.strip().lower() for name in modes]
@@ -66,6 +70,7 @@ def plan(
         for variant in (_variants(op, fmt, params or {}) if fmt in op.formats else [op.read_params({})])
         for mode in MODES
         if (mode in named if named else mode in op.modes(fmt))
+        and (named or jvp_rule or mode != "jvp" or not ORACLES[op.name].traced)
         # What an op lacks is reported only where the user asked for just that.
         and (fmt in op.formats or ops)
         and (mode in op.modes(fmt) or dtypes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from ..checks.adapters.spec import Spec
 from ..checks.settings import Settings
 from ..core.call import LIKE_CLASSES, Target
 from ..core.errors import InputError
+from ..oracles.bundled import HOMES
 from . import options
 
 if TYPE_CHECKING:
@@ -48,18 +49,23 @@ def _sizes(pairs: tuple[str, ...]) -> dict[str, int]:
     return {name: int(text) for name, text in sizes.items()}
 
 
+def _refuse(names: Collection[str], beside: str) -> None:
+    ctx = click.get_current_context()
+    for param in ctx.command.params:
+        if param.name in names and is_given(param.name) and ctx.params[param.name] != ():
+            what = param.opts[0] if isinstance(param, click.Option) else "the name of an op"
+            raise InputError(f"{what} does not go with {beside}: {_CONFLICTS[param.name]}")
+
+
 def _reference(
     like: str | None, example: str | None, wrt: tuple[str, ...] = (), sizes: dict[str, int] | None = None
 ) -> Reference | None:
     ctx = click.get_current_context()
     if like is None:
-        if example is not None or wrt or sizes:
-            raise InputError("--args, --size and --wrt go with a reference: name it with --like")
+        if example is not None:
+            raise InputError("--args goes with a reference: name it with --like")
         return None
-    for param in ctx.command.params:
-        if param.name in _CONFLICTS and is_given(param.name) and ctx.params[param.name] != ():
-            what = param.opts[0] if isinstance(param, click.Option) else "the name of an op"
-            raise InputError(f"{what} does not go with --like: {_CONFLICTS[param.name]}")
+    _refuse(_CONFLICTS, "--like")
     if ctx.command.name == "export" and ctx.params["op"]:
         raise InputError(f"the name of an op does not go with --like: {_CONFLICTS['ops']}")
     from ..checks.like.named import Reference
@@ -86,7 +92,7 @@ _SIZE = click.option(
     multiple=True,
     callback=options.reading(_sizes),
     metavar="NAME=N",
-    help="Set an integer keyword of that function, or a global of a module's file.",
+    help="Set a size of the example: an integer keyword, or a global of a module's file.",
 )
 _WRT = options.listed("--wrt", "wrt", str, (), metavar="NAME,...", help="Check only these arrays' gradients.")
 # like: Reference | None
@@ -95,10 +101,33 @@ reference = options.gathered(
 )
 
 
-def with_inputs(settings: Settings, like: Reference | None) -> Settings:
-    """A reference has the input class `given`, and its own default."""
-    if like is None and "given" in settings.inputs:
-        raise InputError("--inputs: the class `given` is the example of --args, and goes with --like")
+def bundled(ops: Sequence[str], strict: bool = True) -> dict[str, Reference]:
+    """The bundled references among these ops. With `strict`, an option that they cannot follow is refused."""
+    given = click.get_current_context().params
+    sizes, wrt = ({}, ()) if given["like"] else (given["sizes"] or {}, given["wrt"])
+    if not (names := [op for op in ops if op in HOMES]):
+        if sizes or wrt:
+            raise InputError("--size and --wrt go with a reference: a bundled one as the op, or --like")
+        return {}
+    if strict:  # --samples may be for the built-in ops beside them
+        _refuse(_CONFLICTS.keys() - {"ops", "reference", "samples" * (len(names) < len(ops))}, names[0])
+    from ..checks.like.bundled import references
+
+    return references(names, sizes, wrt)
+
+
+def note_stand_in(names: Collection[str], specs: Sequence[Spec]) -> None:
+    if names and any(spec.name == "engine" for spec in specs):
+        from .render.console import note
+
+        which = ", ".join(names) if len(names) < 4 else "fused ops"
+        note(f"The engine has no {which}, so the reference itself runs, in NumPy. --impl names your kernel.")
+
+
+def with_inputs(settings: Settings, like: object) -> Settings:
+    """Where every op is a reference, there is the input class `given`, and another default."""
+    if not like and "given" in settings.inputs:
+        raise InputError("--inputs: the class `given` is a reference's example, and goes with --like")
     return replace(settings, inputs=LIKE_CLASSES) if like and not is_given("inputs") else settings
 
 
@@ -110,7 +139,8 @@ def kernels(specs: Sequence[Spec], like: Reference) -> list[Spec]:
 def words(reference: str | None, like: Reference | None, params: dict[str, str] | None = None) -> list[str]:
     """What a replay needs beside the kernel's own options, which name any library but NumPy."""
     if like is None:
-        return ["--reference", reference] if reference else []
+        wrt = click.get_current_context().params["wrt"]
+        return (["--reference", reference] if reference else []) + ["--wrt", ",".join(wrt)] * bool(wrt)
     return like.words(params or {}) + ["--arrays", "numpy"] * (like.arrays == "numpy")
 
 

@@ -17,8 +17,8 @@ from ..checks.settings import Settings
 from ..core import formats
 from ..core.call import INPUT_CLASSES, MODES, TARGETS, Shape
 from ..core.errors import InputError, unknown
-from ..core.ops import SIGNATURES
 from ..core.threads import MAX_THREADS, set_threads
+from ..oracles.bundled import OP_NAMES
 from ..oracles.conventions import CONVENTIONS, read_conventions
 from .destinations import Output, prepare
 
@@ -121,9 +121,9 @@ def _budget(number: float) -> float:
 
 
 # ops: tuple[str, ...]
-ops = click.argument("ops", nargs=-1, metavar="[OP]...", shell_complete=completing(SIGNATURES.names))
+ops = click.argument("ops", nargs=-1, metavar="[OP]...", shell_complete=completing(OP_NAMES))
 # op: str
-op = click.argument("op", shell_complete=completing(SIGNATURES.names))
+op = click.argument("op", shell_complete=completing(OP_NAMES))
 # dtypes: tuple[str, ...], by their full names; empty if none was named
 dtype = listed(
     "--dtype",
@@ -145,7 +145,7 @@ inputs = listed(
     (*INPUT_CLASSES, "given"),
     default=INPUT_CLASSES,
     metavar="CLASS,...",
-    help="typical, wide, edges or hard.  [default: all; with --like: given,typical,hard]",
+    help="typical, wide, edges or hard.  [default: all; with a reference: given,typical,hard]",
 )
 # allow: frozenset[str]
 allow = gathered(

@@ -49,7 +49,7 @@ def deliver(
     out: Output,
     *,
     specs: Sequence[Spec] = (),
-    impls: Sequence[Implementation] = (),
+    impls: Sequence[tuple[str, Implementation]] = (),
     settings: Settings | None = None,
     named: bool | Sequence[Named] = False,
     problems: Sequence[str] = (),
@@ -61,7 +61,7 @@ def deliver(
     """Apply the baseline, print the report, write the files, and give the exit status.
 
     `specs` and `reference`, the options that define a user's op, go into the replay commands.
-    `impls` replay a baseline's worst inputs.
+    `impls`, each with an op that it serves, replay a baseline's worst inputs.
     `named` lists what the user chose by name, True for all: where all of that is skipped, the run fails.
     `problems` are faults in the input that did not stop the run: they are reported, and exit 2.
     `show` prints the command's own view in place of the terminal report.

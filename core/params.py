@@ -1,6 +1,6 @@
 """An op's keywords, and how their values are read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from typing import Any
@@ -16,6 +16,18 @@ class Param:
     default: Any
     read: Callable[[Any], Any]
     help: str
+
+
+def read_params(op: str, known: Mapping[str, Param], given: Mapping[str, Any]) -> dict[str, Any]:
+    params = {name: param.default for name, param in known.items()}
+    for name, value in given.items():
+        if name not in params:
+            raise unknown(f"param of {op}", name, params)
+        try:
+            params[name] = known[name].read(value)
+        except InputError as error:
+            raise InputError(f"param {name} of {op}: {error}") from None
+    return params
 
 
 def choice(what: str, *options: str) -> Callable[[Any], str]:

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from .call import MODES, Call, Mode, Params, Shape
-from .errors import InputError, unknown
+from .errors import InputError
 from .formats import C64, C128, F64, INT64, STORAGE, Format, narrowest_holding, of
-from .params import Param
+from .params import Param, read_params
 
 
 @dataclass(frozen=True)
@@ -89,15 +89,7 @@ class Signature:
 
     def read_params(self, given: Params) -> dict[str, Any]:
         """All of the op's params, checked, with defaults for those not given."""
-        params = {name: param.default for name, param in self.params.items()}
-        for name, value in given.items():
-            if name not in params:
-                raise unknown(f"param of {self.name}", name, params)
-            try:
-                params[name] = self.params[name].read(value)
-            except InputError as error:
-                raise InputError(f"param {name} of {self.name}: {error}") from None
-        return params
+        return read_params(self.name, self.params, given)
 
     def common_format(self, typed: Sequence[Format], plain: Sequence[Format] = ()) -> Format:
         """The dtype of a call: the narrowest that holds every `typed` array exactly.

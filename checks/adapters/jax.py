@@ -142,6 +142,11 @@ def _wide(indices: Any) -> Any:
     return indices if indices.dtype.itemsize >= 4 else indices.astype(jnp.int32)
 
 
+def attention(*qkv: Any, causal: bool) -> Any:
+    """JAX has the length before the heads."""
+    return jax.nn.dot_product_attention(*(x.swapaxes(-2, -3) for x in qkv), is_causal=causal).swapaxes(-2, -3)
+
+
 SAME_NAME = "add reciprocal sqrt exp log log1p sin cos tanh matmul"
 FUNCTIONS: dict[str, Function] = {
     **{op: getattr(jnp, op) for op in SAME_NAME.split()},
@@ -156,6 +161,13 @@ FUNCTIONS: dict[str, Function] = {
     "scatter": scatter,
     "gather": gather,
     "sum": lambda x, axes: jnp.sum(x, axis=axes),
+    # JAX's versions of the bundled references. Its norms, losses and optimizers are in other packages.
+    "swiglu": lambda gate, up: jax.nn.silu(gate) * up,
+    "geglu": lambda gate, up, approximate: jax.nn.gelu(gate, approximate=approximate == "tanh") * up,
+    "log_softmax": jax.nn.log_softmax,
+    "logsumexp": partial(jax.nn.logsumexp, axis=-1),
+    "cumsum": partial(jnp.cumsum, axis=-1),
+    "attention": attention,
 }
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ...core.call import Target
@@ -14,8 +15,32 @@ from .arrays import library
 from .spec import ARRAYS, Spec
 
 
-def load(spec: Spec) -> Implementation:
+@dataclass(frozen=True)
+class Direct:
+    """What `Spec` names, given as Python's own objects."""
+
+    function: Callable[..., Any]
+    target: Target = "cpu"
+    arrays: str = "numpy"
+    jvp: Callable[..., Any] | None = None
+    vjp: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for what, given in (("impl", self.function), ("jvp", self.jvp), ("vjp", self.vjp)):
+            if not callable(given) and (given is not None or what == "impl"):
+                raise InputError(f"{what} must be a function, not a {type(given).__name__}")
+        if self.arrays not in ARRAYS:
+            raise unknown("kind of arrays", self.arrays, ARRAYS)
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+
+def load(spec: Spec | Direct) -> Implementation:
     """Raises `InputError` where something named is not there. A user's code runs in a child process."""
+    if isinstance(spec, Direct):
+        return wrap(**vars(spec))
     if spec.name == "engine":
         from .engine import Engine
 
@@ -42,10 +67,6 @@ def cache_jax() -> None:
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
-def name_of(function: Callable[..., Any]) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
 def wrap(
     function: Callable[..., Any],
     *,
@@ -58,11 +79,7 @@ def wrap(
     """A Python callable as an implementation. It runs in this process, so a debugger can stop in it."""
     from .user import UserFunction
 
-    for what, given in (("impl", function), ("jvp", jvp), ("vjp", vjp)):
-        if not callable(given) and (given is not None or what == "impl"):
-            raise InputError(f"{what} must be a function, not a {type(given).__name__}")
-    if arrays not in ARRAYS:
-        raise unknown("kind of arrays", arrays, ARRAYS)
+    spec = Direct(function, target, arrays, jvp, vjp)
     if target != "cpu" and arrays == "numpy":
         raise InputError(f"NumPy arrays cannot lie on {target}: add arrays='torch' or arrays='jax'")
-    return UserFunction(name or name_of(function), library(arrays).ARRAYS(target), function, jvp, vjp)
+    return UserFunction(name or spec.name, library(arrays).ARRAYS(target), function, jvp, vjp)

@@ -51,6 +51,7 @@ class NumPy(Library):
         "gather": gather,
         "sum": lambda x, axes, **out: np.sum(x, axis=axes, **out),
         "matmul": np.matmul,
+        "cumsum": lambda x: np.cumsum(x, -1),
     }
     gaps = (
         Entry("NumPy has no autodiff", modes=("jvp", "vjp")),

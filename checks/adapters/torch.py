@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -200,6 +201,31 @@ def cast(x: Any, to: str, out: Any = None) -> Any:
     return x.to(getattr(torch, to), copy=True) if out is None else out.copy_(x)
 
 
+def adamw(*arrays: Any, step: int, beta1: float, beta2: float, **settings: float) -> tuple[Any, ...]:
+    param, grad, exp_avg, exp_avg_sq = (x.clone() for x in arrays)
+    optimizer = torch.optim.AdamW([param], betas=(beta1, beta2), **settings)
+    optimizer.state[param] = {"step": torch.tensor(step - 1.0), "exp_avg": exp_avg, "exp_avg_sq": exp_avg_sq}
+    param.grad = grad
+    optimizer.step()
+    return param, exp_avg, exp_avg_sq
+
+
+# PyTorch's versions of the bundled references.
+FUSED: dict[str, Function] = {
+    "rms_norm": lambda x, weight, eps, offset: functional.rms_norm(x, weight.shape, weight, eps),
+    "layer_norm": lambda x, weight, bias, eps: functional.layer_norm(x, weight.shape, weight, bias, eps),
+    "swiglu": lambda gate, up: functional.silu(gate) * up,
+    "geglu": lambda gate, up, approximate: functional.gelu(gate, approximate=approximate) * up,
+    **{op: partial(getattr(torch, op), dim=-1) for op in ("log_softmax", "logsumexp", "cumsum")},
+    "cross_entropy": functional.cross_entropy,
+    "attention": lambda *qkv, causal: functional.scaled_dot_product_attention(
+        *qkv, is_causal=causal, enable_gqa=True
+    ),
+    "adamw": adamw,
+    "scaled_matmul": lambda a, b, scale_a, scale_b, to: torch._scaled_mm(
+        a, b.T, scale_a, scale_b.T, out_dtype=getattr(torch, to)
+    ),
+}
 SAME_NAME = "div add sub mul reciprocal sqrt rsqrt exp log log1p sin cos tanh sigmoid matmul"
 FUNCTIONS: dict[str, Function] = {
     **{op: getattr(torch, op) for op in SAME_NAME.split()},
@@ -220,7 +246,7 @@ MUL = (("update", "mul"),)
 
 
 class Torch(Library):
-    functions = FUNCTIONS
+    functions = FUNCTIONS | FUSED
     gaps = (
         Entry("PyTorch cannot convert {dtype}", ("cast",), UNCONVERTED),
         Entry("PyTorch cannot convert to {to}", ("cast",), params=tuple(("to", x.name) for x in UNCONVERTED)),
@@ -262,6 +288,11 @@ class Torch(Library):
 
     def __init__(self, target: Target) -> None:
         super().__init__("torch", Tensors(target))
+
+    def lacks(self, check: Check) -> str | None:
+        if check.op == "rms_norm" and check.params["offset"]:
+            return "PyTorch's rms_norm has no offset"
+        return super().lacks(check)
 
     def run(self, call: Call) -> Outputs:
         try:

@@ -52,6 +52,8 @@ def drafts_of(
             "arrays": call and oracle.template.library,
             "wrt": leaves if result.mode == "forward" else op.tangent_names,
         }
+        if oracle.bundled:  # the other two are options of the kernel
+            keys = {"params": keys["params"]}
         outputs = [y.name for y in op.outputs] if op.outputs[1:] else [""]
         groups: list[tuple[str, Sequence[str], Outputs]] = (
             [

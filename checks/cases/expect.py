@@ -1,27 +1,33 @@
 """A case's expectations, held against the oracle. The implementation is never judged by them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...core import formats
-from ...core.call import Budget, Call, Outputs
+from ...core.call import Array, Budget, Call, Outputs
 from ...core.ops import SIGNATURES
 from ...oracles.judge import marks
 from ...oracles.judge.escalate import Criterion, Judge
+from ...oracles.numbers.exact import Exact
+from ...oracles.numbers.rounding import to_format
 from ...oracles.ops import ORACLES
 from ...oracles.oracle import Standard
 from ..io.arrays import naming
+from ..io.stored import hex_words
 from ..io.text import show_words
-from ..results import Result, Verdict
-from ..witness import witness
+from ..results import Result, Value, Verdict
+from ..witness import exact_value, witness
 from .given import read_like
 from .schema import Body, by_output
 
 CAUSE = "wrong-expectation"
 _SMALL = 64  # elements; the exact tier is then quicker than compiling the precise one
+# The place of an output, those of its wrong elements, and the exact value of the first.
+_Wrong = tuple[int, Array, Value]
 
 
 def read_expected(body: Body, call: Call, folder: Path) -> Outputs:
@@ -48,31 +54,59 @@ def _keys(call: Call) -> list[str]:
     return [f"expect.{within}{name}" for name in op.returned(call.mode)]
 
 
+def _against_oracle(expected: Outputs, body: Body, call: Call) -> Iterator[_Wrong]:
+    # Whatever lies within n steps of the rounded value lies within n + 1/2 of the exact one.
+    budget = Budget(math.floor(body.max_ulp or 0) + 0.5, "flat", "")
+    conjugates = "conjugate" in body.allow and call.mode == "vjp" and call.fmt.kind == "complex"
+    judge = Judge(ORACLES[call.op], [Criterion(Standard(budget, order_bound=False))], conjugates)
+    found = judge.mark(call, expected, max(x.size for x in call.arrays) <= _SMALL)
+    for output, (array, marked) in enumerate(zip(expected, found, strict=True)):
+        if array is None or marked is None:
+            continue
+        if len(wrong := np.flatnonzero(marked.code & (marks.FAILED | marks.OPEN))):
+            element = judge.element(call, output, int(wrong[0]), array)
+            yield output, wrong, witness(element, judge.exactly(element), []).exact
+
+
+def _against_reference(expected: Outputs, body: Body, call: Call) -> Iterator[_Wrong]:
+    """The values are worked out in float64, so a gap as small as its error does not count."""
+    from ...oracles.graph.plain import Plain
+    from ...oracles.like.oracle import Like
+
+    oracle, values = ORACLES[call.op], Plain(call.arrays)
+    assert isinstance(oracle, Like)
+    roots = oracle.roots(call, oracle.forward(call, ()))
+    for output, (array, root) in enumerate(zip(expected, roots, strict=True)):
+        if array is None or root is None:
+            continue
+        fmt, exact = formats.of(array.dtype), values(root).ravel()
+        nearest = to_format(exact, fmt).astype(float) if fmt.floating else exact
+        slack = 2.0**-44 * abs(exact[np.isfinite(exact)]).max(initial=0)
+        if len(wrong := np.flatnonzero(~np.isclose(array.ravel().astype(float), nearest, 0, slack, True))):
+            first = float(exact[wrong[0]])
+            yield output, wrong, exact_value((Exact.of(first) if fmt.floating else int(first),), fmt)
+
+
 def held_to(expected: Outputs, body: Body, call: Call, result: Result) -> Result:
     """The result, failed if an expectation is not the rounded exact value."""
     own = SIGNATURES[call.op].judged(call.mode)[result.output]
     expected = tuple(x if k in own else None for k, x in enumerate(expected))
     if all(x is None for x in expected):
         return result
-    # Whatever lies within n steps of the rounded value lies within n + 1/2 of the exact one.
-    budget = Budget(math.floor(body.max_ulp or 0) + 0.5, "flat", "")
-    conjugates = "conjugate" in body.allow and call.mode == "vjp" and call.fmt.kind == "complex"
-    judge = Judge(ORACLES[call.op], [Criterion(Standard(budget, order_bound=False))], conjugates)
-    found = judge.mark(call, expected, max(x.size for x in call.arrays) <= _SMALL)
     lines = [result.message] if result.message else []
-    for output, (name, array, marked) in enumerate(zip(_keys(call), expected, found, strict=True)):
-        if array is None or marked is None:
-            continue
-        if len(wrong := np.flatnonzero(marked.code & (marks.FAILED | marks.OPEN))):
-            element = judge.element(call, output, int(wrong[0]), array)
-            shown = witness(element, judge.exactly(element), [])
-            place = [int(i) for i in np.unravel_index(wrong[0], array.shape)]
-            (rounded,) = show_words(shown.exact.bits, formats.of(array.dtype))
-            lines.append(
-                f"the expectation is wrong: {name}{place or ''} is {shown.got.text}, "
-                f"and the exact value {shown.exact.text} rounds to {rounded}"
-                + (f" ({len(wrong) - 1:,} more differ)" if len(wrong) > 1 else "")
-            )
+    find = _against_reference if ORACLES[call.op].traced else _against_oracle
+    for output, wrong, exact in find(expected, body, call):
+        array = expected[output]
+        assert array is not None
+        place, fmt = [int(i) for i in np.unravel_index(wrong[0], array.shape)], formats.of(array.dtype)
+        (given,), (rounded,) = (
+            show_words(x, fmt) for x in (hex_words(np.asarray(array[*place])), exact.bits)
+        )
+        lines.append(
+            f"the expectation is wrong: {_keys(call)[output]}{place or ''} is {given}, "
+            f"and the exact value {exact.text} rounds to {rounded}"
+            + (f" ({len(wrong) - 1:,} more differ)" if len(wrong) > 1 else "")
+        )
     if len(lines) == bool(result.message):
         return result
     verdict: Verdict = "error" if result.verdict == "error" else "fail"

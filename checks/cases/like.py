@@ -17,10 +17,12 @@ from ..io.arrays import naming
 from ..io.literals import Literal, claimed_format, plain, read_operand
 from ..job import Given, Job
 from ..like.named import Reference
-from ..like.subject import checks_of, example_call, registered
+from ..like.subject import example_call, registered
+from ..plan import plan
 from ..results import Result
 from ..settings import Settings
 from .drafts import Draft, drafts_of
+from .expect import held_to, read_expected
 from .given import forward_call, jvp_call, read_inputs, vjp_call
 from .load import Case, FileProblem, misfits
 from .schema import by_output
@@ -45,13 +47,13 @@ def _arrays(
     return arrays
 
 
-def usual_format(literals: Mapping[str, Literal], folder: Path) -> Format:
-    """That of the first float array that names one, as a file does; or else float32."""
+def usual_format(literals: Mapping[str, Literal], folder: Path, otherwise: Format) -> Format:
+    """That of the first float array that names one, as a file does."""
     for name, literal in literals.items():
         with naming(f"input {name}"):
             if (fmt := claimed_format(literal, folder)) and fmt.floating:
                 return fmt
-    return formats.F32
+    return otherwise
 
 
 @contextmanager
@@ -124,17 +126,20 @@ def run_like_case(
     wanted = [mode for mode in body.mode or MODES if not modes or mode in modes]
     for fmt in (fmt for fmt in body.dtype if not dtypes or fmt.name in dtypes):
         try:
-            for key in ("expect", "raises"):
+            for key in ("raises",) if like.bundled else ("expect", "raises"):
                 if getattr(body, key) is not None:
-                    raise InputError(f"{key} does not go with --like: the reference says what is right")
+                    which = like.name if like.bundled else "--like"
+                    raise InputError(f"{key} does not go with {which}: the reference says what is right")
             yield from (_generated if body.generate else _given)(like, specs, case, fmt, wanted, settings)
         except InputError as error:
             yield case.problem(error)
 
 
 def _run(job: Job, oracle: Like, case: Case) -> Iterator[Result | Draft]:
+    call = job.given[0].call if job.given else None
+    expected = read_expected(case.body, call, case.path.parent) if call else ()
     results = [replace(result, name=case.name) for result in drive([job])]
-    yield from results
+    yield from (held_to(expected, case.body, call, result) if call else result for result in results)
     yield from drafts_of(results, oracle, job.settings, [one.call for one in job.given])
 
 
@@ -145,7 +150,7 @@ def _generated(
     derived = bool(jvp or specs[0].vjp or set(body.mode) - {"forward"})
     oracle, rest = like.oracle(body.params, settings, derived)
     with registered(oracle):
-        for check in checks_of(oracle, [fmt.name], body.mode, rest, jvp):
+        for check in plan([oracle.name], [fmt.name], body.mode, rest, jvp):
             for spec in specs if check.mode in modes else ():
                 yield from _run(Job(like.kernel(spec, oracle), check, settings), oracle, case)
 

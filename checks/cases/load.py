@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ... import cases as bundled
 from ...core.errors import InputError, unknown
 from ...core.ops import SIGNATURES
+from ...oracles.bundled import HOMES
 from ..io.document import Fields, Flaw, Items, Node, documents, flaw, quoted
 from . import FORMAT
 from .schema import Body, Expect, Generate
@@ -37,6 +38,7 @@ class Case:
     line: int
     body: Body
     node: Fields  # as it was written, with its lines
+    bundled: bool = False  # whether its op is a bundled reference
 
     def problem(self, error: InputError) -> FileProblem:
         return FileProblem(self.path, getattr(error, "line", None) or self.line, str(error))
@@ -48,10 +50,11 @@ class Suite:
     problems: list[FileProblem] = field(default_factory=list)
 
 
-def load(paths: Sequence[Path] = (), like: str | None = None) -> Suite:
+def load(paths: Sequence[Path] = (), like: str | None = None, reference: str | None = None) -> Suite:
     """The cases in these files, and in the .yaml and .yml files under these folders; with none, our own.
 
     `like` names a reference. Its signature follows from each case, so `misfits` are left for the run.
+    So are those of a bundled reference, unless `like` or the mpmath `reference` has taken its name.
     """
     suite, files = Suite(), dict[str, Path]()
     for path in paths or [BUNDLED]:
@@ -60,17 +63,17 @@ def load(paths: Sequence[Path] = (), like: str | None = None) -> Suite:
             suite.problems.append(FileProblem(path, None, "there are no .yaml or .yml files in this folder"))
         for file in found:
             files.setdefault(os.path.realpath(file), file)
-    names = Counter[tuple[str, str]]()
+    names, fused = Counter[tuple[str, str]](), HOMES.keys() - {like, reference}
     for file in files.values():
         flaws: list[Flaw] = []
         for number, node in enumerate(_nodes(file, flaws), 1):
-            if body := _body(node, flaws, like):
+            if body := _body(node, flaws, like, fused):
                 name = stem = body.name or f"{file.name} case {number}"
                 while names[body.op, name]:  # a baseline knows a result by its name
                     names[body.op, stem] += 1
                     name = f"{stem} ({names[body.op, stem]})"
                 names[body.op, name] += 1
-                suite.cases.append(Case(name, file, node.line, body, cast(Fields, node)))
+                suite.cases.append(Case(name, file, node.line, body, cast(Fields, node), body.op in fused))
         suite.problems += dict.fromkeys(FileProblem(file, found.line, str(found)) for found in flaws)
     return suite
 
@@ -133,7 +136,7 @@ def _cases_in(document: Node, flaws: list[Flaw]) -> Sequence[Node]:
     return cases
 
 
-def _body(node: Node, flaws: list[Flaw], like: str | None) -> Body | None:
+def _body(node: Node, flaws: list[Flaw], like: str | None, fused: Collection[str]) -> Body | None:
     if not isinstance(node, Fields):
         flaws.append(flaw(node, "a case is a mapping, with op, dtype and inputs"))
         return None
@@ -148,7 +151,8 @@ def _body(node: Node, flaws: list[Flaw], like: str | None) -> Body | None:
     found = list(_contradictions(body, node))
     if body.op != like:
         found += [flaw(key, f"{key} goes with --like") for key in node if key in ("arrays", "wrt")]
-        found += misfits(body, node) if (body.inputs is None) != (body.generate is None) else ()
+        if body.op not in fused and (body.inputs is None) != (body.generate is None):
+            found += misfits(body, node)
     flaws += found
     return None if found else body
 

@@ -12,6 +12,7 @@ from ...core.errors import InputError
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
 from ...core.params import choice
+from ...oracles.bundled import OP_NAMES, op_name
 from ...oracles.conventions import CONVENTIONS, read_conventions
 from ..io.document import flaw, quoted
 from ..io.literals import COMPOUNDS, KEYS, read_integer, read_shape, read_text
@@ -80,7 +81,7 @@ def _param(node: Any) -> str:
 def _op(node: Any, info: ValidationInfo) -> str:
     """The context is the name of a reference, which goes before a built-in op of that name."""
     name, like = str(read_text(node)), info.context
-    return str(like) if like and name.strip().lower() == like.lower() else SIGNATURES[name].name
+    return str(like) if like and name.strip().lower() == like.lower() else op_name(name)
 
 
 def _names(node: Any) -> tuple[str, ...]:
@@ -146,7 +147,7 @@ class Body(_Model):
     model_config = ConfigDict(title="Case")
 
     name: Words = _key("Shown in reports, and the case's key in a baseline.")
-    op: Annotated[str, PlainValidator(_op), WithJsonSchema({"enum": list(SIGNATURES.names)})]
+    op: Annotated[str, PlainValidator(_op), WithJsonSchema({"enum": list(OP_NAMES)})]
     dtype: Annotated[tuple[Format, ...], *_some(formats.find, formats.NAMES)]
     mode: Annotated[tuple[Mode, ...], *_some(choice("mode", *MODES), MODES)] = _key("Only these modes.", ())
     params: dict[str, Param] = _key("The op's params.", {})

@@ -76,6 +76,7 @@ def _traced(call: Call) -> Traced:
         arrays=oracle.template.library,
         inputs=list(op.input_names),
         wrt=list(op.tangent_names),
+        bundled=oracle.bundled,
     )
 
 

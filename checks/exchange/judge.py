@@ -16,11 +16,13 @@ from ...core.call import Array, Call, Check, Outputs, Target, map_present
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ...core.signature import Due, Operand
+from ...oracles.bundled import op_name
 from ..cases.given import forward_call
 from ..driver import drive
 from ..implementation import Implementation, Raised
 from ..io.arrays import Archive, from_bytes, is_raw, load, naming, read_bytes
 from ..job import Given, Job
+from ..like.planning import bundled_among
 from ..results import Result
 from ..settings import Settings
 from .manifest import FORMAT, Manifest, Slot, digest, sidecar, stackable
@@ -89,8 +91,10 @@ def judge(
 
 def _oracle(like: Reference | None, manifest: Manifest, given: Sequence[Array], settings: Settings) -> Like:
     """The first call is the example."""
-    if not (traced := manifest.like):
+    if not (traced := manifest.like) or (like and traced.bundled):
         raise InputError(f"it holds inputs of lastbit's own {manifest.op}, which takes no --like")
+    if traced.bundled:
+        like = bundled_among([op_name(manifest.op)], {}, ()).get(manifest.op)
     if not like:
         raise InputError(
             f"it was made for the reference {manifest.op}. A file never runs code, "
@@ -117,6 +121,8 @@ def _oracle(like: Reference | None, manifest: Manifest, given: Sequence[Array], 
         same = same and steps_digest(oracle, call) == traced.steps
     except InputError as error:
         raise InputError(f"{other}, or needs --args again: {error}") from None
+    if not same and like.bundled:
+        raise InputError(f"it was made for another version of {manifest.op}; export again")
     if not same:
         raise InputError(
             f"{other}: {like.like} takes other steps. If it or a library has changed, export again. "

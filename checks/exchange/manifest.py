@@ -55,12 +55,13 @@ class Entry(BaseModel):
 
 
 class Traced(BaseModel):
-    """The reference of an export with --like. Nothing here is ever loaded or run."""
+    """The reference of an export. Nothing here is ever loaded or run."""
 
     steps: str  # a digest of what it computes in the first call
     arrays: Literal["numpy", "torch", "jax"]
     inputs: list[str]
     wrt: list[str]
+    bundled: bool = False  # whether it is lastbit's own, so that the op's name is enough
 
 
 class Manifest(BaseModel):

@@ -28,6 +28,7 @@ class Calling:
     names: tuple[str, ...]  # of the outputs that it returns
     written: tuple[int, ...]  # the inputs in which it leaves the others
     wrt: tuple[int, ...]
+    by_name: bool = False  # whether it gets just the params that it names, as a built-in op's kernel does
 
     @property
     def target(self) -> Target:
@@ -61,6 +62,8 @@ class LikeKernel(UserFunction):
     def lacks_on(self, check: Check, trial: Call | None) -> str | None:
         if check.mode == "forward" or self._rules[check.mode] or self.arrays.differentiates:
             return None
+        if self.calling.by_name:
+            return super().lacks_on(check, None)
         return f"no {check.mode} was supplied: NumPy has no autodiff, so give a rule"
 
     def _put(self, array: Array, form: Form) -> Any:
@@ -75,7 +78,8 @@ class LikeKernel(UserFunction):
 
     def _outputs(self, inputs: Sequence[Any], call: Call) -> list[Any]:
         args, kwargs = self.calling.template.fill(inputs, call.params)
-        found = self.calling.in_order(self._forward(*args, **kwargs))
+        forward = with_params(self._forward, call.params) if self.calling.by_name else self._forward
+        found = self.calling.in_order(forward(*args, **kwargs))
         written = [inputs[k] for k in self.calling.written]
         if len(found) != len(self.calling.names):  # a kernel that works in place may also return its inputs
             found = [y for y in found if not any(y is x for x in written)]

@@ -26,7 +26,7 @@ from ..adapters.arrays import library
 from ..adapters.isolated import Isolated
 from ..adapters.source import find, home_of, look_up
 from ..adapters.spec import Spec
-from ..implementation import Raised
+from ..implementation import Implementation, Raised
 from ..io.arrays import NAMED, load, naming, own_format
 from ..settings import Settings
 from .kernel import open_kernel
@@ -38,6 +38,8 @@ _IMPORTS = r"^\s*(import\s+([\w. ]+,\s*)*|from\s+){}\b"
 
 @dataclass(frozen=True)
 class Reference:
+    bundled = False
+
     like: str  # FILE.py:NAME or MODULE:NAME
     args: str | None = None  # likewise, or a file of named arrays
     sizes: Mapping[str, int] = field(default_factory=dict)
@@ -246,7 +248,7 @@ class Reference:
         again = Example(example.reference, example.args, example.kwargs, example.sizes, example.seed)
         return _digest(again.given.arrays) != _digest(example.given.arrays)
 
-    def kernel(self, spec: Spec, oracle: Like) -> Isolated:
+    def kernel(self, spec: Spec, oracle: Like) -> Implementation:
         """In a child process, which examples that are called alike share."""
         if spec.built_in or spec.is_c:
             raise InputError(

@@ -2,21 +2,22 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core.call import Call, Check, Params
+from ...core.call import Call, Params
 from ...core.errors import InputError
 from ...core.formats import Format, of
 from ...core.ops import SIGNATURES
 from ...oracles.graph.arguments import on_host, returned
 from ...oracles.like.example import Example
+from ...oracles.like.modules import Functional, is_module
 from ...oracles.like.oracle import Like
 from ...oracles.ops import ORACLES
-from ..plan import plan
+from ..adapters.load import Direct
 from ..settings import Settings
 from .kernel import Calling, LikeKernel
 
@@ -31,6 +32,7 @@ def oracle_of(
     wrt: Collection[str] = (),
     grad: Any = None,
     derived: bool = False,
+    kind: type[Like] = Like,
 ) -> Like:
     """`derived` says that derivatives were asked for, by a mode or a rule."""
     if not callable(reference):
@@ -60,7 +62,7 @@ def oracle_of(
     )
     if isinstance(grad, list):
         grad = np.asarray(grad, float) if all(isinstance(x, int | float | list) for x in grad) else grad
-    oracle = Like(example, wrt, list(map(on_host, returned(grad).values())), settings.out_format)
+    oracle = kind(example, wrt, list(map(on_host, returned(grad).values())), settings.out_format)
     oracle.raises_on = partial(_raises_on, oracle)
     return oracle
 
@@ -80,14 +82,6 @@ def registered(oracle: Like) -> Iterator[None]:
         yield
 
 
-def checks_of(
-    oracle: Like, dtypes: Sequence[str], modes: Sequence[str], params: Params, jvp: bool
-) -> list[Check]:
-    """By default: in the example's dtype, the values, the gradients, and the jvp if it has a rule."""
-    usual = [mode for mode in oracle.signature.modes(oracle.example.fmt) if mode != "jvp" or jvp]
-    return plan([oracle.name], dtypes or [oracle.example.fmt.name], modes or usual, params)
-
-
 def example_call(oracle: Like, fmt: Format | None = None) -> Call:
     arguments = oracle.example.arguments(fmt := fmt or oracle.example.fmt)
     return Call(oracle.name, fmt, "forward", arguments.arrays, arguments.params)
@@ -97,3 +91,32 @@ def calling_of(oracle: Like) -> Calling:
     graph = oracle.graph(example_call(oracle))
     names = tuple(name for name in graph.outputs if name not in graph.written)
     return Calling(oracle.template, names, tuple(graph.written.values()), tuple(oracle.wrt))
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A reference and its example, as `lastbit.check` is given them."""
+
+    function: Any
+    args: Any
+    kwargs: Mapping[str, Any]
+    sizes: Mapping[str, int] | None
+    wrt: Sequence[str]
+    grad: Any
+
+    def beside(self, spec: Direct) -> tuple["Passed", Direct]:
+        """Two modules become functions of the same parameters."""
+        if not (is_module(spec.function) and is_module(self.function)):
+            return self, spec
+        kernel, own = Functional(spec.function), Functional(self.function)
+        kernel.refuse_other(own.layout)
+        return replace(self, function=own, kwargs={**self.kwargs, **own.state}), replace(
+            spec, function=kernel
+        )
+
+    def oracle(self, params: Params, settings: Settings, derived: bool) -> tuple[Like, Params]:
+        more = {"sizes": self.sizes, "wrt": self.wrt, "grad": self.grad, "derived": derived}
+        return oracle_of(self.function, self.args, self.kwargs, settings, **more), params
+
+    def kernel(self, spec: Direct, oracle: Like) -> LikeKernel:
+        return LikeKernel(spec.name, calling_of(oracle), spec.function, spec.jvp, spec.vjp)

@@ -1,7 +1,7 @@
 """A baseline: a report cut down to what a comparison needs, and the replay of its worst inputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -132,19 +132,22 @@ def _replay_example(impl: Implementation, old: Result, new: Result, settings: Se
     return None if again.verdict == "error" else again  # a kernel may refuse these sizes
 
 
-def replayer(impls: Sequence[Implementation], settings: Settings) -> Replay:
-    """Runs a baseline's worst input, unless a run on the same inputs has just met it as its own worst."""
-    by_name = {impl.name: impl for impl in impls}
+def replayer(impls: Iterable[tuple[str, Implementation]], settings: Settings) -> Replay:
+    """Runs a baseline's worst input, unless a run on the same inputs has just met it as its own worst.
+
+    Each of `impls` comes with an op that it serves.
+    """
+    by_name = {(op, impl.name): impl for op, impl in impls}
 
     def replay(old: Result, new: Result) -> Result | None:
         from ...oracles.ops import ORACLES
         from ..driver import drive
         from ..io.stored import call_of
 
-        if old.worst is None or new.verdict in ("skipped", "error") or new.impl not in by_name:
+        if old.worst is None or new.verdict in ("skipped", "error") or (new.op, new.impl) not in by_name:
             return None
         if new.measure == "allowance" or old.measure == "allowance":
-            return _replay_example(by_name[new.impl], old, new, settings)
+            return _replay_example(by_name[new.op, new.impl], old, new, settings)
         # The input may lie along another axis than its result names.
         params = SIGNATURES[new.op].read_params(new.params | old.worst.params)
         met = new.worst and new.worst.arrays == old.worst.arrays and new.worst.params == params
@@ -156,7 +159,7 @@ def replayer(impls: Sequence[Implementation], settings: Settings) -> Replay:
         call = call_of(replace(old.worst, params=params), new.op, new.dtype, new.mode)
         if ORACLES[new.op].invalid(call, same.allow):  # only a convention that is gone gave it a meaning
             return None
-        results = drive([Job(by_name[new.impl], call.check, same, [Given(call, "replay")])])
+        results = drive([Job(by_name[new.op, new.impl], call.check, same, [Given(call, "replay")])])
         again = next(result for result in results if result.output == new.output)
         # A kernel that takes only some shapes may rightly refuse so small a call.
         return None if settings.shapes and again.verdict == "error" else again

@@ -1,16 +1,14 @@
 """A run of many jobs that can be split into shards, and known again by a resumed run or a cluster."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
-from ...core.call import Check
 from ...core.compile.cache import sources
 from ..adapters.spec import Spec
-from ..implementation import Implementation
 from ..job import Block, Job
 from ..plan import blocks
 from ..reports.report import Options
@@ -27,18 +25,18 @@ class Sweep:
 
     def __init__(
         self,
-        impls: Mapping[Spec, Implementation],
-        checks: Sequence[Check],
+        impls: Sequence[Spec],
+        jobs: Sequence[Job],
         settings: Settings,
         shard: tuple[int, int] = (1, 1),
         reference: str | None = None,
         traced: str = "",
     ) -> None:
-        """`traced` is the identity of a reference in PyTorch or NumPy, with its example."""
+        """The jobs take the `impls` by turns. `traced` identifies any references and their examples."""
         self.traced = traced
         self.impls, self.settings, self.shard, self.reference = impls, settings, shard, reference
-        self.specs = [spec for _ in checks for spec in impls]  # of each job
-        self.jobs = [Job(impl, check, settings) for check in checks for impl in impls.values()]
+        self.specs = list(impls) * (len(jobs) // len(impls))  # of each job
+        self.jobs = jobs
         # The blocks that fall to this shard, dealt out like cards. A skipped job counts as one.
         self.work: dict[int, list[Block]] = {}
         (number, total), dealt = shard, 0
@@ -62,7 +60,7 @@ class Sweep:
         about = (
             code_version(),
             specs,
-            [job.check for job in self.jobs],
+            [(job.check, job.settings.inputs) for job in self.jobs],
             settings,
             Options.of(self.settings),
             self.traced,

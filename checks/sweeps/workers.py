@@ -32,7 +32,7 @@ def worth_sharing(sweep: Sweep) -> bool:
         settings.exhaustive or settings.search or settings.shapes
     )
     ours = all((spec.name, spec.target) == ("engine", "cpu") for spec in sweep.impls)
-    return short and ours and threads() > 1 and len(sweep.work) >= _FEWEST_JOBS
+    return short and ours and not sweep.traced and threads() > 1 and len(sweep.work) >= _FEWEST_JOBS
 
 
 class _Worker:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,17 @@ from ...checks.reports.report import Named, Shard, read_range
 from ...checks.settings import Settings
 from ...core.call import Mode
 from ...core.errors import InputError
+from ...oracles.bundled import op_name
 from .. import like as liked
 from .. import options, sweep
 from ..destinations import Output
 from ..sweep import Spread
 
 if TYPE_CHECKING:
+    from ...checks.cases.drafts import Draft
+    from ...checks.job import Job
     from ...checks.like.named import Reference
-    from ...checks.sweeps.sweep import Sweep
+    from ...checks.results import Result
     from ...oracles.like.oracle import Like
 
 
@@ -78,61 +82,66 @@ def command(
 ) -> int:
     """Check ops and their derivatives against exact values, on generated inputs.
 
-    With no OP, dtype or mode named, it checks them all. Options that take a list repeat or take commas.
+    With no OP it checks the built-in ops, and with no dtype or mode all of them.
+    Options that take a list repeat or take commas.
 
     \b
     Examples:
       lastbit check div add
       lastbit check div --impl kernel.py:divide --dtype float32 --mode forward
+      lastbit check rms_norm --impl mine.py:fused --dtype bf16 --size cols=4096
       lastbit check --like ref.py:rms_norm --impl mine.py:fused --args mine.py:example
       lastbit check exp --impl numpy,torch,jax --dtype bf16,f32
       lastbit check add --dtype bf16 --mode forward --exhaustive
       lastbit check --baseline accuracy.json
     """
-    settings = liked.with_inputs(Settings(**given), like)
-    _refuse_conflicts(settings, spread, out, save)
-    if ir and (settings.shapes or reference):
+    if ir and (given["shapes"] or reference):
         raise InputError("--ir gives the op and its shapes, so it takes neither --shape nor --reference")
     if not (ops or reference or ir or like) and not all(spec.built_in for spec in specs):
         raise InputError("name the op that your function computes, as in `lastbit check div --impl ...`")
+    if like and not liked.is_given("impls"):
+        raise InputError("name the kernel to check against the reference, as in --impl FILE.py:NAME")
+    _refuse_conflicts(Settings(**given), spread, out, save)
 
-    from ...checks.adapters.load import cache_jax, load
-    from ...checks.plan import plan
+    from ...checks.adapters.load import cache_jax
+    from ...checks.like.planning import planned
     from ...checks.sweeps.sweep import Sweep
     from ..output import deliver
     from ..render.replay import save_failures
 
+    own = []
     if reference:
         from ...checks.reference import register_reference
 
-        ops = (*ops, register_reference(reference))
+        own.append(register_reference(reference))
+    ops = (*map(op_name, ops), *own)
+    bundled = liked.bundled([op for op in ops if op not in own])
+    settings = liked.with_inputs(Settings(**given), like or (ops and set(ops) == set(bundled)))
     if ir:
         from ...checks.cases.ir import check_of, read_ir
 
         check, shapes, index_format = check_of(read_ir(ir, ops, dtypes, params))
         ops, dtypes, params = (check.op,), (check.fmt.name,), dict(check.params)
         settings = replace(settings, shapes=shapes, index_format=index_format)
-    shard = spread.shard or (1, 1)
+    if any("jax" in (spec.name, spec.arrays) for spec in specs):
+        cache_jax()
+    references, usual = [like] if like else list(bundled.values()), not liked.is_given("inputs")
     with ExitStack() as stack:
         with liked.aside(like):
-            if like:
-                from ...checks.cases.drafts import drafts_of
-
-                work, oracle = _against(like, stack, specs, dtypes, modes, params, settings, shard)
-            else:
-                checks = plan(ops, dtypes, modes, params)
-                if any("jax" in (spec.name, spec.arrays) for spec in specs):
-                    cache_jax()
-                work = Sweep({spec: load(spec) for spec in specs}, checks, settings, shard, reference)
+            jobs, oracles = stack.enter_context(
+                planned(ops, references, specs, dtypes, modes, params, settings, usual)
+            )
+            liked.note_stand_in(bundled, specs)
+            work = Sweep(specs, jobs, settings, spread.shard or (1, 1), reference, _identity(like, oracles))
             checkpoint = sweep.open_checkpoint(work, spread)
             results = sweep.run_sweep(work, spread, checkpoint)
-            save_failures(save, results, settings, drafts_of(results, oracle, settings) if like else ())
+            save_failures(save, results, settings, _drafts(results, jobs, oracles))
         named: dict[Named, object] = {"op": ops or like, "dtype": dtypes, "mode": modes}
         status = deliver(
             results,
             out,
             specs=specs,
-            impls=list(work.impls.values()),
+            impls=[(job.check.op, job.impl) for job in jobs],
             settings=settings,
             named=[key for key, chosen in named.items() if chosen],
             reference=liked.words(reference, like, params),
@@ -142,32 +151,22 @@ def command(
     return status
 
 
-def _against(
-    like: Reference,
-    stack: ExitStack,
-    specs: list[Spec],
-    dtypes: tuple[str, ...],
-    modes: tuple[Mode, ...],
-    params: dict[str, str],
-    settings: Settings,
-    shard: tuple[int, int],
-) -> tuple[Sweep, Like]:
-    """The reference is an op until `stack` closes."""
+def _identity(like: Reference | None, oracles: dict[str, Like]) -> str:
+    if not oracles:
+        return ""
     from ...checks.like.named import identity
-    from ...checks.like.subject import checks_of, registered
-    from ...checks.sweeps.sweep import Sweep
     from ..render.console import note
 
-    if not liked.is_given("impls"):
-        raise InputError("name the kernel to check against the reference, as in --impl FILE.py:NAME")
-    jvp, vjp = specs[0].jvp, specs[0].vjp
-    oracle, rest = like.oracle(params, settings, derived=bool(jvp or vjp or set(modes) - {"forward"}))
-    stack.enter_context(registered(oracle))
-    checks = checks_of(oracle, dtypes, modes, rest, bool(jvp))
-    if like.varies(oracle):
+    if like and like.varies(*oracles.values()):
         note(f"{like.args} gives other values on each call, so no run can be repeated; seed its generator.")
-    impls = {spec: like.kernel(spec, oracle) for spec in specs}
-    return Sweep(impls, checks, settings, shard, traced=identity(oracle)), oracle
+    return " ".join(map(identity, oracles.values()))
+
+
+def _drafts(results: list[Result], jobs: list[Job], oracles: dict[str, Like]) -> Iterator[Draft]:
+    for op, settings in {job.check.op: job.settings for job in jobs if job.check.op in oracles}.items():
+        from ...checks.cases.drafts import drafts_of
+
+        yield from drafts_of([result for result in results if result.op == op], oracles[op], settings)
 
 
 def _refuse_conflicts(settings: Settings, spread: Spread, out: Output, save: str | None) -> None:

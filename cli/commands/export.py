@@ -13,6 +13,7 @@ from ...checks.settings import Settings
 from ...core.call import Mode, Params
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
+from ...oracles.bundled import OP_NAMES, op_name
 from .. import like as liked
 from .. import options
 from ..render.text import counted, params_text, printable
@@ -25,7 +26,7 @@ SHOWN_CALLS = 3
 
 
 @click.command("export")
-@click.argument("op", required=False, shell_complete=options.completing(SIGNATURES.names))
+@click.argument("op", required=False, shell_complete=options.completing(OP_NAMES))
 @liked.reference
 @click.option(
     "--arrays", type=click.Choice(["numpy", "torch", "jax"]), help="The library for an --args file."
@@ -54,7 +55,7 @@ def command(
     """Write generated inputs for a kernel that runs elsewhere; `lastbit judge` checks its outputs.
 
     One file is for one dtype (float32 unless named), one mode (forward) and one set of params.
-    With --like and --args in place of OP, the calls are those of `check`, in the example's dtype.
+    For a bundled reference, or --like in place of OP, the calls are those of `check`, in the example's dtype.
 
     \b
     Example:
@@ -73,13 +74,15 @@ def command(
     from ...core.formats import find
     from ..output import write_json
 
-    settings, mode = liked.with_inputs(Settings(**given), like), modes[0] if modes else "forward"
+    op = op and op_name(op)
+    against = liked.bundled([op] if op else []).get(str(op), like)
+    settings, mode = liked.with_inputs(Settings(**given), against), modes[0] if modes else "forward"
     with liked.aside(like), ExitStack() as stack:
         own: Params = params
-        if like:
+        if against:
             from ...checks.like.subject import registered
 
-            oracle, own = like.oracle(params, settings, derived=mode != "forward")
+            oracle, own = against.oracle(params, settings, derived=mode != "forward")
             stack.enter_context(registered(oracle))
             op, dtypes = oracle.name, dtypes or (oracle.example.fmt.name,)
         fmt, found = find(dtypes[0] if dtypes else "float32"), SIGNATURES[str(op)]

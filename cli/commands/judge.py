@@ -55,6 +55,7 @@ def command(
     from ..output import deliver
     from ..render.replay import save_failures
 
+    liked.bundled([])  # the file has the sizes and the gradients
     settings = Settings(**given)
     with liked.aside(like):
         results, manifest, drafts = judge(inputs, outputs, settings, target, any_age, like)

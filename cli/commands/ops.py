@@ -1,6 +1,8 @@
 """`lastbit ops`."""
 
+import inspect
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -8,7 +10,9 @@ import click
 from ...core.call import Check, Target
 from ...core.formats import REALS, Format
 from ...core.ops import SIGNATURES
+from ...core.params import Param
 from ...engine.ops import OPS
+from ...oracles.bundled import HOMES, OP_NAMES, op_name
 from ...oracles.conventions import CONVENTIONS
 from ...oracles.ops import ORACLES
 from .. import options
@@ -28,30 +32,33 @@ def command(ops: tuple[str, ...], conventions: bool, target: Target, json_file: 
     """List the ops. For each OP named, show the budget, its reason and the engine's promise.
 
     Any sound implementation meets the budget. The engine is held to its promise.
+    For a bundled reference it shows the arguments, the sizes and the source.
 
     \b
     Examples:
       lastbit ops
-      lastbit ops div scatter
+      lastbit ops div scatter rms_norm
       lastbit ops --conventions
     """
-    names = list(dict.fromkeys(SIGNATURES[name].name for name in ops or SIGNATURES.names))
+    chosen = list(dict.fromkeys(map(op_name, ops or OP_NAMES)))
+    names, fused = ([name for name in chosen if (name in HOMES) == own] for own in (False, True))
     if json_file:
-        write_json(
-            json_file, {"format": 1, "ops": [_about(n, target) for n in names], "conventions": CONVENTIONS}
-        )
+        about = {"ops": [_about(name, target) for name in names], "bundled": list(map(_about_bundled, fused))}
+        write_json(json_file, {"format": 1, **about, "conventions": CONVENTIONS})
     if json_file == "-":
         return
     if conventions:
         sheets = [Sheet("Conventions", ["convention", "meaning"], [])]
         for name, meaning in CONVENTIONS.items():
             sheets[0].add(name, meaning)
+    elif ops:
+        sheets = [sheet for name in names for sheet in _details(_about(name, target))]
     else:
-        sheets = (
-            [sheet for name in names for sheet in _details(_about(name, target))] if ops else [_list(names)]
-        )
+        sheets = [_list(names), _list_bundled(fused)]
     for sheet in sheets:
         show_sheet(console(), sheet)
+    for name in fused if ops and not conventions else ():
+        _show_bundled(_about_bundled(name))
 
 
 REAL = " ".join(short(fmt.name) for fmt in REALS)
@@ -87,6 +94,10 @@ def _standards(name: str, fmt: Format, target: Target) -> list[dict[str, Any]]:
     ]
 
 
+def _about_params(params: Mapping[str, Param]) -> dict[str, Any]:
+    return {key: {"default": param.default, "help": param.help} for key, param in params.items()}
+
+
 def _about(name: str, target: Target) -> dict[str, Any]:
     op = SIGNATURES[name]
     return {
@@ -94,7 +105,7 @@ def _about(name: str, target: Target) -> dict[str, Any]:
         "summary": op.summary,
         "inputs": op.input_names,
         "dtypes": [fmt.name for fmt in op.formats],
-        "params": {key: {"default": param.default, "help": param.help} for key, param in op.params.items()},
+        "params": _about_params(op.params),
         "standards": [standard for fmt in op.formats for standard in _standards(name, fmt, target)],
     }
 
@@ -117,7 +128,66 @@ def _details(about: dict[str, Any]) -> list[Sheet]:
         only = all(set(used) == variants[dtype] for dtype, used in users.items())
         which = "" if only else f" ({'; '.join(dict.fromkeys(p for used in users.values() for p in used))})"
         sheet.add(mode, _dtypes(list(users)), promise, budget, reason + which)
+    return [sheet, *_params(about)]
+
+
+def _params(about: dict[str, Any]) -> list[Sheet]:
     params = Sheet(f"Params of {about['name']}", ["param", "default", "meaning"], [])
     for name, param in about["params"].items():
         params.add(name, "" if param["default"] is None else str(param["default"]), param["help"])
-    return [sheet, params] if params.rows else [sheet]
+    return [params] if params.rows else []
+
+
+def _list_bundled(names: list[str]) -> Sheet:
+    from ...oracles.bundled.definition import definition_of
+
+    sheet = Sheet("Bundled references", ["op", "computes", "dtypes"], [])
+    sheet.note = "`lastbit ops OP` shows a reference's arguments, params, sizes and source"
+    for name in names:
+        own = definition_of(name)
+        sheet.add(name, own.summary, _dtypes([fmt.name for fmt in own.formats]))
+    return sheet
+
+
+def _about_bundled(name: str) -> dict[str, Any]:
+    from ...checks.like.planning import bundled_among
+    from ...checks.like.subject import example_call
+    from ...checks.settings import Settings
+    from ...oracles.bundled.definition import definition_of
+
+    oracle, _ = bundled_among([name], {}, ())[name].oracle({}, Settings())
+    op, graph = oracle.signature, oracle.graph(example_call(oracle))
+    lines, first = inspect.getsourcelines(definition_of(name).function)
+    start = next(k for k, line in enumerate(lines) if line.startswith("def "))
+    inputs, outputs = (
+        [
+            {"name": x.name, "dtype": node.fmt.name, "shape": node.shape, "gradient": x.differentiable}
+            for x, node in zip(operands, nodes, strict=True)
+        ]
+        for operands, nodes in ((op.inputs, graph.inputs), (op.outputs, tuple(graph.outputs.values())))
+    )
+    return {
+        "name": name,
+        "summary": op.summary,
+        "inputs": inputs,
+        "outputs": outputs,
+        "dtypes": [fmt.name for fmt in op.formats],
+        "params": _about_params(op.params),
+        "sizes": oracle.sizes,
+        "line": first + start,
+        "source": "".join(lines[start:]),
+    }
+
+
+def _show_bundled(about: dict[str, Any]) -> None:
+    title = f"{about['name']}({', '.join(x['name'] for x in about['inputs'])}): {about['summary']}"
+    arrays = Sheet(title, ["array", "the kernel", "in the example", "gradient"], [])
+    arrays.note = f"dtypes: {_dtypes(about['dtypes'])}\nsizes: {params_text(about['sizes'])}"
+    for verb, key in (("takes", "inputs"), ("gives", "outputs")):
+        for x in about[key]:
+            arrays.add(x["name"], verb, f"{x['dtype']} {list(x['shape'])}", "yes" * x["gradient"])
+    for sheet in (arrays, *_params(about)):
+        show_sheet(console(), sheet)
+    for number, line in enumerate(about["source"].splitlines(), about["line"]):
+        click.echo(f"{number:3}  {line}".rstrip())
+    click.echo("\nwide(x) is x in float32 or wider; rounded(y, x) may round y to the dtype of x.\n")

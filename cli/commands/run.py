@@ -16,6 +16,7 @@ from ...core.call import Call
 from ...core.errors import InputError, unknown
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
+from ...oracles.bundled import op_name
 from .. import like as liked
 from .. import options
 from ..destinations import Output
@@ -103,10 +104,13 @@ def command(
     from ..render.console import progress
     from ..render.run_view import show, to_records
 
+    defined = None
     if reference:
         from ...checks.reference import register_reference
 
-        register_reference(reference)
+        defined = register_reference(reference)
+    op = op if like else op_name(op)
+    against = liked.bundled([op] * (not like and op != defined)).get(op, like)
     settings = Settings(**given)
     if file and (len(specs) > 1 or len(dtypes) > 1):
         raise InputError("--out takes the results of one implementation in one dtype")
@@ -118,13 +122,14 @@ def command(
     runs: list[Run] = []
     with ExitStack() as stack:
         with liked.aside(like), progress(1):
-            if like:
-                specs = liked.kernels(specs, like)
-                for opened in _like_calls(like, op, args, dtypes, params, settings, bool(tangents or grads)):
+            if against:
+                specs, derived = liked.kernels(specs, like) if like else specs, bool(tangents or grads)
+                liked.note_stand_in([op] * against.bundled, specs)
+                for opened in _like_calls(against, op, args, dtypes, params, settings, derived):
                     oracle, forward = stack.enter_context(opened)
-                    runs += run_all(forward, [like.kernel(spec, oracle) for spec in specs])
+                    runs += run_all(forward, [against.kernel(spec, oracle) for spec in specs])
             else:
-                forwards = _forward_calls(SIGNATURES[op].name, args, dtypes, params, ir)
+                forwards = _forward_calls(op, args, dtypes, params, ir)
                 impls = [load(spec) for spec in specs]
                 runs = [run for forward in forwards for run in run_all(forward, impls)]
         if file:
@@ -157,16 +162,18 @@ def _like_calls(
             f"the op of {like.like} is {like.name}, and not {op!r}; name it before its arguments"
         )
     names = [name for name in like.names if name not in params]
+    usual = formats.F32
     if like.args:
-        names = list(like.oracle(params, settings)[0].signature.input_names)
-    if not args or (args[len(names) :] and not like.takes_any):
+        oracle = like.oracle(params, settings)[0]
+        names, usual = list(oracle.signature.input_names), oracle.example.fmt if like.bundled else usual
+    if len(args) < (len(names) if like.bundled else 1) or (args[len(names) :] and not like.takes_any):
         takes = ", ".join(names) or "arrays"
         raise InputError(f"{like.name} takes {takes}, and got {len(args)}; quote a list, as in '[1, 2]'")
     names += [f"arg{k}" for k in range(len(names), len(args))]
     texts = dict(zip(names, args, strict=False))
     params = params | {name: text for name, text in texts.items() if like.is_plain(name)}
     literals = {name: _parsed(f"input {name}", text) for name, text in texts.items() if name not in params}
-    for fmt in [formats.find(name) for name in dtypes] or [usual_format(literals, _HERE)]:
+    for fmt in [formats.find(name) for name in dtypes] or [usual_format(literals, _HERE, usual)]:
         yield opened(like, literals, fmt, params, _HERE, settings, derived)
 
 

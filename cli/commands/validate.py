@@ -14,7 +14,7 @@ from ...checks.settings import Settings
 from ...core.call import Mode
 from ...core.errors import InputError
 from ...core.formats import Format
-from ...core.ops import SIGNATURES
+from ...oracles.bundled import OP_NAMES, op_name
 from .. import like as liked
 from .. import options
 from ..destinations import Output
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 @options.listed(
     "--op",
     "ops",
-    lambda name: SIGNATURES[name].name,
-    SIGNATURES.names,
+    op_name,
+    OP_NAMES,
     metavar="OP,...",
     help="Only these ops.",
 )
@@ -80,14 +80,15 @@ def command(
     from ..render.console import note, progress
     from ..render.replay import save_failures
 
+    defined = None
     if reference:
         from ...checks.reference import register_reference
 
-        register_reference(reference)
+        defined = register_reference(reference)
     if like and not paths:
         raise InputError("name the files that hold the reference's cases")
     with liked.aside(like):
-        suite = load(paths, like.name if like else None)
+        suite = load(paths, like.name if like else None, defined)
     if save and Path(save).resolve() in {path.resolve() for path in {case.path for case in suite.cases}}:
         raise InputError(f"--save-cases would replace {save}, whose cases are being checked")
     cases = [case for case in suite.cases if not ops or case.body.op in ops]
@@ -96,16 +97,21 @@ def command(
     traced = [bool(like and case.body.op == like.name) for case in cases]
     if like and any(traced) and own_specs != specs:
         note(f"There is no --impl, so the kernel under check is {like.like} itself.")
-    impls = [] if all(traced) else [load_impl(spec) for spec in specs]
+    bundled = liked.bundled([case.body.op for case in cases if case.bundled], strict=False)
+    liked.note_stand_in(bundled, specs)
+    built_in = [case.body.op for case, own in zip(cases, traced, strict=True) if not (own or case.bundled)]
+    impls = [load_impl(spec) for spec in specs] if built_in else []
     results, problems, drafts = list[Result](), suite.problems, list["Draft"]()
     with liked.aside(like), progress(len(cases)) as advance:
         for done, case in enumerate(cases):
             advance(done, case.name)
             answers: Iterable[Result | FileProblem | Draft]
-            if like and traced[done]:
+            if against := like if traced[done] else bundled.get(case.body.op):
                 from ...checks.cases.like import run_like_case
 
-                answers = run_like_case(like, own_specs, case, settings, dtypes, modes)
+                answers = run_like_case(
+                    against, own_specs if against is like else specs, case, settings, dtypes, modes
+                )
             else:
                 answers = (found for impl in impls for found in run_case(impl, case, settings, dtypes, modes))
             for found in answers:
@@ -115,20 +121,22 @@ def command(
                     problems.append(found)
                 elif save:
                     drafts.append(found)
+    # Our own cases cover more than most implementations have; the user's ask for each dtype and mode.
+    own = any(folder.resolve() != BUNDLED.resolve() for folder in {case.path.parent for case in cases})
+    if not (own or ops):  # nobody asked for the gradients of a reference that stands in for the engine
+        results = [result for result in results if (result.impl, result.verdict) != ("reference", "skipped")]
     lines = [str(problem) for problem in sorted(dict.fromkeys(problems), key=lambda p: (p.path, p.line or 0))]
     if not results:
         raise InputError(
             "\n".join(lines) or "no case has that op, dtype and mode, so there is nothing to check"
         )
     save_failures(save, results, settings, drafts)
-    # Our own cases cover more than most implementations have; the user's ask for each dtype and mode.
-    own = any(folder.resolve() != BUNDLED.resolve() for folder in {case.path.parent for case in cases})
     named: dict[Named, object] = {"op": ops, "dtype": dtypes or own, "mode": modes or own}
     return deliver(
         results,
         out,
         specs=own_specs or specs,
-        impls=impls,
+        impls=[(op, impl) for op in built_in for impl in impls],
         settings=settings,
         named=[key for key, chosen in named.items() if chosen],
         reference=liked.words(reference, like),

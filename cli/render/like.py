@@ -92,6 +92,9 @@ def _replay(result: Result, recipe: Recipe, impl_args: Sequence[str] | None, set
         }
         return "add " + ", ".join(f"{name}={value!r}" for name, value in keywords.items() if value)
     words = ["lastbit", "check", *impl_args, "--dtype", result.dtype, "--mode", result.mode]
+    if "--like" not in impl_args:  # a bundled reference
+        words[2:2] = [result.op]
+        words += [word for name, value in result.params.items() for word in ("--param", f"{name}={value}")]
     words += [word for name, size in recipe.sizes.items() for word in ("--size", f"{name}={size}")]
     words += ["--inputs", recipe.inputs, *["--seed", str(settings.seed)] * bool(settings.seed)]
     words += ["--allow", ",".join(sorted(settings.allow))] * bool(settings.allow)

@@ -137,7 +137,10 @@ def _against_reference(results: Sequence[Result], classes: bool) -> Sheet:
 
 
 def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
-    if results and all(result.measure == "allowance" for result in results):
+    # A check in a dtype that its op lacks has no measure.
+    if {result.measure for result in results if result.verdict != "skipped" or result.reason} == {
+        "allowance"
+    }:
         return _against_reference(results, classes)
     first = "case" if any(result.name is not None for result in results) else "op"
     sheet = Sheet("Accuracy", [first, "dtype", "mode"], ["max ulp", "budget", "elements", "per s", "verdict"])

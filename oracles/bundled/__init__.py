@@ -1,6 +1,6 @@
 """The bundled references: fused ops that are each a few lines of NumPy. This module only names them."""
 
-from ...core.errors import unknown
+from ...core.errors import InputError, unknown
 from ...core.ops import SIGNATURES
 
 # The module that defines each.
@@ -21,6 +21,7 @@ def op_name(text: str) -> str:
     """Of a built-in op, a bundled reference or a user's op, in any letter case."""
     if (name := str(text).strip().lower()) in HOMES:
         return name
-    if text not in SIGNATURES:
-        raise unknown("op", text, OP_NAMES)
-    return SIGNATURES[text].name
+    try:
+        return SIGNATURES[text].name
+    except InputError:
+        raise unknown("op", text, OP_NAMES) from None

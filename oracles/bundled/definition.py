@@ -3,15 +3,16 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from ...core.call import Array
+from ...core.call import Array, Params
 from ...core.formats import BF16, F16, F32, F64, Format
-from ...core.params import Param, choice, param_like
+from ...core.params import Param, choice, param_like, read_params
+from ..like.example import sizes_of
 from . import HOMES
 
 Function = Callable[..., Any]
@@ -22,7 +23,7 @@ Meaning = str | tuple[str, ...]
 @dataclass(frozen=True)
 class Definition:
     function: Function  # arrays by position, then params by keyword. Its docstring is the summary.
-    example: Function  # its integer keyword defaults are the sizes
+    example: Function  # its integer defaults are the sizes. Before a `/` it may take params.
     wrt: tuple[str, ...]  # the arrays that have a gradient
     formats: tuple[Format, ...]
     meanings: dict[str, Meaning]
@@ -45,6 +46,19 @@ class Definition:
                 found[name] = replace(param, help=meaning[0], read=choice(name, *meaning[1:]))
         return found
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return sizes_of(self.example)
+
+    def read_params(self, given: Params) -> dict[str, Any]:
+        """Those that it has, with defaults for the rest."""
+        own = {name: value for name, value in given.items() if name in self.params}
+        return read_params(self.function.__name__, self.params, own)
+
+    def example_for(self, params: Params) -> Function:
+        taken = inspect.signature(self.example).parameters.values()
+        return partial(self.example, *(params[x.name] for x in taken if x.kind is x.POSITIONAL_ONLY))
+
 
 def bundled(
     example: Function, wrt: str = "", formats: tuple[Format, ...] = (BF16, F16, F32, F64), **meanings: Meaning
@@ -53,7 +67,7 @@ def bundled(
 
 
 def definition_of(name: str) -> Definition:
-    found: Definition = getattr(import_module(f"{__package__}.{HOMES[name]}"), name)
+    found: Definition = getattr(import_module(f"{__package__}.ops.{HOMES[name]}"), name)
     return found
 
 

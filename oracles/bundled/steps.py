@@ -45,7 +45,7 @@ def erf(x: Array) -> Any:
 
 
 def saved(name: str, y: Any, x: Any) -> Any:
-    """`y`, the softmax, log_softmax or logsumexp along the last axis of `x`. A backward pass starts from it."""
+    """`y` is the softmax, log_softmax or logsumexp of the rows of `x`. A backward pass starts from it."""
     if not isinstance(y, Tracer):
         return y
     return _traced(name, lambda y, x: nodes.with_rule(name, y, x, [x.ndim - 1]), y, x)

@@ -31,7 +31,8 @@ ACROSS = frozenset({"sum", "max", "argmax", "argsort", "cumsum", "matmul", "gath
 # `reaches` and `same` both test whether an element is its row's maximum: see `derivatives`.
 TESTS = frozenset({"less", "less_equal", "equal", "isnan", "reaches", "same"})
 # `quantise` gives the nearest number of its format: see `like.quantisers`.
-WHOLE = frozenset({"floor", "trunc", "round", "quantise"})
+# `binade` gives the largest power of two that is not above its argument, or else zero.
+WHOLE = frozenset({"floor", "trunc", "round", "quantise", "binade"})
 SATURATED = "saturated"  # the detail of a cast that follows a clamp to its format's range
 BITWISE = frozenset({"and", "or", "xor"})
 # Their result is one of their arguments, but for its sign.

@@ -28,6 +28,7 @@ STEPS: dict[str, Step] = {
     **dict.fromkeys(("div", "quotient"), operator.truediv),
     **{name: function.plain for name, function in FUNCTIONS.items()},
     "round": np.rint,
+    "binade": lambda x: np.ldexp(np.sign(np.maximum(x, 0)), np.frexp(x)[1] - 1) + (x - x),
     "square": lambda x: x * x,
     "cast": lambda x: x,
     "roundoff": np.zeros_like,

@@ -36,7 +36,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _sizes_of(make: Callable[..., Any]) -> dict[str, int]:
+def sizes_of(make: Callable[..., Any]) -> dict[str, int]:
     try:
         defaults = {name: x.default for name, x in inspect.signature(make).parameters.items()}
     except ValueError:
@@ -54,7 +54,7 @@ class Example:
         seed: int = 0,
     ) -> None:
         self.reference, self.args, self.kwargs, self.seed = reference, args, kwargs or {}, seed
-        self.sizes = _sizes_of(args) if callable(args) else {}
+        self.sizes = sizes_of(args) if callable(args) else {}
         for name, size in (sizes or {}).items():
             if name not in self.sizes:
                 known = ", ".join(self.sizes) or "none: they are the integer defaults of a function as args"

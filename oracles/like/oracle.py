@@ -61,6 +61,7 @@ class Like(Oracle):
 
     classes = ("given", *INPUT_CLASSES)
     traced = True
+    bundled = False
     # Whether the reference itself raises when it is really run, as on a probability above one.
     raises_on: Callable[[Call], bool]
 
@@ -145,6 +146,7 @@ class Like(Oracle):
             shapes,
             {name: param_like(x) for name, x in given.params.items()},
             tuple(outputs),
+            on_request=tuple(fmt for fmt in others if fmt is not example.fmt),
             graph=self.graph,
         )
 

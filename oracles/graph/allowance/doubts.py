@@ -48,7 +48,7 @@ def _decided(node: Node, args: Sequence[Values], y: Values) -> Values:
     a, reach = args[0].value, sum(map(limit_of, args))
     if node.op in WHOLE:
         low, high = STEPS[node.op](a - reach), STEPS[node.op](a + reach)
-        if (several := high - low > 1).any():
+        if (several := high - low > (low if node.op == "binade" else 1)).any():
             y = widened(y, np.where(several, np.maximum(high - y.value, y.value - low), 0))
         return _instead(y, high > low, np.where(low == y.value, high, low))
     near = (abs(a - args[-1].value) <= reach) & (reach > 0)

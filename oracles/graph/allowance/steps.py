@@ -130,6 +130,8 @@ def _exact(op: str, a: Lanes, b: Lanes, given: Sequence[Lanes]) -> Lanes:
         return Lanes(op, "i64", (a.to("i64"), b.to("i64"))).to("f64")
     if op == "quantise":
         return _quantised(a, given)
+    if op == "binade":
+        return _binade(maximum(a, 0)) + (a - a)
     if op == "wrap":
         return a - _floor((a - given[0]) / given[1]) * given[1]
     return {"round": a.rint(), "floor": _floor(a), "trunc": copysign(_floor(abs(a)), a)}[op]

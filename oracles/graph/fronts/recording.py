@@ -34,7 +34,8 @@ class Refused(Exception):
 
 
 def is_users(frame: FrameType) -> bool:
-    return not f"{frame.f_globals.get('__name__')}.".startswith(_LIBRARIES)
+    module = f"{frame.f_globals.get('__name__')}."
+    return module.startswith("lastbit.oracles.bundled.ops.") or not module.startswith(_LIBRARIES)
 
 
 def users_frame() -> FrameType | None:

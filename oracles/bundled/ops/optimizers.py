@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ...core.call import Array
-from ...core.formats import BF16, F32, F64
-from .definition import bundled, normal
-from .steps import rounded, wide
+from ....core.call import Array
+from ....core.formats import BF16, F32, F64
+from ..definition import bundled, normal
+from ..steps import rounded, wide
 
 
 def _state(size: int = 4096) -> tuple[Array, ...]:

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from ...core.call import Array
-from .definition import bundled, normal
-from .steps import rounded, saved, wide
+from ....core.call import Array
+from ..definition import bundled, normal
+from ..steps import rounded, saved, wide
 
 
 def _logits(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
     return (normal(rows, cols, spread=2),)
 
 
-def _labelled(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
+def _labelled(ignore_index: int, /, rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
     labels = np.random.randint(0, cols, rows, np.int64)
     labels[:2] = (cols - 1, 0)[:rows]
-    labels[2::5] = -100
+    labels[2::5] = ignore_index
     return *_logits(rows, cols), labels
 
 
@@ -40,10 +40,12 @@ def logsumexp(x: Array) -> Array:
 @bundled(
     _labelled,
     "logits",
-    ignore_index="the label of rows that do not count; the example has -100 there",
+    ignore_index="the label of rows that do not count",
     reduction=("mean, sum or none", "mean", "sum", "none"),
 )
-def cross_entropy(logits: Array, labels: Array, *, ignore_index: int = -100, reduction: str = "mean") -> Array:
+def cross_entropy(
+    logits: Array, labels: Array, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Array:
     """-log_softmax(logits) at each row's label."""
     counted = labels != ignore_index
     places = np.where(counted, labels, 0)[..., None]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...core.call import Array
-from .definition import bundled, normal
-from .steps import rounded, wide
+from ....core.call import Array
+from ..definition import bundled, normal
+from ..steps import rounded, wide
 
 
 def _weighted(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ...core.call import Array
-from ...core.errors import InputError
-from .definition import bundled, normal
-from .steps import softmax, wide
+from ....core.call import Array
+from ....core.errors import InputError
+from ..definition import bundled, normal
+from ..steps import softmax, wide
 
 
 def _heads(
@@ -31,7 +31,7 @@ def attention(q: Array, k: Array, v: Array, *, causal: bool = True) -> Array:
 
     Each is [batch, heads, length, dim]. Neighbouring heads of q share one of k and v.
     """
-    keys, values = (np.repeat(wide(x), q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    keys, values = (wide(np.repeat(x, q.shape[-3] // x.shape[-3], -3)) for x in (k, v))
     scores = wide(q) @ keys.mT * (1 / math.sqrt(q.shape[-1]))
     if causal:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)

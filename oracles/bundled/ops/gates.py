@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ...core.call import Array
-from .definition import bundled, normal
-from .steps import erf, sigmoid, wide
+from ....core.call import Array
+from ..definition import bundled, normal
+from ..steps import erf, sigmoid, wide
 
 
 def _example(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.call import Array
+from ...core.errors import InputError
 from ...core.formats import of
 from ..graph import nodes
 from ..graph.fronts.numpy_front import Tracer
@@ -13,6 +14,7 @@ from ..graph.fronts.recording import origin
 from ..graph.fronts.slots import Slot
 from ..graph.functions import FUNCTIONS
 from ..graph.nodes import Node, working
+from ..graph.plain import STEPS
 
 
 def wide(x: Array) -> Array:
@@ -42,6 +44,20 @@ def sigmoid(x: Array) -> Any:
 
 def erf(x: Array) -> Any:
     return _function("erf", x)
+
+
+def binade(x: Any) -> Any:
+    """The largest power of two that is not above `x`, exactly."""
+    if isinstance(x, Tracer):
+        return _traced("binade", lambda node: nodes.apply("binade", node), x)
+    return STEPS["binade"](x)
+
+
+def blocks(x: Array, length: int) -> Array:
+    """With the last axis cut into blocks, along a new one."""
+    if length < 1 or not x.ndim or x.shape[-1] % length:
+        raise InputError(f"rows of shape {x.shape[-1:]} do not divide into blocks of {length}")
+    return x.reshape(*x.shape[:-1], x.shape[-1] // length, length)
 
 
 def saved(name: str, y: Any, x: Any) -> Any:

@@ -74,6 +74,8 @@ class Example:
             try:
                 with seeded(self.seed):
                     args = args(**dict(sizes))
+            except InputError:
+                raise
             except Exception as error:
                 frame = traceback.extract_tb(error.__traceback__)[:2][-1]
                 place = f"{frame.filename} line {frame.lineno}"

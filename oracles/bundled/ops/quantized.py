@@ -55,7 +55,9 @@ def quantize_int8(x: Array, *, eps: float = 0.0) -> dict[str, Array]:
 
 
 @bundled(_edged, formats=_INPUTS, to=("the values' dtype", E4M3.name, E5M2.name), **_MX)
-def quantize_mxfp8(x: Array, *, rule: str = "floor", block: int = 32, to: str = E4M3.name) -> dict[str, Array]:
+def quantize_mxfp8(
+    x: Array, *, rule: str = "floor", block: int = 32, to: str = E4M3.name
+) -> dict[str, Array]:
     """float8, with a power of two for each block."""
     return _microscaled(x, find(to), rule, block)
 

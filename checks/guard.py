@@ -11,7 +11,7 @@ from ..core.ops import SIGNATURES
 from ..core.signature import Due
 from ..oracles.ops import ORACLES
 from .implementation import Implementation, Misbehaved
-from .io.arrays import unpadded
+from .io.arrays import from_codes, unpadded
 from .io.stored import lay_out, layout_of
 from .isolation.layout import same_bits
 from .job import Block, Job
@@ -60,6 +60,9 @@ def fitting(call: Call, outputs: Outputs, dues: Sequence[Due | None]) -> Outputs
         wanted = f"a tuple of {', '.join(names)}" if names[1:] else "one array"
         got = f"a tuple of {len(outputs)}" if len(outputs) != 1 else "one array"
         raise Misbehaved("wrong-shape", f"it gave {got}, and must give {wanted}")
+    outputs = tuple(
+        from_codes(y, *due) if due and y is not None else y for y, due in zip(outputs, dues, strict=True)
+    )
     for name, output, due in zip(names, outputs, dues, strict=True):
         if due is None:
             continue

@@ -201,7 +201,9 @@ def cast(x: Any, to: str, out: Any = None) -> Any:
     return x.to(getattr(torch, to), copy=True) if out is None else out.copy_(x)
 
 
-def adamw(*arrays: Any, step: int, beta1: float, beta2: float, **settings: float) -> tuple[Any, ...]:
+def adamw(
+    *arrays: Any, step: int, beta1: float, beta2: float, moments: str, **settings: float
+) -> tuple[Any, ...]:
     param, grad, exp_avg, exp_avg_sq = (x.clone() for x in arrays)
     optimizer = torch.optim.AdamW([param], betas=(beta1, beta2), **settings)
     optimizer.state[param] = {"step": torch.tensor(step - 1.0), "exp_avg": exp_avg, "exp_avg_sq": exp_avg_sq}
@@ -292,6 +294,8 @@ class Torch(Library):
     def lacks(self, check: Check) -> str | None:
         if check.op == "rms_norm" and check.params["offset"]:
             return "PyTorch's rms_norm has no offset"
+        if check.op == "adamw" and check.params["moments"] not in ("same", check.fmt.name):
+            return "PyTorch's AdamW keeps its moments in the dtype of the parameter"
         return super().lacks(check)
 
     def run(self, call: Call) -> Outputs:

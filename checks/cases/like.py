@@ -10,6 +10,7 @@ from ...core import formats
 from ...core.call import MODES, Array, Call, Mode, Params
 from ...core.errors import InputError
 from ...core.formats import Format
+from ...oracles.bundled.oracle import Bundled
 from ...oracles.like.oracle import Like
 from ..adapters.spec import Spec
 from ..driver import drive
@@ -73,7 +74,10 @@ def opened(
             if set(literals) != set(names := oracle.signature.input_names):
                 raise InputError(f"the example has {', '.join(names)}, and this has {', '.join(literals)}")
             operands = read_inputs(oracle.name, fmt, rest, [literals[name] for name in names], folder)
-            yield oracle, forward_call(oracle.name, fmt, operands, rest)
+            call = forward_call(oracle.name, fmt, operands, rest)
+            if isinstance(oracle, Bundled):
+                oracle.refuse_bad_labels(call)
+            yield oracle, call
         return
 
     def traced(integers: Collection[str]) -> Like:

@@ -149,6 +149,15 @@ def _unpacked(data: bytes, fmt: Format) -> bytes:
     return np.stack([pairs & 15, pairs >> 4], -1).tobytes()
 
 
+def from_codes(array: Array, fmt: Format, shape: Shape) -> Array:
+    """Few libraries have the storage formats, so their bits may come as uint8, 4-bit ones packed too."""
+    if fmt not in formats.STORAGE or array.dtype != np.uint8:
+        return array
+    if fmt.width == 4 and array.ndim and (*array.shape[:-1], 2 * array.shape[-1]) == shape:
+        return from_bytes(_unpacked(array.tobytes(), fmt), fmt.dtype, shape)
+    return array.view(fmt.dtype)
+
+
 def unpadded(array: Array) -> Array:
     """The array, unless a byte has more bits than its format. ml_dtypes would read those as a sign."""
     fmt = formats.NAMES.get(array.dtype.name)

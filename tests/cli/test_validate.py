@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from lastbit.checks.cases.load import load
 from lastbit.engine.ops import OPS
+from lastbit.oracles.bundled import HOMES
 
 KERNELS = """\
 import os
@@ -39,7 +40,7 @@ MISFIT = "op: div, dtype: f32, inputs: {a: [1, 2], b: [1, 2, 3]}"
 def test_the_bundled_cases_are_sound_and_cover_every_op():
     suite = load()
     assert suite.problems == []
-    assert {case.body.op for case in suite.cases} == set(OPS.names)
+    assert {case.body.op for case in suite.cases} == {*OPS.names, *HOMES}
 
 
 def test_the_bundled_cases_of_the_arithmetic_ops_pass(cli):

@@ -10,10 +10,13 @@ from ..definition import bundled, normal
 from ..steps import rounded, wide
 
 
-def _state(size: int = 4096) -> tuple[Array, ...]:
+def _state(moments: str, /, size: int = 4096) -> tuple[Array, ...]:
     # The squares span many decades, so that some are near eps^2.
     squares = (10 ** np.random.uniform(-16, -4, size)).astype(np.float32)
-    return normal(size, spread=0.02), *(normal(size) * np.sqrt(squares) for _ in range(2)), squares
+    param, grad, exp_avg = normal(size, spread=0.02), *(normal(size) * np.sqrt(squares) for _ in range(2))
+    if moments == "float32":  # the dtype under check replaces that of the first array, and no other
+        param, grad = param.astype(BF16.dtype), grad.astype(BF16.dtype)
+    return param, grad, exp_avg, squares
 
 
 @bundled(
@@ -25,6 +28,7 @@ def _state(size: int = 4096) -> tuple[Array, ...]:
     beta2="the decay of exp_avg_sq",
     eps="added to the corrected root",
     weight_decay="times lr, the share that param loses",
+    moments=("the dtype of exp_avg and exp_avg_sq: the same as that of param, or float32", "same", "float32"),
 )
 def adamw(
     param: Array,
@@ -38,6 +42,7 @@ def adamw(
     beta2: float = 0.999,
     eps: float = 1e-8,
     weight_decay: float = 0.01,
+    moments: str = "same",
 ) -> None:
     """one step of AdamW.
 
@@ -45,7 +50,7 @@ def adamw(
     """
     g = wide(grad)
     exp_avg[...] = beta1 * wide(exp_avg) + (1 - beta1) * g
-    exp_avg_sq[...] = rounded(beta2 * wide(exp_avg_sq), param) + (1 - beta2) * g * g
-    root = rounded(np.sqrt(wide(exp_avg_sq)), param) / math.sqrt(1 - beta2**step)
-    update = wide(exp_avg) / rounded(root + eps, param) * (lr / (1 - beta1**step))
+    exp_avg_sq[...] = rounded(beta2 * wide(exp_avg_sq), exp_avg_sq) + (1 - beta2) * g * g
+    root = rounded(np.sqrt(wide(exp_avg_sq)), exp_avg_sq) / math.sqrt(1 - beta2**step)
+    update = wide(exp_avg) / rounded(root + eps, exp_avg_sq) * (lr / (1 - beta1**step))
     param[...] = rounded(wide(param) * (1 - lr * weight_decay), param) - update

@@ -26,14 +26,16 @@ def _rows(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
 
 
 def _edged(block: int, /, rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
-    """Every other block is zeros, or has a largest magnitude at which a rule changes its scale, or beside one."""
+    """In every other block, the largest magnitude is zero, or at or beside where a rule changes its scale."""
     steps = np.array([0, 2.0**-23, 2.0**-10, 2.0**-7])  # to the next number in each dtype
-    edges = [0, *(2 - steps), *(1.5 + steps), *(1.75 + steps)]
+    edges = np.array([*(2 - steps), 0, *(1.5 + steps), *(1.75 + steps)])
     x = normal(rows, cols)
-    for k, own in enumerate(blocks(x, block).reshape(-1, block)[::2]):
-        own[:] = np.rint(own.clip(-1, 1) * 32) / 32  # with many ties
-        own[k % block] = (-1) ** k * edges[(k + 1) % len(edges)]
-        own *= 2.0 ** (k % 7 - 3) * bool(own[k % block])
+    own = blocks(x, block).reshape(-1, block)[::2]
+    k = np.arange(len(own))
+    largest = edges[k % len(edges)] * (-1) ** k
+    own[:] = np.rint(own.clip(-1, 1) * 32) / 32  # with many ties
+    own[k, k % block] = largest
+    own *= np.where(largest, 2.0 ** (k % 7 - 3), 0)[:, None]
     return (x,)
 
 

@@ -16,8 +16,7 @@ def _example(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
 @bundled(_example, "gate up")
 def swiglu(gate: Array, up: Array) -> Array:
     """silu(gate) * up."""
-    g = wide(gate)
-    return (g * sigmoid(g)).astype(gate.dtype) * up
+    return gate * sigmoid(wide(gate)).astype(gate.dtype) * up
 
 
 @bundled(_example, "gate up", approximate=("tanh, or none for erf", "tanh", "none"))

@@ -1,14 +1,16 @@
 """Quantisers, which give the values and their scales; and a product of quantised matrices."""
 
+from typing import Any
+
 import numpy as np
 
 from ....core.call import Array
 from ....core.formats import BF16, E2M1, E4M3, E5M2, E8M0, F16, F32, Format, find
-from ..definition import Meaning, bundled, normal
+from ..definition import bundled, normal
 from ..steps import binade, blocks, wide
 
 _INPUTS = (BF16, F16, F32)
-_MX: dict[str, Meaning] = {
+_MX: dict[str, Any] = {
     "rule": ("floor, as OCP specifies; or rceil, under which nothing saturates", "floor", "rceil"),
     "block": "how many neighbours in a row share a scale",
 }

@@ -34,7 +34,7 @@ def attention(q: Array, k: Array, v: Array, *, causal: bool = True) -> Array:
     keys, values = (wide(np.repeat(x, q.shape[-3] // x.shape[-3], -3)) for x in (k, v))
     scores = wide(q) @ keys.mT * (1 / math.sqrt(q.shape[-1]))
     if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(q.shape[-2], k.shape[-2], dtype=bool), scores, -np.inf)
     return (softmax(scores) @ values).astype(q.dtype)
 
 

@@ -119,7 +119,7 @@ def test_bad_usage_names_its_cause(cli, line, words):
     ("line", "offered"),
     [
         ("ch", "check"),
-        ("check ad", "add"),
+        ("check sq", "sqrt"),
         ("check --dtype f32,bfl", "f32,bfloat16"),
         ("check --allow flush", "flush-subnormals"),
     ],

@@ -20,6 +20,7 @@ from . import (
     rope,
     softmax,
     sums,
+    windows,
 )
 from .kernel import CAUSES, Kernel
 
@@ -36,6 +37,7 @@ FAMILIES = (
     mlp,
     matmul,
     sums,
+    windows,
     quantise,
     reported,
     assorted,

@@ -109,6 +109,23 @@ def reshaped(box: Box, old: Shape, new: Shape) -> Box:
     return tuple(found)
 
 
+def split_for_reshape(node: Node, box: Box, most: int) -> list[Box]:
+    """Parts of the box, if that spares many elements: a run that crosses into the next row takes both whole."""
+    old = node.args[0].shape
+    if size_of(reshaped(box, node.shape, old)) > max(most, 1.5 * size_of(box)):
+        for own, theirs in _groups(node.shape, old):
+            axis = max(range(own.start, own.stop), key=node.shape.__getitem__)
+            if prod(node.shape[own]) != node.shape[axis]:
+                continue
+            places, part = box[axis], old[theirs]
+            if size_of(reshaped((places,), (prod(part),), part)) <= 1.2 * len(places):
+                continue
+            row = next(n for k in range(len(part)) if places[0] // (n := prod(part[k + 1 :])) != places[-1] // n)
+            ends = [places.start, -(-places.start // row) * row, places.stop // row * row, places.stop]
+            return [along(box, [axis], [run]) for run in map(range, ends, ends[1:]) if run]
+    return [box]
+
+
 def hull(places: range) -> range:
     return range(min(places[0], places[-1]), max(places[0], places[-1]) + 1) if places else range(0)
 

@@ -205,6 +205,8 @@ class Evaluator:
         return found
 
     def _view(self, node: Node, box: Box, scope: Scope) -> Values:
+        if node.op == "reshape" and (cuts := boxes.split_for_reshape(node, box, BLOCK))[1:]:
+            return _assembled(box, [(cut, self._view(node, cut, scope)) for cut in cuts])
         needed = sources(node, box)
         parts = [self.at(x, own, scope) for x, own in zip(node.args, needed, strict=True) if own is not None]
         if not parts:

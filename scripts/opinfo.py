@@ -66,10 +66,13 @@ def records(pattern, dtypes, most):
 
 
 def summary(found):
-    print("| dtype | operators traced | refused | samples traced | refused | passed | inconclusive | failed | crashed |")
+    print("| dtype | operators traced | refused | samples traced |", " | ".join(reversed(OUTCOMES)), "|")
     for dtype in dict.fromkeys(x["dtype"] for x in found):
         own = [x for x in found if x["dtype"] == dtype]
-        counts, traced = Counter(x["outcome"] for x in own), {x["op"] for x in own if x["outcome"] != "refused"}
+        counts, traced = (
+            Counter(x["outcome"] for x in own),
+            {x["op"] for x in own if x["outcome"] != "refused"},
+        )
         row = [dtype, len(traced), len({x["op"] for x in own} - traced), len(own) - counts["refused"]]
         print("|", " | ".join(map(str, row + [counts[name] for name in reversed(OUTCOMES)])), "|")
     failed = defaultdict(Counter)

@@ -168,6 +168,8 @@ class Arguments:
 def _judgeable(name: str, x: Any) -> Array:
     if is_jax(x) and (isinstance(x, sys.modules["jax"].core.Tracer) or x.is_deleted()):
         raise InputError(f"argument {name} has no values: it was donated, or the check runs under jax.jit")
+    if is_tensor(x) and (x.layout != sys.modules["torch"].strided or x.is_nested):
+        raise InputError(f"argument {name} is sparse or nested; pass a dense tensor")
     try:
         array = on_host(x)
         fmt = formats.of(array.dtype)

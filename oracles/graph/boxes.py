@@ -110,7 +110,7 @@ def reshaped(box: Box, old: Shape, new: Shape) -> Box:
 
 
 def split_for_reshape(node: Node, box: Box, most: int) -> list[Box]:
-    """Parts of the box, if that spares many elements: a run that crosses into the next row takes both whole."""
+    """Parts of the box, if that spares many elements: a run across two rows would take both whole."""
     old = node.args[0].shape
     if size_of(reshaped(box, node.shape, old)) > max(most, 1.5 * size_of(box)):
         for own, theirs in _groups(node.shape, old):
@@ -120,7 +120,9 @@ def split_for_reshape(node: Node, box: Box, most: int) -> list[Box]:
             places, part = box[axis], old[theirs]
             if size_of(reshaped((places,), (prod(part),), part)) <= 1.2 * len(places):
                 continue
-            row = next(n for k in range(len(part)) if places[0] // (n := prod(part[k + 1 :])) != places[-1] // n)
+            row = next(
+                n for k in range(len(part)) if places[0] // (n := prod(part[k + 1 :])) != places[-1] // n
+            )
             ends = [places.start, -(-places.start // row) * row, places.stop // row * row, places.stop]
             return [along(box, [axis], [run]) for run in map(range, ends, ends[1:]) if run]
     return [box]

@@ -111,7 +111,7 @@ def run(
     uniforms = np.array([*group.numbers, *given, 0], float)
     with _COMPILING:  # or each thread would compile the same kernel
         kernel, form = _kernel(group.program, operands, len(leaves), finish, len(uniforms) - 1, double)
-    inputs = [x for own in planes for x in own]
+    inputs = [np.asarray(x) for own in planes for x in own]  # the kernel cannot read a NumPy scalar
     shapes = {x.shape for x in inputs}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     outputs = [np.empty(shape, own.dtype) for own in kernel.outputs]

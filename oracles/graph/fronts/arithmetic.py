@@ -69,7 +69,7 @@ def clamp(x: Node, low: Term | None = None, high: Term | None = None, tie: float
     return x if high is None else minimum(x, high, tie)
 
 
-def _number(x: Node) -> float | None:
+def number_of(x: Node) -> float | None:
     x = x.args[0] if x.op == "cast" and not nodes.rounds(x) else x
     return float(x.detail) if x.op == "scalar" else None
 
@@ -91,7 +91,7 @@ def _integer_power(x: Node, y: Node) -> Node:
 
 
 def power(x: Node, y: Node) -> Node:
-    base, n = _number(x), _number(y)
+    base, n = number_of(x), number_of(y)
     if n == 0:
         return nodes.full(x.shape, 1, x.fmt)
     if n is not None and n.is_integer() and abs(n) <= LONGEST_PRODUCT and (n > 0 or x.fmt.floating):
@@ -121,7 +121,7 @@ def _remainder(rounding: str, a: Node, b: Term) -> Node:
 
 
 def _two_to(n: Node) -> Term:
-    return _integer_power(scalar(2, INT64), n) if (known := _number(n)) is None else 2**known
+    return _integer_power(scalar(2, INT64), n) if (known := number_of(n)) is None else 2**known
 
 
 def _whole(name: str, x: Node) -> Node:
@@ -146,6 +146,11 @@ def _asinh(x: Node) -> Node:
     a = where(x < 0, -x, x)  # unlike abs, this has a slope at 0
     size = log1p(a + a * (a / (1 + sqrt(a * a + 1))))
     return where(x < 0, -size, size)
+
+
+def _sinc(x: Node) -> Node:
+    angle = where(zero := equal(x, 0), 1, x) * math.pi
+    return where(zero, 1, apply("sin", angle) / angle)
 
 
 def _angle(y: Node, x: Node) -> Node:
@@ -182,13 +187,13 @@ def rounded(x: Node, decimals: int = 0) -> Node:
 
 
 def _scaled(x: Node, factor: Node) -> Node:
-    return x if _number(factor) == 1 else factor * x
+    return x if number_of(factor) == 1 else factor * x
 
 
 def _lerp(a: Node, b: Node, w: Node) -> Node:
     """From the nearer end, as PyTorch does, so that both ends are exact."""
     # Kernels also write a moving average with two products, whose roundings cover those of either end.
-    if 0 < (_number(w) or 0) < 1:
+    if 0 < (number_of(w) or 0) < 1:
         return a * (1 - w) + b * w
     gap = b - a
     return where(abs(w) < 0.5, a + w * gap, b - gap * (1 - w))
@@ -261,6 +266,7 @@ REAL: dict[str, Formula] = {
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
     "tan": lambda x: apply("sin", x) / apply("cos", x),
+    "sinc": _sinc,
     "sinh": lambda x: (expm1(x) - expm1(-x)) * 0.5,
     "cosh": lambda x: (exp(x) + exp(-x)) * 0.5,
     "arcsin": lambda x: 2 * apply("atan", x / (1 + sqrt((1 - x) * (1 + x)))),
@@ -275,6 +281,8 @@ REAL: dict[str, Formula] = {
     "log_expit": lambda x: minimum(x, 0) - log1p(exp(-abs(x))),
     "ndtr": lambda x: 0.5 * apply("erfc", x * -math.sqrt(0.5)),
     "xlogy": xlogy,
+    "xlog1py": lambda x, y: x * log1p(where(both(equal(x, 0), y <= -1), 0, y)),
+    "logaddexp2": lambda a, b: logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
 }

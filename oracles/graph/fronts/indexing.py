@@ -83,9 +83,11 @@ def _fill(x: Node) -> float | None:
 
 def _last_writes(index: Node, axis: int) -> Node | None:
     """Marks the last of each set of equal indices, if any are equal."""
-    if index.shape[axis] < 2 or any(x.fmt.floating for x in inputs_of(index)):
+    if index.shape[axis] < 2 or (index.op == "argsort" and index.detail.axis == axis):
         return None
-    if np.diff(np.sort(peek(index), axis), axis=axis).all():
+    # Integer arguments keep their values from call to call. Floats do not, so the graph must be traced anew.
+    look = value if any(x.fmt.floating for x in inputs_of(index)) else peek
+    if np.diff(np.sort(look(index), axis), axis=axis).all():
         return None
     known = value(index).astype(np.int64)
     order, last = known.argsort(axis, kind="stable"), np.empty(index.shape, bool)
@@ -221,6 +223,8 @@ def scatter(
 ) -> Node:
     if reduce not in (None, "add", "sum") or not include_self:
         raise Refused("of its reductions, only a sum that includes self is supported")
+    if not index.size:
+        return x
     new = values if isinstance(values, Node) else broadcast(converted(values, x.fmt), index.shape)
     write = add_along if reduce else put_along
     return write(x, index, cropped(new, index.shape), axis_of(dim, x.ndim))

@@ -117,6 +117,10 @@ F.interpolate(t, scale_factor=1.7, mode="linear", align_corners=True)
 F.unfold(q, (2, 3), 1, 1, 2), F.pad(q, (1, 2, 3, 0), "reflect"), F.pad(q, (1, 2, 0, 1, 1, 1), "replicate")
 tuple(x.sort()), tuple(z.sort(dim=0, descending=True, stable=True)), x.argsort(0), tuple(x.topk(3))
 tuple(t.topk(2, 1, False)), tuple(x.kthvalue(2, 0)), tuple(x.median(1, True)), x.median()
+z.abs() ** p.ceil(), z.abs() ** 1.5, torch.logaddexp2(x, y)
+tuple(z.cummax(1)), tuple(x.cummin(0)), x.masked_scatter(m, y), w.masked_select(m), x.tensor_split(i[:1])
+torch.addbmm(a[:3, :3], t, t.mT, beta=0.5, alpha=2), F.rrelu(x), F.pad(t, (-5, 2), "replicate")
+F.max_unpool2d(*F.max_pool2d(q, 3, 1, return_indices=True), 3, 1)
 x.atan(), (p / 4).asin(), (p / 4).acos(), torch.atan2(x, y)
 torch.native_layer_norm(t, (6,), w, y[0], 1e-3)[0]
 torch.native_group_norm(q, None, None, 2, 4, 20, 2, 0.1)[0]

@@ -88,7 +88,9 @@ def max_pool_padded_with_zeros(x):
 
 @sound(AVG_POOL, BF16)
 def avg_pool_by_taps(x, counts_padding=False):
-    total, count = (sum(tap(F.pad(y.float(), (1,) * 4), i, j) for i, j in TAPS) for y in (x, torch.ones_like(x)))
+    total, count = (
+        sum(tap(F.pad(y.float(), (1,) * 4), i, j) for i, j in TAPS) for y in (x, torch.ones_like(x))
+    )
     return (total / (9 if counts_padding else count)).to(x.dtype)
 
 

@@ -345,6 +345,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         listed = (x for own in args if isinstance(own, list | tuple) for x in tree_leaves(own))
         if name in ("tensor", "as_tensor", "new_tensor") and any(isinstance(x, Tracer) for x in listed):
             raise Refused("it reads the values of the tensors in its list; use torch.stack")
+        if name == "tensor_split" and len(args) > 1 and isinstance(args[1], Tracer):  # it reads their memory
+            return func(args[0], value(args[1].slot.node).tolist(), *args[2:], **kwargs)
         if name in ("data_ptr", "untyped_storage", "__dlpack__") and isinstance(args[0], Tracer):
             raise Refused(_COMPILED)
         return func(*args, **kwargs)

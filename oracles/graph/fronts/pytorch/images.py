@@ -13,7 +13,7 @@ from ... import nodes
 from ...nodes import Node, cast, constant, named, reshape, where, working
 from .. import windows
 from ..arithmetic import widened
-from ..indexing import take
+from ..indexing import add_along, put_along, take
 from ..shapes import integers, move, resized
 from ..windows import Slide
 from .layers import composite, gradients, of_input, of_shape, one_format
@@ -114,6 +114,15 @@ def _to_places(rank: int, g: Node, x: Node, *more: Any) -> Node:
     lead, places = x.shape[:-rank], more[-1]
     g, places = (reshape(own, (*lead, math.prod(g.shape[-rank:]))) for own in (g, places))
     return reshape(nodes.scatter_add(g, places, len(lead), math.prod(x.shape[-rank:])), x.shape)
+
+
+def _unpool(x: Node, places: Node, sizes: Sequence[int], *_: Sizes) -> Node:
+    """Overlapping windows name a place twice. It is written once, but each of them gets its gradient."""
+    lead = x.shape[: -len(sizes)]
+    x, places = (reshape(own, (*lead, math.prod(x.shape[len(lead) :]))) for own in (x, places))
+    blank = nodes.full((*lead, math.prod(sizes)), 0, x.fmt)
+    found = (write(blank, places, x, len(lead)) for write in (put_along, add_along))
+    return reshape(nodes.with_slope(*found), (*lead, *sizes))
 
 
 def _averaged(rows: Node, axis: int, counts: Sequence[Array]) -> Node:
@@ -224,6 +233,7 @@ def _rules(rank: int) -> dict[str, Callable[..., Any]]:
         f"max_pool{rank}d_with_indices_backward": partial(_to_places, rank),
         f"adaptive_max_pool{rank}d": partial(_adaptive_max, rank),
         f"adaptive_max_pool{rank}d_backward": partial(_to_places, rank),
+        f"max_unpool{rank}d": _unpool,
         f"avg_pool{rank}d": average,
         f"avg_pool{rank}d_backward": partial(of_input, average),
         **dict.fromkeys((f"adaptive_avg_pool{rank}d", f"_adaptive_avg_pool{rank}d"), adaptive),

@@ -26,7 +26,8 @@ from ..arithmetic import (
 )
 from ..recording import Refused, value
 from ..reductions import all_of
-from ..shapes import axis_of, flat, lower, part, repeat
+from ..shapes import axis_of, flat, lower, part, repeat, roll, swap
+from .slopes import times, with_slopes
 
 
 def composite(formula: Formula) -> Formula:
@@ -85,6 +86,18 @@ def _leaky(x: Node, slope: Node | float = 0.01) -> Node:
     return where(x > 0, x, x * slope)
 
 
+def _prelu(x: Node, slope: Node) -> Node:
+    slopes: list[Formula] = [
+        lambda g, x, slope: where(x > 0, g, g * slope),
+        lambda g, x, _: where(x > 0, 0, g * x),
+    ]
+    return with_slopes(_leaky(x, slope), [x, slope], slopes)
+
+
+def _rrelu(x: Node, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: object) -> Node:
+    return composite(_leaky)(_dropout(x, 1, training), (low + high) / 2)
+
+
 def _glu(x: Node, axis: int = -1) -> Node:
     half, odd = divmod(x.shape[axis], 2)
     if odd:
@@ -105,7 +118,28 @@ def _addmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> N
     with named("matmul"):
         found = products.matmul(a, b, working(fmt))
     found = found if alpha == 1 else found * alpha
-    return cast(found + (widened(bias) if beta == 1 else widened(bias) * beta) if beta else found, fmt)
+    added = widened(bias)
+    if beta not in (0, 1):  # autograd rounds each term of its gradient
+        added = nodes.broadcast(bias, found.shape)
+        added = nodes.with_pullbacks(widened(added) * beta, [added], [lambda g, x: times(cast(g, fmt), beta)])
+    return cast(found + added if beta else found, fmt)
+
+
+def _addbmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
+    terms = a.shape[0] * a.shape[2]
+    return _addmm(
+        bias, reshape(swap(a, 0, 1), (a.shape[1], terms)), reshape(b, (terms, b.shape[2])), beta, alpha
+    )
+
+
+def _addr(x: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
+    """This kernel and the next work in the dtype, on a GPU too."""
+    outer = reshape(a if alpha == 1 else a * alpha, (a.size, 1)) * b
+    return outer + (x if beta == 1 else x * beta) if beta else outer
+
+
+def _cross(a: Node, b: Node, dim: int = -1) -> Node:
+    return roll(a, -1, dim) * roll(b, 1, dim) - roll(a, 1, dim) * roll(b, -1, dim)
 
 
 def _embedding_bag(
@@ -239,7 +273,6 @@ _COMPOSITES: dict[str, Formula] = {
     "elu": _elu,
     "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
     "leaky_relu": _leaky,
-    "_prelu_kernel": _leaky,
     "glu": _glu,
     "log_sigmoid": REAL["log_expit"],
     "hardsigmoid": lambda x: clamp(x + 3, 0, 6, tie=0) / 6,
@@ -252,6 +285,8 @@ LAYERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _addmm),
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
+    **{"addbmm": _addbmm, "addr": _addr, "linalg_cross": _cross},
+    **{"_prelu_kernel": _prelu, "rrelu": _rrelu},
     "linear": _linear,
     "embedding_bag": _embedding_bag,
     "_scaled_mm": _scaled_mm,

@@ -6,13 +6,17 @@ from typing import Any
 from .....core.formats import INT64
 from ... import nodes
 from ...nodes import Node, cast, maximum, named, reshape, total, where
-from ..arithmetic import REAL, equal, log, log1p, minimum, widened
+from ..arithmetic import REAL, equal, exp, log, log1p, minimum, sigmoid, widened
 from ..indexing import take
 from ..reductions import mean
 from ..shapes import resized
 from .layers import composite
+from .slopes import times, with_slopes
 
 NONE, MEAN, SUM = range(3)  # PyTorch's codes for `reduction`
+
+
+_log_sigmoid = composite(REAL["log_expit"])
 
 
 def _reduced(x: Node, reduction: int) -> Node:
@@ -72,16 +76,39 @@ def _binary(x: Node, y: Node, weight: Node | None = None, reduction: int = MEAN)
 def _binary_with_logits(
     x: Node, y: Node, weight: Node | None = None, positive: Node | None = None, reduction: int = MEAN
 ) -> Node:
-    """PyTorch has no kernel for it, so each of its steps rounds."""
-    hit = composite(REAL["log_expit"])(x)
+    """PyTorch has no kernel for it or for its gradients, so each of their steps rounds."""
+
+    def terms(g: Node, slope: Node, weight: Node) -> Node:
+        return times(slope * g * weight, 1 / max(slope.size, 1) if reduction == MEAN else 1)
+
+    def of_logits(g: Node, x: Node, y: Node, weight: Node, scale: Node) -> Node:
+        return terms(g, (scale * y + 1 - y) * sigmoid(x) - scale * y if positive else sigmoid(x) - y, weight)
+
+    def of_targets(g: Node, x: Node, y: Node, weight: Node, scale: Node) -> Node:
+        return terms(g, _log_sigmoid(-x) - scale * _log_sigmoid(x) if positive else -x, weight)
+
+    hit = _log_sigmoid(x)
     losses = (1 - y) * x - (hit * ((positive - 1) * y + 1) if positive else hit)
-    return composite(_reduced)(losses * weight if weight else losses, reduction)
+    found = composite(_reduced)(losses * weight if weight else losses, reduction)
+    factors = (nodes.detach(own) if own else nodes.scalar(1, x.fmt) for own in (weight, positive))
+    return with_slopes(found, [x, y, *factors], [of_logits, of_targets])
+
+
+def _soft_margin(x: Node, y: Node, reduction: int = MEAN) -> Node:
+    """Likewise."""
+
+    def slope(g: Node, x: Node, y: Node) -> Node:
+        decay = exp(-y * x)
+        return times(y * decay, -1 / max(x.size, 1) if reduction == MEAN else -1) / (decay + 1) * g
+
+    return with_slopes(composite(_reduced)(log1p(exp(-x * y)), reduction), [x, nodes.detach(y)], [slope])
 
 
 LOSSES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("nll_loss", "nll_loss_nd", "nll_loss2d"), lambda *given: _nll(*given)[0]),
     "nll_loss_forward": _nll,
     "nll_loss2d_forward": _nll,
+    "soft_margin_loss": _soft_margin,
     "mse_loss": composite(_squared),
     "smooth_l1_loss": composite(_smooth_l1),
     "huber_loss": composite(lambda x, y, reduction=MEAN, delta=1: _reduced(_huber(x, y, delta), reduction)),

@@ -52,7 +52,9 @@ def _layer_norm(
     x: Node, shape: Sequence[int], weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5, *_: bool
 ) -> tuple[Node, ...]:
     unit, *kept = _standardized(x, _last_axes(x, shape), eps)
-    return cast(_affine(unit, weight, bias, shape), x.fmt), *(cast(y, _saved(x, weight, bias)) for y in kept)
+    return cast(_affine(unit, weight, bias, shape), x.fmt), *(
+        nodes.detach(cast(y, _saved(x, weight, bias))) for y in kept
+    )
 
 
 def _rms_norm(x: Node, shape: Sequence[int], weight: Maybe = None, eps: float | None = None) -> Node:
@@ -94,12 +96,14 @@ def _channel_norm(
 ) -> Updating:
     """Batch norm or instance norm. Only in training has it statistics to save, and running ones to update."""
     updates, fmt = [], _saved(x, weight, bias, old_mean)
+    if not x.size:
+        return Updating((x, *[nodes.full((0,), 0, fmt)] * 2), [])
     if training:
         axes = [*([] if per_sample else [0]), *range(2, x.ndim)]
         centre, centred, variance = moments(widened(x), axes)
         n = count(x, axes)
         for old, now in ((old_mean, centre), (old_variance, variance * (n / max(n - 1, 1)))):
-            if old and x.size:
+            if old:
                 now = reshape(mean(now, [0]) if per_sample else now, old.shape)
                 updates.append((old, nodes.detach(momentum * now + (1 - momentum) * widened(old))))
     elif old_mean and old_variance:
@@ -109,7 +113,8 @@ def _channel_norm(
         raise ValueError("outside training, a running mean and variance are needed")
     inverse = rsqrt(variance + eps)
     kept = (
-        cast(reshape(y, [y.size]), fmt) if training else nodes.full((0,), 0, fmt) for y in (centre, inverse)
+        nodes.detach(cast(reshape(y, [y.size]), fmt)) if training else nodes.full((0,), 0, fmt)
+        for y in (centre, inverse)
     )
     return Updating((cast(_affine(centred * inverse, weight, bias, _by_channel(x)), x.fmt), *kept), updates)
 

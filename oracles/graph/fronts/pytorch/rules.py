@@ -24,6 +24,7 @@ from .images import IMAGES
 from .layers import LAYERS, one_format, safe_softmax
 from .losses import LOSSES
 from .norms import NORMS
+from .slopes import computed, times, with_slopes
 
 Rule = Callable[..., Any]
 FORMATS = {
@@ -63,15 +64,17 @@ def _elementwise(name: str, *terms: Term) -> Node:
         # PyTorch keeps this number in float32, though it rounds one that it adds.
         factor = nodes.scalar(terms[1], working(fmt))
         return nodes.apply(arithmetic.SINGLE[name], arithmetic.taken(terms[0], fmt), factor, fmt=fmt)
-    return compute(name, fmt, *terms)
+    return computed(name, fmt, *terms)
 
 
 def _add(name: str, a: Term, b: Term, alpha: float = 1) -> Node:
     fmt = promoted(a, b)
-    return compute(name, fmt, a, b) if alpha == 1 else compute(f"{name}_scaled", fmt, a, b, alpha)
+    return compute(name, fmt, a, b) if alpha == 1 else computed(f"{name}_scaled", fmt, a, b, alpha)
 
 
 def _divide(a: Term, b: Term, rounding_mode: str | None = None) -> Node:
+    if rounding_mode == "trunc" and promoted(a, b).floating:  # the quotient is rounded first
+        return nodes.apply("trunc", _elementwise("divide", a, b))
     return _elementwise(f"{rounding_mode}_divide" if rounding_mode else "divide", a, b)
 
 
@@ -104,9 +107,19 @@ def _mean(x: Node, axes: Sequence[int], dtype: Format | None = None) -> Node:
 def _spread(
     root: bool, both: bool, x: Node, dim: Axes = None, correction: float | None = None, **more: Any
 ) -> Any:
+    def slope(axes: Sequence[int], lost: float, freedom: float, g: Node, x: Node) -> Node:
+        """Autograd takes the mean again, in the dtype."""
+        if root:
+            deviation = cast(sqrt(reductions.moments(widened(x), axes, lost)[2]), x.fmt)
+            g = where(arithmetic.equal(deviation, 0), 0, g / (2 * deviation))
+        return times(g, 2 / freedom) * (x - _mean(x, axes))
+
     def function(x: Node, axes: Sequence[int]) -> Any:
-        centre, _, variance = reductions.moments(widened(x), axes, 1 if correction is None else correction)
+        lost = 1 if correction is None else correction
+        centre, _, variance = reductions.moments(widened(x), axes, lost)
         found = cast(sqrt(variance) if root else variance, x.fmt)
+        if x.fmt.bits < 32 and (freedom := reductions.count(x, axes) - lost) > 0:
+            found = with_slopes(found, [x], [partial(slope, axes, lost, freedom)])
         return (found, cast(centre, x.fmt)) if both else found
 
     return _reduction(function, x, dim, **more)
@@ -115,10 +128,19 @@ def _spread(
 def _norm(
     x: Node, order: float | None = 2, dim: Axes = None, keepdim: bool = False, dtype: Format | None = None
 ) -> Node:
-    x = cast(x, dtype or x.fmt)
-    return cast(
-        _reduction(reductions.norm, widened(x), dim, keepdim, order=2 if order is None else order), x.fmt
-    )
+    p = 2 if order is None else order
+
+    def slope(axes: Sequence[int], g: Node, x: Node) -> Node:
+        size = cast(reductions.norm(widened(x), axes, p), x.fmt)
+        own, size = (compute("power", x.fmt, y, p - 1) for y in (abs(x), size))
+        return where(arithmetic.equal(x, 0), 0, where(x < 0, -own, own) * (g / size))
+
+    def function(x: Node, axes: Sequence[int]) -> Node:
+        found = cast(reductions.norm(widened(x), axes, p), x.fmt)
+        stepwise = x.fmt.bits < 32 and p not in (0, 1, math.inf, -math.inf)
+        return with_slopes(found, [x], [partial(slope, axes)]) if stepwise else found
+
+    return _reduction(function, cast(x, dtype or x.fmt), dim, keepdim)  # type: ignore[no-any-return]
 
 
 def _place(least: bool, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
@@ -195,16 +217,60 @@ def _cat(parts: Sequence[Node], dim: int = 0) -> Node:
     return shapes.join([x for x in parts if x.shape != (0,)] or parts, dim, promoted(*parts))
 
 
-def _pad(x: Node, widths: Sequence[int], mode: str = "constant", fill: float | None = None) -> Node:
+def _pad(x: Node, widths: Sequence[int], mode: Any = "constant", fill: float | None = None) -> Node:
     mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    for k in range(len(widths) // 2):
-        x = shapes.pad(x, axis_of(-1 - k, x.ndim), widths[2 * k], widths[2 * k + 1], mode, [fill or 0] * 2)
+    for k, (low, high) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
+        axis = axis_of(-1 - k, x.ndim)
+        if mode in ("constant", "wrap"):
+            x = shapes.pad(x, axis, low, high, mode, [fill or 0] * 2)
+        elif low or high:  # by an index, so that a gradient's terms may come in any order
+            places = np.pad(np.arange(n := x.shape[axis]), (max(low, 0), max(high, 0)), mode)
+            x = indexing.take(x, nodes.constant(places[max(-low, 0) :][: n + low + high]), axis)
     return x
 
 
 def _index_put(add: bool, x: Node, dim: int, index: Node, values: Term, alpha: float = 1) -> Node:
     values = values if alpha == 1 else _elementwise("multiply", values, alpha)
     return indexing.put(x, [*[None] * axis_of(dim, x.ndim), flat(index)], values, add)
+
+
+def _indexed(rule: Rule, x: Node, dim: int, *args: Any, **kwargs: Any) -> Any:
+    """A tensor with no axes is indexed as one of length one."""
+    if x.ndim:
+        return rule(x, dim, *args, **kwargs)
+    found = rule(flat(x), dim, *(flat(y) if isinstance(y, Node) else y for y in args), **kwargs)
+    return nodes.reshape(found, ())
+
+
+def _gather(x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Node:
+    if not index.size:
+        return _full(index.shape, 0, x.fmt)
+    return nodes.reshape(
+        indexing.gather(x if x.ndim else flat(x), dim, index if index.ndim else flat(index)), index.shape
+    )
+
+
+def _masked_select(x: Node, mask: Node) -> Node:
+    shape = np.broadcast_shapes(x.shape, mask.shape) or (1,)
+    return indexing.get(broadcast(x, shape), [broadcast(mask, shape)])
+
+
+def _masked_scatter(x: Node, mask: Node, source: Node) -> Node:
+    shape = np.broadcast_shapes(x.shape, mask.shape)
+    (places,) = indexing.nonzero(flat(broadcast(mask, shape)))
+    found = indexing.put(flat(broadcast(x, shape)), [places], shapes.part(flat(source), 0, 0, places.size))
+    return nodes.reshape(found, shape)
+
+
+def _running(least: bool, x: Node, dim: int) -> tuple[Node, Node]:
+    """Each extreme so far, and its place, which is the last of equals."""
+    if not x.ndim:
+        return x, _full((), 0)
+    axis, keys = axis_of(dim, x.ndim), nodes.detach(-x if least else x)
+    places = shapes.places(x.shape[axis], x.ndim - 1 - axis)
+    places = where(keys < reductions.scanned(keys, axis, nodes.maximum), 0, places)
+    places = reductions.scanned(places, axis, nodes.maximum)
+    return nodes.gather(x, places, axis), places
 
 
 def _matmul(a: Node, b: Node, out_dtype: Format | None = None) -> Node:
@@ -221,6 +287,7 @@ def _isclose(a: Node, b: Node, *args: Any) -> Node:
 
 _RENAMED = {
     **{"mul": "multiply", "neg": "negative", "abs": "absolute", "pow": "power", "sgn": "sign"},
+    "special_xlog1py": "xlog1py",
     **{
         "lt": "less",
         "le": "less_equal",
@@ -286,8 +353,8 @@ RULES: dict[str, Rule] = {
     **{"add": partial(_add, "add"), **dict.fromkeys(("sub", "subtract"), partial(_add, "subtract"))},
     "rsub": lambda a, b, alpha=1: _add("subtract", b, a, alpha),
     "div": _divide,
-    "addcmul": lambda x, a, b, value=1: compute("addcmul", promoted(x, a, b), x, a, b, value),
-    "addcdiv": lambda x, a, b, value=1: compute("addcdiv", promoted(x, a, b), x, a, b, value),
+    "addcmul": lambda x, a, b, value=1: computed("addcmul", promoted(x, a, b), x, a, b, value),
+    "addcdiv": lambda x, a, b, value=1: computed("addcdiv", promoted(x, a, b), x, a, b, value),
     **dict.fromkeys(("clamp", "clamp_min"), _clamp),
     "clamp_max": lambda x, high: _clamp(x, None, high),
     "logit": lambda x, eps=None: _elementwise("logit", x if eps is None else _clamp(x, eps, 1 - eps)),
@@ -315,6 +382,7 @@ RULES: dict[str, Rule] = {
     "logcumsumexp": lambda x, dim: cast(
         reductions.scanned(widened(x), axis_of(dim, x.ndim), arithmetic.logaddexp), x.fmt
     ),
+    **{"cummax": partial(_running, False), "cummin": partial(_running, True)},
     "cumsum": partial(_scan, reductions.running_sum),
     "cumprod": partial(_scan, reductions.running_product),
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "vdot"), _matmul),
@@ -337,15 +405,16 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("index", "_unsafe_index"), indexing.get),
     **dict.fromkeys(("index_put", "_unsafe_index_put"), indexing.put),
-    "index_select": lambda x, dim, index: indexing.take(x, flat(index), dim),
+    "index_select": partial(_indexed, lambda x, dim, index: indexing.take(x, flat(index), dim)),
     "take": lambda x, index: indexing.take(flat(x), indexing.wrapped(index, x.size), 0),
     "embedding": indexing.embedding,
-    "gather": indexing.gather,
-    **dict.fromkeys(("scatter", "scatter_reduce"), indexing.scatter),
-    "scatter_add": partial(indexing.scatter, reduce="add"),
-    "index_add": partial(_index_put, True),
-    **dict.fromkeys(("index_copy", "index_fill"), partial(_index_put, False)),
-    "masked_select": lambda x, mask: indexing.get(x, [shapes.expand(mask, x.shape)]),
+    "gather": _gather,
+    **dict.fromkeys(("scatter", "scatter_reduce"), partial(_indexed, indexing.scatter)),
+    "scatter_add": partial(_indexed, indexing.scatter, reduce="add"),
+    "index_add": partial(_indexed, partial(_index_put, True)),
+    **dict.fromkeys(("index_copy", "index_fill"), partial(_indexed, partial(_index_put, False))),
+    "masked_select": _masked_select,
+    "masked_scatter": _masked_scatter,
     "nonzero": lambda x: nodes.constant(np.argwhere(value(truth(x)))),
     **dict.fromkeys(("item", "_local_scalar_dense"), lambda x: value(x).item()),
     "is_nonzero": lambda x: value(truth(x)).item(),

@@ -1,19 +1,26 @@
 """PyTorch's operators on their own test samples, each as the kernel and as its reference.
 
+It exits with 1 if a failure is not among the known faults.
 Needs `expecttest`, which PyTorch's table of samples imports.
 """
 
 import argparse
 import json
 import re
+import sys
 import warnings
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import lastbit
 import torch
 from lastbit.core.errors import InputError
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
+
+from pytorch_faults import FAULTS
 
 OUTCOMES = ("crashed", "fail", "inconclusive", "pass", "refused")  # a sample has the first that applies
 # These return memory that nothing has written.
@@ -29,7 +36,9 @@ def samples_of(op, dtype, most):
         for k, x in enumerate(op.sample_inputs("cpu", dtype, requires_grad=derived))
         if any(map(torch.is_tensor, tree_leaves((x.input, x.args, x.kwargs))))
     ]
-    return found if len(found) <= most else [found[k * len(found) // most] for k in range(most)]
+    return (
+        found if len(found) <= most else [found[(2 * k + 1) * len(found) // (2 * most)] for k in range(most)]
+    )
 
 
 def outcome_of(op, args, kwargs):
@@ -75,12 +84,19 @@ def summary(found):
         )
         row = [dtype, len(traced), len({x["op"] for x in own} - traced), len(own) - counts["refused"]]
         print("|", " | ".join(map(str, row + [counts[name] for name in reversed(OUTCOMES)])), "|")
+
+
+def unexplained(found):
+    """Lists the failures by the fault that the operator is known to have in 16 bits."""
     failed = defaultdict(Counter)
     for x in found:
         if x["outcome"] in ("crashed", "fail"):
-            failed[x["op"]][x["dtype"]] += 1
-    for op, counts in failed.items():
-        print(f"{op} fails:", ", ".join(f"{n} in {dtype}" for dtype, n in counts.items()))
+            known = x["outcome"] == "fail" and x["dtype"].endswith("16")
+            names = [fault.name for fault in FAULTS if known and re.fullmatch(fault.operators, x["op"])]
+            failed[", or ".join(names) or "UNEXPLAINED"][x["op"]] += 1
+    for name, counts in failed.items():
+        print(f"{name}:", ", ".join(f"{op} {n}" for op, n in counts.items()))
+    return "UNEXPLAINED" in failed
 
 
 def main():
@@ -96,6 +112,7 @@ def main():
             found.append(record)
             print(json.dumps(record), file=log)
     summary(found)
+    sys.exit(unexplained(found))
 
 
 if __name__ == "__main__":

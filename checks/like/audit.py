@@ -77,6 +77,10 @@ def confirm_slope(oracle: Like, suspect: Suspect, allow: Collection[str]) -> boo
     if not (slope := slices.slopes(weights, only, directions, call.inputs, words, suspect.most)):
         return False
     # At a kink the two sides differ, and the derivative is a matter of convention.
-    if suspect.differs(right := slope(1)) and abs(right - slope(-1)) <= suspect.element.limit / 64:
+    exact = suspect.element.exact
+    if (
+        suspect.differs(right := slope(1, exact))
+        and abs(right - slope(-1, exact)) <= suspect.element.limit / 64
+    ):
         raise suspect.stop("finite differences", right)
     return True

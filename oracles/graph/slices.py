@@ -124,11 +124,11 @@ def slopes(
     inputs: Sequence[Array],
     words: Words,
     most: int,
-) -> Callable[[int], float] | None:
+) -> Callable[[int, float], float] | None:
     """Finite differences of the outputs' weighted sum, or None if they take more than so many operations.
 
     Each input in `directions` moves within its box. With `only`, just that box of the outputs counts.
-    The function that comes back takes the side, 1 or -1.
+    The function that comes back takes the side, 1 or -1, and a slope to give if it cannot tell.
     """
     changed = {x: box for x, (box, _) in directions.items()}
     for node in ordered(weights):
@@ -160,9 +160,11 @@ def slopes(
         terms = ((moved(y, box).ravel(), cut(weights[y], box).astype(float).ravel()) for y, box in starts)
         return [y * w for own in terms for y, w in zip(*own, strict=True) if w]
 
-    def slope(side: int) -> float:
+    def slope(side: int, claimed: float) -> float:
         # Term by term, so that an infinite output which does not move leaves the sum alone.
         gaps = (a - b for a, b in zip(total(side), total(0), strict=True) if a != b)
-        return float(sum(gaps) / (side * _STEP))
+        found, mp = sum(gaps) / (side * _STEP), _context()
+        noise = sum(abs(y) for y in total(0) if mp.isfinite(y)) * 2.0 ** (16 - mp.prec) / _STEP
+        return claimed if abs(found - claimed) <= noise else float(found)
 
     return slope

@@ -270,7 +270,7 @@ class Evaluator:
 
         def part(cut: Box, scope: Scope) -> tuple[Box, Values]:
             keys = self.rows(index.args[0], along(cut, [axis], [range(index.args[0].shape[axis])]), scope)
-            ranks = ties.Ranks.of(keys, index.detail)
+            ranks = ties.Ranks.of(keys, index.detail).shuffled()
             found = ranks.moved(node, doubts.either(self.rows(x, cut, scope)), node not in self.untied)
             place = along(cut, [axis], [box[axis]])
             return place, cropped(found, along(cut, [axis], [range(node.shape[axis])]), place)

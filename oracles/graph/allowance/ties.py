@@ -83,10 +83,15 @@ class Ranks(NamedTuple):
         if ranking.order == "stable":
             exact = _most(reach, low, high) == 0
             low, high = np.where(exact, rank, low), np.where(exact, rank + 1, high)
-        if ranking.order == "unsorted":
-            last = ranking.ranks.stop - 1
-            low, high = np.where(low <= last, 0, low), np.maximum(high, high[..., last : last + 1])
         return Ranks(ranking, order, low, high)
+
+    def shuffled(self) -> Ranks:
+        """With no order among those that are picked, if none is promised."""
+        if self.ranking.order != "unsorted":
+            return self
+        last = self.ranking.ranks.stop - 1
+        high = np.maximum(self.high, self.high[..., last : last + 1])
+        return self._replace(low=np.where(self.low <= last, 0, self.low), high=high)
 
     def _kept(self, x: Array) -> Array:
         """Of the ranks that were asked for, and along their own axis again."""
@@ -124,14 +129,19 @@ class Ranks(NamedTuple):
         return found.or_else(Estimate(self._kept(rival).astype(float)) if two else None)
 
     def chosen(self, got: Array) -> Array:
-        """Marks the places that are right for their ranks, and that come only once."""
+        """Marks the places that are right for their ranks, in rows where none comes twice."""
         got = np.moveaxis(got, self.ranking.axis, -1).astype(np.int64)
         kept = slice(self.ranking.ranks.start, self.ranking.ranks.stop)
         rank = np.take_along_axis(self.order.argsort(-1), got.clip(0, self.order.shape[-1] - 1), -1)
-        right = (self.low[..., kept] <= rank) & (rank < self.high[..., kept])
+        if self.ranking.order == "unsorted":  # each stands for the rank that it has among them
+            turn = rank.argsort(-1).argsort(-1)
+            low, high = (np.take_along_axis(x[..., kept], turn, -1) for x in (self.low, self.high))
+        else:
+            low, high = self.low[..., kept], self.high[..., kept]
+        right = (low <= rank) & (rank < high)
         right &= (got >= 0) & (got < self.order.shape[-1])
-        once = np.diff(np.sort(got, -1), axis=-1).all(-1, keepdims=True)
-        right &= once | (got == self.order[..., kept])
+        right &= right.all(-1, keepdims=True) | (self.ranking.order != "unsorted")
+        right &= np.diff(np.sort(got, -1), axis=-1).all(-1, keepdims=True)
         return np.asarray(np.moveaxis(right, -1, self.ranking.axis))
 
 
@@ -139,7 +149,7 @@ def places(keys: Values, ranking: Ranking, wanted: range, careful: bool) -> Valu
     """A part of an `argsort`, or an `argmax`."""
     axis, ranks = ranking.axis, ranking.ranks[wanted.start : wanted.stop]
     if careful and (keys.errors or keys.other or ranking.order != "stable"):
-        return Ranks.of(keys, ranking).places().map(lambda x: x.take(wanted, axis, mode="clip"))
+        return Ranks.of(keys, ranking).shuffled().places().map(lambda x: x.take(wanted, axis, mode="clip"))
     if ranks == range(1):
         return Estimate(keys.value.astype(float).argmax(axis, keepdims=True).astype(float))
     return Estimate(descending(keys.value, axis).take(ranks, axis).astype(float))
@@ -206,7 +216,9 @@ def reordered(output: Direct, got: Array, rows: Callable[[Node, Box], Values]) -
         ranks, place = Ranks.of(rows(keys, box), ranking), along(box, [axis], [range(core.shape[axis])])
         own, exact = cut(inner, place), rows(core, place).value
         if core.op == "scatter_add":
-            groups = np.moveaxis(np.take_along_axis(ranks.low, ranks.order.argsort(-1), -1), -1, axis)
+            groups = np.moveaxis(
+                np.take_along_axis(ranks.shuffled().low, ranks.order.argsort(-1), -1), -1, axis
+            )
             own[...] = _matched(own, exact, groups, axis)
         elif core.fmt.floating:
             own[...] = _matched(own, exact, np.zeros(own.shape), axis)

@@ -55,7 +55,11 @@ def test_a_convolution_and_its_gradients(seed):
 def test_windows_and_their_gradient(seed):
     rng = np.random.default_rng(seed)
     (slide,), (length,), (size,) = geometry(rng, 1)
-    x, own, marks = rng.normal(size=(2, length)), nodes.argument(0, (2, length), F64), reads(slide, length, size)
+    x, own, marks = (
+        rng.normal(size=(2, length)),
+        nodes.argument(0, (2, length), F64),
+        reads(slide, length, size),
+    )
     y = windows(own, [size], [slide], -7)
     assert_parts_equal(y, [x], np.einsum("tpi,ni->ntp", marks, x + 7) - 7, rng)
     (found,) = derivatives.vjp([y], [nodes.constant(g := rng.normal(size=y.shape))], [own])

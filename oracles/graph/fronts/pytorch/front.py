@@ -24,7 +24,8 @@ from .. import shapes
 from ..recording import Front, Refused, origin, value
 from ..slots import Slot, View
 from .norms import Updating
-from .rules import DTYPES, FORMATS, RULES, Rule, promoted
+from .promotion import DTYPES, FORMATS, promoted
+from .rules import RULES, Rule
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CPU = torch.device("cpu")
@@ -254,8 +255,8 @@ class TorchFront(Front):
     def decomposed(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """By PyTorch's own definition in simpler operators."""
         name = _operator(func).name
-        if "fft" in name:
-            raise Refused("FFTs are not supported")
+        if "fft" in name or "grid_sampler" in name:
+            raise Refused("FFTs and sampling on a grid are not supported")
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self.operators:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)

@@ -6,7 +6,7 @@ from typing import Any
 from .....core.formats import INT64
 from ... import nodes
 from ...nodes import Node, cast, maximum, named, reshape, total, where
-from ..arithmetic import REAL, equal, exp, log, log1p, minimum, sigmoid, widened
+from ..arithmetic import REAL, Formula, equal, exp, log, log1p, minimum, sigmoid, widened
 from ..indexing import take
 from ..reductions import mean
 from ..shapes import resized
@@ -16,6 +16,7 @@ from .slopes import times, with_slopes
 NONE, MEAN, SUM = range(3)  # PyTorch's codes for `reduction`
 
 
+_FLOOR = 1e-12  # of what the gradient of binary cross-entropy divides by
 _log_sigmoid = composite(REAL["log_expit"])
 
 
@@ -23,7 +24,7 @@ def _reduced(x: Node, reduction: int) -> Node:
     if reduction == NONE:
         return x
     with named("mean" if reduction == MEAN else "sum"):
-        return reshape((mean if reduction == MEAN else total)(x, range(x.ndim)), ())
+        return cast(reshape((mean if reduction == MEAN else total)(widened(x), range(x.ndim)), ()), x.fmt)
 
 
 def _nll(
@@ -50,7 +51,12 @@ def _nll(
     return cast(found, fmt), nodes.full((), 0, fmt) if found.ndim else nodes.detach(cast(count, fmt))
 
 
+def _terms(g: Node, slope: Node, reduction: int) -> Node:
+    return times(slope * g, 1 / max(slope.size, 1) if reduction == MEAN else 1)
+
+
 def _squared(x: Node, y: Node, reduction: int = MEAN) -> Node:
+    """The kernels of this loss and of the next two work in the dtype, on a GPU too."""
     gap = x - y
     return _reduced(gap * gap, reduction)
 
@@ -66,11 +72,16 @@ def _smooth_l1(x: Node, y: Node, reduction: int = MEAN, beta: float = 1) -> Node
 
 
 def _binary(x: Node, y: Node, weight: Node | None = None, reduction: int = MEAN) -> Node:
-    """PyTorch holds each logarithm above -100."""
+    """PyTorch holds each logarithm above -100, and rounds each step."""
     hit = where(equal(x, 0), -100, maximum(log(where(equal(x, 0), 1, x)), -100))
     miss = where(equal(x, 1), -100, maximum(log1p(-where(equal(x, 1), 0, x)), -100))
     losses = (y - 1) * miss - y * hit
-    return _reduced(losses * weight if weight else losses, reduction)
+    slopes: list[Formula] = [
+        lambda g, x, y, weight: _terms(g, (x - y) / maximum((1 - x) * x, _FLOOR) * weight, reduction),
+        lambda g, x, y, weight: _terms(g, -log(x / (1 - x)) * weight, reduction),
+    ]
+    found = _reduced(losses * weight if weight else losses, reduction)
+    return with_slopes(found, [x, y, nodes.detach(weight) if weight else nodes.scalar(1, x.fmt)], slopes)
 
 
 def _binary_with_logits(
@@ -79,7 +90,7 @@ def _binary_with_logits(
     """PyTorch has no kernel for it or for its gradients, so each of their steps rounds."""
 
     def terms(g: Node, slope: Node, weight: Node) -> Node:
-        return times(slope * g * weight, 1 / max(slope.size, 1) if reduction == MEAN else 1)
+        return _terms(g, slope * weight, reduction)
 
     def of_logits(g: Node, x: Node, y: Node, weight: Node, scale: Node) -> Node:
         return terms(g, (scale * y + 1 - y) * sigmoid(x) - scale * y if positive else sigmoid(x) - y, weight)
@@ -89,7 +100,7 @@ def _binary_with_logits(
 
     hit = _log_sigmoid(x)
     losses = (1 - y) * x - (hit * ((positive - 1) * y + 1) if positive else hit)
-    found = composite(_reduced)(losses * weight if weight else losses, reduction)
+    found = _reduced(losses * weight if weight else losses, reduction)
     factors = (nodes.detach(own) if own else nodes.scalar(1, x.fmt) for own in (weight, positive))
     return with_slopes(found, [x, y, *factors], [of_logits, of_targets])
 
@@ -99,9 +110,9 @@ def _soft_margin(x: Node, y: Node, reduction: int = MEAN) -> Node:
 
     def slope(g: Node, x: Node, y: Node) -> Node:
         decay = exp(-y * x)
-        return times(y * decay, -1 / max(x.size, 1) if reduction == MEAN else -1) / (decay + 1) * g
+        return _terms(g, -y * decay / (decay + 1), reduction)
 
-    return with_slopes(composite(_reduced)(log1p(exp(-x * y)), reduction), [x, nodes.detach(y)], [slope])
+    return with_slopes(_reduced(log1p(exp(-x * y)), reduction), [x, nodes.detach(y)], [slope])
 
 
 LOSSES: dict[str, Callable[..., Any]] = {
@@ -109,9 +120,9 @@ LOSSES: dict[str, Callable[..., Any]] = {
     "nll_loss_forward": _nll,
     "nll_loss2d_forward": _nll,
     "soft_margin_loss": _soft_margin,
-    "mse_loss": composite(_squared),
-    "smooth_l1_loss": composite(_smooth_l1),
-    "huber_loss": composite(lambda x, y, reduction=MEAN, delta=1: _reduced(_huber(x, y, delta), reduction)),
-    "binary_cross_entropy": composite(_binary),
+    "mse_loss": _squared,
+    "smooth_l1_loss": _smooth_l1,
+    "huber_loss": lambda x, y, reduction=MEAN, delta=1: _reduced(_huber(x, y, delta), reduction),
+    "binary_cross_entropy": _binary,
     "binary_cross_entropy_with_logits": _binary_with_logits,
 }

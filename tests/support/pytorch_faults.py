@@ -68,6 +68,13 @@ FAULTS = [
         [(700,)],
     ),
     Fault(
+        "xlogy rounds the logarithm",
+        "xlogy|special.xlog1py|special.entr",
+        lambda x, y: torch.xlogy(x, y.abs()),
+        lambda x, y: x * log(abs(y)),
+        [(2000,)] * 2,
+    ),
+    Fault(
         "softmax off the last axis rounds each exponential",
         "softmax|masked.softmax|masked.softmin|nn.functional.softmin",
         lambda x: x.softmax(0),

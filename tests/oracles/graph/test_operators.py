@@ -1,5 +1,6 @@
 """The operators that training meets below autograd, each traced alone and held against PyTorch's own."""
 
+import lastbit
 import numpy as np
 import pytest
 from lastbit.oracles.graph.allowance.examiner import Examiner
@@ -95,3 +96,17 @@ def test_pytorchs_float32_kernels_pass(model):
     for func, graph, arrays, expected in operators(model, torch.float32):
         examiner = Examiner(list(graph.outputs.values()), arrays, ())
         assert not any(examiner.judge(k, own).failures for k, own in enumerate(expected)), func
+
+
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [
+        (lambda x: x.logsumexp(0), 1.5),  # a maximum over no axes
+        (torch.erfc, -8.5),  # a slope of 2^-104 of the value
+        (lambda x: x.masked_fill(x < 0, -torch.inf).log_softmax(0), [1.0, -1.0, 2.0]),
+    ],
+)
+def test_an_operator_passes_against_itself_at_an_extreme(function, values):
+    args = (torch.tensor(values, requires_grad=True),)
+    results = lastbit.check(impl=function, like=function, args=args, inputs="given")
+    assert [result.verdict for result in results] == ["pass", "pass"]

@@ -37,3 +37,45 @@ cases:
     tangents: {x: 259}
     grad: 0x1.02p0
     expect: {jvp: 260, vjp: {x: 1.0078125}}
+
+  - name: float4_e2m1fn has no infinity and no NaN, and saturates  # OCP MX 1.0, section 5.3.3
+    op: cast
+    dtype: float32
+    params: {to: float4_e2m1fn}
+    inputs: {x: [0.25, 0.75, 2.5, 5, 5.5, 7, -inf, -0.1]}
+    expect: {out: [0, 1, 2, 4, 6, 6, -6, -0]}
+
+  - name: the two ends of float6_e2m3fn
+    op: cast
+    dtype: float32
+    params: {to: float6_e2m3fn}
+    inputs: {x: [0.0625, 0.07, 7.25, 7.75]}
+    expect: {out: [0, 0.125, 7, 7.5]}
+
+  - name: the two ends of float6_e3m2fn
+    op: cast
+    dtype: float32
+    params: {to: float6_e3m2fn}
+    inputs: {x: [0.03125, 0.04, 26, 30]}
+    expect: {out: [0, 0.0625, 24, 28]}
+
+  - name: float8_e8m0fnu is a power of two, with no zero
+    op: cast
+    dtype: float32
+    params: {to: float8_e8m0fnu}
+    inputs: {x: [1.4, 1.6, 0x1p-140, 0x1.9p127, inf]}
+    expect: {out: [1, 2, 0x1p-127, nan, nan]}
+
+  - name: in float8_e4m3fnuz the pattern of -0 is NaN  # so a negative number that underflows loses its sign
+    op: cast
+    dtype: float32
+    params: {to: float8_e4m3fnuz}
+    inputs: {x: [-0, -1e-9, 0x1p-10, 247, 248]}
+    expect: {out: [0, 0, 0x1p-10, 240, nan]}
+
+  - name: the top exponent of float8_e5m2fnuz holds numbers
+    op: cast
+    dtype: float8_e5m2fnuz
+    params: {to: float32}
+    inputs: {x: [{bits: 0x7c}, {bits: 0x7f}, {bits: 0x80}, {bits: 0x01}]}
+    expect: {out: [32768, 57344, nan, 0x1p-17]}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..core.call import Budget
 from ..core.ops import SIGNATURES
+from ..oracles.conventions import STOCHASTIC
 from ..oracles.ops import ORACLES
 from .job import Job
 from .results import Outcome, Problem, Result, Tally, Verdict
@@ -34,18 +35,26 @@ def explain(job: Job, outcomes: Iterable[tuple[str, Outcome]]) -> list[Result]:
             from .diagnosis.diagnose import diagnose  # late, since most runs never need it
 
             diagnose(job, result)
+        if result.verdict == "fail" and not result.passes_with:
+            from .diagnosis.remedies import rounds_stochastically
+
+            result.passes_with = [STOCHASTIC] * rounds_stochastically(job, result)
     return results
 
 
 def _verdict(total: Tally, generated: bool) -> tuple[Verdict, str | None]:
     if total.failures:
         return "fail", None
+    if total.bias and total.bias.fails:
+        return "fail", "it does not round to nearest, and its rounding is biased"
     if total.unsettled:
         return "inconclusive", f"{total.unsettled:,} elements are still open at mpmath's highest precision"
     if generated and not total.count:
         return "inconclusive", "no element could be judged"
     if generated and total.nonzero and not total.decisive:
         return "inconclusive", "the budget is so loose that a result of all zeros would pass"
+    if total.bias and total.bias.untested:
+        return "inconclusive", "it does not round to nearest, and too few elements could be tested for bias"
     return "pass", None
 
 
@@ -61,6 +70,7 @@ def _result(
     verdict, message = (problem.verdict, problem.message) if problem else _verdict(total, generated)
     if total.failures and verdict in ("skipped", "inconclusive"):
         verdict = "fail"
+    biased = bool(total.bias and total.bias.fails and not total.failures)
     defined = check.fmt in SIGNATURES[check.op].formats
     budget = standard(job, output, job.allow).budget if defined else _NO_BUDGET
     return Result(
@@ -79,7 +89,7 @@ def _result(
         budget=float(budget.ulps),
         reason=budget.reason,
         classes=classes,
-        causes=[problem.cause] if problem and problem.cause else [],
+        causes=[problem.cause] if problem and problem.cause else ["biased-rounding"] * biased,
         message=message,
         seconds=seconds,
     )

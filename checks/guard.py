@@ -9,6 +9,7 @@ from ..core.call import Array, Call, Outputs, map_present
 from ..core.errors import InputError
 from ..core.ops import SIGNATURES
 from ..core.signature import Due
+from ..oracles.conventions import STOCHASTIC, is_narrow
 from ..oracles.ops import ORACLES
 from .implementation import Implementation, Misbehaved
 from .io.arrays import from_codes, unpadded
@@ -105,7 +106,8 @@ def guarded_runs(job: Job, call: Call) -> tuple[Outputs, ...]:
     second = _once(impl, call, dues, not impl.direct)
     places = differing(first, second)
     for k in places:
-        if strict or impl.deterministic or not ORACLES[call.op].may_vary(call, k, job.allow):
+        random = STOCHASTIC in job.allow and (due := dues[k]) and is_narrow(due.fmt)
+        if strict or impl.deterministic or not (random or ORACLES[call.op].may_vary(call, k, job.allow)):
             name = op.returned(call.mode)[k]
             raise Misbehaved("nondeterministic", f"{name} differs between two calls on the same inputs")
     return (first, second) if places else (first,)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ..core.call import EDGES as EDGES
 from ..core.call import Measure, Mode, Recipe, Target
+from ..oracles.bias import Bias
 from ..oracles.judge.fast_marks import STEPS
 
 # In a witness's map: unspecified; then up to 1/8, 1/4, 1/2 and all of the allowance; up to 4, 16, 256; more.
@@ -122,6 +123,7 @@ class Tally:
     refused: list[str] = field(default_factory=list)
     sharpness: dict[int, int] = field(default_factory=dict)
     failed_on: list[Recipe] = field(default_factory=list)
+    bias: Bias | None = None  # under `stochastic-rounding`
     worst: Witness | None = None
     # By fault. "ulp" is the largest finite error, and "smallest" has the smallest sizes that still fail.
     examples: dict[str, Witness] = field(default_factory=dict)
@@ -144,6 +146,8 @@ class Tally:
         self.lengths = sorted({*self.lengths, *other.lengths})
         for fault, count in other.faults.items():
             self.faults[fault] = self.faults.get(fault, 0) + count
+        if other.bias:
+            self.bias = self.bias.merged(other.bias) if self.bias else other.bias
         self.failed_on = self.failed_on + other.failed_on
         self.refused = sorted({*self.refused, *other.refused})
         for bits, count in other.sharpness.items():

@@ -21,7 +21,7 @@ from .isolation.flushing import Flushing, refuse_flushing_here, refuse_flushing_
 from .job import Block, Given, Job
 from .plan import calls
 from .results import Outcome, Problem, Tally, sizes_text
-from .standards import judge_for
+from .standards import judge_for, nearest_judge
 from .tally import Tallier
 
 _EXACT_UP_TO = 64  # elements in a given call; mpmath is then quicker than compiling the other tiers
@@ -51,7 +51,7 @@ class Talliers:
             self.each = talliers(job, number)
             return
         self.each = {
-            output: Tallier(judge_for(job, output), places, number, exactly)
+            output: Tallier(judge_for(job, output), places, number, exactly, nearest_judge(job, output))
             for output, places in job.outputs.items()
         }
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..core.call import Budget
-from ..oracles.conventions import INDEX_MEANINGS
+from ..oracles.conventions import INDEX_MEANINGS, STOCHASTIC
 from ..oracles.judge.escalate import Criterion, Judge
 from ..oracles.ops import ORACLES
 from ..oracles.oracle import Standard
@@ -37,3 +37,9 @@ def judge_for(job: Job, output: str) -> Judge:
         criteria.append(replace(criteria[-1], flushed=True))
     conjugates = "conjugate" in allow and check.mode == "vjp" and check.fmt.kind == "complex"
     return Judge(ORACLES[check.op], criteria, conjugates)
+
+
+def nearest_judge(job: Job, output: str) -> Judge | None:
+    """Under stochastic rounding, the judge that has every other convention."""
+    settings = replace(job.settings, allow=job.settings.allow - {STOCHASTIC})
+    return judge_for(replace(job, settings=settings), output) if STOCHASTIC in job.settings.allow else None

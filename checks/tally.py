@@ -11,6 +11,8 @@ from ..core.call import Array, Call, Outputs, map_present
 from ..core.errors import InternalError
 from ..core.formats import Format, of
 from ..core.targets.machine import take
+from ..oracles.bias import MOST
+from ..oracles.conventions import is_narrow
 from ..oracles.elementwise import Elementwise
 from ..oracles.judge import marks
 from ..oracles.judge.element import rules_for
@@ -21,6 +23,7 @@ from ..oracles.judge.fast_counts import error_sums
 from ..oracles.judge.fast_marks import LEFT
 from ..oracles.judge.marks import Marks
 from ..oracles.numbers.tiers import as_double
+from ..oracles.stochastic import biases
 from .audit import Suspect, confirm, describe, is_cheap
 from .results import Tally
 from .witness import witness
@@ -53,7 +56,16 @@ class _Origin(NamedTuple):
 class Tallier:
     """Counts what the judge finds in one block, on the returned arrays at `places`."""
 
-    def __init__(self, judge: Judge, places: Collection[int], block: int, exactly: bool = False) -> None:
+    def __init__(
+        self,
+        judge: Judge,
+        places: Collection[int],
+        block: int,
+        exactly: bool = False,
+        nearest: Judge | None = None,
+    ) -> None:
+        """With `nearest`, a judge that does not allow stochastic rounding, it also tests for bias."""
+        self.nearest = nearest
         self.judge, self.places, self.block, self.exactly = judge, places, block, exactly
         self.tally, self._calls, self._now = Tally(), 0, 0  # the calls so far, and the one being marked
         self._waiting: list[tuple[_Origin, Outputs]] = []
@@ -68,6 +80,8 @@ class Tallier:
         oracle = self.judge.oracle
         self._digest.update(fingerprint(call))
         self._cover(call)
+        if self.nearest:
+            self._test_bias(self.nearest, oracle.observed(call, outputs), self._own(outputs))
         origin, self._calls = _Origin(call, self._calls), self._calls + 1
         if (
             errors is None
@@ -100,6 +114,14 @@ class Tallier:
         found = self.judge.mark(self.judge.oracle.observed(call, outputs), self._own(outputs), self.exactly)
         codes, errors, _ = (np.concatenate(x) for x in zip(*filter(None, found), strict=True))
         return (codes & marks.FAILED).any(), (codes & marks.OPEN).any(), np.fmax.reduce(errors, initial=0)
+
+    def _test_bias(self, nearest: Judge, call: Call, outputs: Outputs) -> None:
+        outputs = tuple(x if x is not None and x.size and is_narrow(of(x.dtype)) else None for x in outputs)
+        size = max((x.size for x in outputs if x is not None), default=0)
+        if size > _PIECE and (flat := nearest.oracle.flat(call)):
+            call, outputs = _at(flat, outputs, _spaced(size, min(size, MOST), self.block))
+        for bias in biases(nearest, call, outputs) if size else ():
+            self.tally.merge(Tally(bias=bias))
 
     def _own(self, outputs: Outputs) -> Outputs:
         return tuple(x if k in self.places else None for k, x in enumerate(outputs))
@@ -139,8 +161,7 @@ class Tallier:
         oracle, got, tally = self.judge.oracle, outputs[output], self.tally
         assert isinstance(oracle, Elementwise) and got is not None
         rules = rules_for(oracle, call, got, self.judge.criteria[0].standard)
-        steps, stride = np.arange(0 if output in self._largest else _SAMPLE), got.size // _SAMPLE
-        sample = steps * stride + (steps + self.block) * 2654435761 % stride
+        sample = _spaced(got.size, _SAMPLE, self.block)[: 0 if output in self._largest else None]
         final = len(self.judge.criteria) == 1 and oracle.has_flat_budget(self.judge.criteria[0].standard)
         found, histogram, failures = fast_counts(oracle, call, output, got, rules, sample, final, errors)
         tally.merge(Tally(sum(histogram) + found.specials, failures, found.unspecified, histogram=histogram))
@@ -257,6 +278,12 @@ class Tallier:
         tally.mean_ulp = tally.mean()
         tally.digest = self._digest.hexdigest()
         return tally
+
+
+def _spaced(size: int, count: int, block: int) -> Array:
+    """So many places, one in each stretch. An even stride would meet only some patterns of low bits."""
+    steps, stride = np.arange(count), size // count
+    return np.asarray(steps * stride + (steps + block) * 2654435761 % stride)
 
 
 def _at(call: Call, outputs: Outputs, places: Places) -> tuple[Call, Outputs]:

@@ -26,6 +26,7 @@ CONVENTIONS = {
     "fast-math": "with --like, functions may be a GPU's approximate ones, and subnormals may be flushed",
     "fp8-accumulation": "with --like, a contraction may keep 13 fraction bits, as float8 tensor cores do",
     "textbook": "an activation may be as far off as its usual formula, such as 1 - tanh(x)^2, can be",
+    STOCHASTIC: "a result of 16 bits or fewer may round to either neighbour, at random and without bias",
 }
 # Without one of these, a call with an index out of range has no exact value at all.
 INDEX_MEANINGS = frozenset({"wrap-indices", "drop-indices", "clip-indices"})

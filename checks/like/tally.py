@@ -11,11 +11,13 @@ import numpy as np
 from ...core.call import Array, Call, Outputs
 from ...core.formats import Format, of
 from ...core.ops import SIGNATURES
+from ...oracles.conventions import STOCHASTIC
 from ...oracles.graph.allowance.examiner import Examiner
 from ...oracles.graph.allowance.findings import Findings
 from ...oracles.graph.nodes import Node
 from ...oracles.judge.fast_marks import STEPS
 from ...oracles.like.oracle import Like
+from ...oracles.like.stochastic import bias_against, either_way
 from ...oracles.numbers.exact import Exact
 from ...oracles.ops import ORACLES
 from ..io.stored import hex_words, store_call
@@ -44,6 +46,8 @@ class Examination:
         self.call, self.allow = call, allow
         found = oracle.roots(call, oracle.forward(call, allow))
         self.roots: dict[int, Node] = {place: root for place, root in enumerate(found) if root}
+        if STOCHASTIC in allow:
+            self.roots = {place: either_way(root) for place, root in self.roots.items()}
         self.examiner = Examiner(list(self.roots.values()), call.arrays, allow)
 
     def judge(self, place: int, got: Array) -> Findings:
@@ -132,6 +136,8 @@ class LikeTallier:
         own, self._calls = tally_of(found), self._calls + 1
         own.ranks, own.lengths = [x.ndim for x in call.inputs], [n for x in call.inputs for n in x.shape]
         own.failed_on = [call.recipe] if found.failures and call.recipe else []
+        if STOCHASTIC in self.shared.allow:
+            own.bias = bias_against(examination.roots[self._place], got, call.arrays, self.shared.allow)
         before = self.tally.worst
         if found.worst:
             suspect = Suspect(

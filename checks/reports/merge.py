@@ -67,7 +67,10 @@ def _added(parts: list[Result], options: Options) -> Result:
         total.worst = part.worst if met.worst == worst else total.worst
         total.examples |= {k: x for k, x in part.examples.items() if met.examples.get(k) == examples.get(k)}
     # A shard that held only zeros is inconclusive, and is so no longer beside one that decides.
-    stopped = any(x.verdict == "inconclusive" and (x.decisive or not x.classes) for x in parts)
+    # The same goes for one that could not test its rounding for bias.
+    others = [x for x in parts if not (x.bias and x.bias.untested)]
+    stopped = any(x.verdict == "inconclusive" and (x.decisive or not x.classes) for x in others)
+    stopped |= bool(total.bias and total.bias.untested)
     decided = not (total.unsettled or stopped) and (total.decisive or not total.nonzero)
     order = ["error", "fail", *(["pass", "inconclusive"] if decided else ["inconclusive", "pass"]), "skipped"]
     leader = min(parts, key=lambda part: (order.index(part.verdict), part.message is None))

@@ -6,6 +6,7 @@ from ...checks.reports.compare import FAULTS
 from ...checks.reports.report import Change
 from ...checks.results import Result, Stored, Value, Witness, only_output
 from ...checks.settings import Settings
+from ...oracles.bias import ENOUGH, Bias
 from . import like
 from .text import counted, params_text, printable, ulps
 
@@ -29,6 +30,16 @@ def coverage(results: Sequence[Result]) -> str:
     if len(lengths) > 3:
         return f"{text}; {len(lengths)} lengths from {lengths[0]:,} to {lengths[-1]:,}"
     return f"{text}; length{'s' * (len(lengths) > 1)} {', '.join(map(str, lengths))}" if lengths else text
+
+
+def bias_text(bias: Bias) -> str:
+    if not bias.needed:
+        return "every result is within the limit for rounding to nearest, so no bias was looked for"
+    if bias.untested:
+        return f"at most {bias.count:,} elements of one call could be tested, and it takes {ENOUGH:,}"
+    way, among = "away from" if bias.mean > 0 else "toward", f" on {bias.among}" if bias.among else ""
+    tested = counted(bias.count, "element")
+    return f"{abs(bias.mean):.2g} ulp {way} zero{among}, in a call of {tested}; the limit is {bias.limit:.2g}"
 
 
 def subject(about: Result | Change) -> str:
@@ -104,6 +115,7 @@ def _counts(result: Result) -> list[tuple[str, str]]:
         rows.append(
             ("faults", ", ".join(f"{FAULTS.get(k, k)} {n:,}" for k, n in sorted(result.faults.items())))
         )
+    rows += [("bias", bias_text(result.bias))] if result.bias else []
     rows += like.explanation_rows(result) or [("cause", cause) for cause in result.causes]
     if result.passes_with:
         rows.append(("passes", f"with --allow {','.join(result.passes_with)}"))

@@ -10,7 +10,7 @@ from ...checks.results import EDGES, Result, Tally, Verdict
 from ...core import formats
 from ...oracles.conventions import CONVENTIONS
 from . import like
-from .failure import mode_text
+from .failure import bias_text, mode_text
 from .text import amount, counted, params_text, printable, ulps
 
 # Past this many, results are summed up by op and mode.
@@ -291,6 +291,9 @@ def notes(results: Sequence[Result]) -> Sheet:
     sheet = Sheet("Notes", ["op", "note"], [])
     for op, message in dict.fromkeys((r.op, r.message) for r in results if r.verdict == "pass" and r.message):
         sheet.add(op, message)
+    for result in results:
+        if result.verdict == "pass" and result.bias and result.bias.needed:
+            sheet.add(_label(result), f"{result.dtype} {mode_text(result)}: bias {bias_text(result.bias)}")
     above = None
     for op, note in like.notes(results):
         sheet.add(op * (op != above), note)

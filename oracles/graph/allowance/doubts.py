@@ -14,6 +14,7 @@ from ....core.compile.kernel import Kernel, Record, Slot
 from ....core.compile.lanes import fma
 from ....core.formats import F32, Format
 from ....core.targets.select import machine
+from ...conventions import STOCHASTIC
 from ...numbers.axes import as_rows
 from ...numbers.rounding import rounded
 from ..nodes import BITWISE, TESTS, WHOLE, Node, rounds
@@ -66,13 +67,28 @@ def _quantised(fmt: Format, x: Values, y: Values) -> Values:
         )
     least = x.value - reach if fmt.signed else np.maximum(x.value - reach, 0)
     low, high = quantised(least, fmt), quantised(x.value + reach, fmt)
-    # They are neighbours unless some number lies between them.
-    between = quantised((low + high) / 2, fmt)
+    lost = np.isnan(rounded(x.value - reach, fmt)) | np.isnan(rounded(x.value + reach, fmt))
+    return _instead(_from_to(y, low, quantised((low + high) / 2, fmt), high), lost, np.full_like(low, np.nan))
+
+
+def _stochastic(node: Node, x: Values, y: Values) -> Values:
+    """A `round` or a `quantise` that may go to either neighbour."""
+    least, most, fmt = x.value - limit_of(x), x.value + limit_of(x), node.fmt
+    if node.op == "round":
+        return _from_to(y, np.floor(least), np.floor(least) + 1, np.ceil(most))
+    least = least if fmt.signed else np.maximum(least, 0)
+    low = np.where(least < 0, quantised(least, fmt, np.ceil), quantised(least, fmt, np.floor))
+    high = np.where(most < 0, quantised(most, fmt, np.floor), quantised(most, fmt, np.ceil))
+    lost = np.isnan(rounded(least, fmt, np.ceil)) | np.isnan(rounded(most, fmt, np.ceil))
+    found = _from_to(y, low, quantised((low + high) / 2, fmt), high)
+    return _instead(found, lost, np.full_like(low, np.nan))
+
+
+def _from_to(y: Values, low: Array, between: Array, high: Array) -> Values:
+    """With two neighbours as its answers; or if a number lies `between` them, the whole range."""
     if (several := (low < between) & (between < high)).any():
         y = widened(y, np.where(several, np.maximum(high - y.value, y.value - low), 0))
-    y = _instead(y, high > low, np.where(low == y.value, high, low))
-    lost = np.isnan(rounded(x.value - reach, fmt)) | np.isnan(rounded(x.value + reach, fmt))
-    return _instead(y, lost, np.full_like(low, np.nan))
+    return _instead(y, high > low, np.where(low == y.value, high, low))
 
 
 def _overflowing(fmt: Format, y: Values) -> Values:
@@ -92,6 +108,8 @@ def step(node: Node, args: Sequence[Values], run: Callable[[Sequence[Values]], V
             y = widened(y, np.where(several, _gap(y.or_else(mixed)), 0))
     if node.op in BITWISE and any(x.errors for x in args):  # bits have no neighbours
         return widened(y, np.where(sum(map(limit_of, args)) >= 1, np.inf, 0))
+    if node.op in WHOLE and node.detail == STOCHASTIC:
+        return _stochastic(node, args[0], y)
     if node.op == "quantise":
         return _quantised(node.fmt, args[0], y)
     if (node.op in WHOLE or node.op in TESTS - {"same", "isnan"}) and any(x.errors for x in args):

@@ -13,7 +13,8 @@ from ....core.threads import one_blas_thread
 from ..boxes import Box, cut, filled, pieces, tiles, whole
 from ..nodes import Node
 from . import ties
-from .estimate import Estimate
+from .doubts import either
+from .estimate import Estimate, limit_of
 from .evaluate import TILE, Evaluator
 from .findings import Findings, findings_of
 from .fusion import Group, run
@@ -50,6 +51,12 @@ class Examiner:
             self._quick.keep([self._prepared[node]])
             found = self._quick.at(self._prepared[node], box, self._quick.scope())
         return [x.astype(float) for x in (found.value, found.low) if x is not None]
+
+    def enclosure(self, k: int, box: Box) -> tuple[Array, Array]:
+        """The exact values of root `k`, and how far from them every right answer lies."""
+        with one_blas_thread():
+            found = either(self._careful.at(self.roots[k], box, self._careful.scope()))
+        return filled(found.value, box).astype(float), filled(limit_of(found), box)
 
     def _tiles(self, root: Node) -> Iterator[Box]:
         box, most = whole(root.shape), self._quick.tile_of(root)

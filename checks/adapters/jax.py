@@ -177,9 +177,14 @@ def _compiled(op: str, mode: Mode, params: tuple[tuple[str, Any], ...]) -> Calla
     return jax.jit(partial(derive, partial(FUNCTIONS[op], **dict(params))))  # type: ignore[no-any-return]
 
 
+SIX_BITS = (formats.E2M3, formats.E3M2)
+
+
 class Jax(Library):
     functions = FUNCTIONS
     gaps = (
+        Entry("XLA cannot run {dtype}", ("cast",), SIX_BITS),
+        Entry("XLA cannot run {to}", ("cast",), params=tuple(("to", fmt.name) for fmt in SIX_BITS)),
         Entry(
             "JAX differentiates a multiplying scatter only where the indices are unique",
             ("scatter",),

@@ -18,7 +18,7 @@ from lastbit.oracles.judge.marks import FAILED
 from rounders import BIASED, convert, nearest, stochastic
 
 ALLOW = ["stochastic-rounding"]
-TYPICAL = {"inputs": ["typical"], "allow": ALLOW}
+TYPICAL = {"inputs": ["typical"], "allow": ALLOW, "shape": (2**15,)}
 
 
 def check_cast(away, to="bfloat16", **options):
@@ -35,7 +35,7 @@ def check_cast(away, to="bfloat16", **options):
 )
 def test_honest_rounding_passes(to, away, request):
     for seed in range(request.config.getoption("seeds")):
-        result = check_cast(away, to, allow=ALLOW, seed=seed)
+        result = check_cast(away, to, allow=ALLOW, seed=seed, samples=4096, shape=(4096,))
         assert result.verdict == "pass"
         assert result.bias.count >= ENOUGH
         assert 0.5 < result.max_ulp <= 1
@@ -54,7 +54,7 @@ def test_rounding_to_nearest_passes_and_says_that_it_needed_nothing():
 
 def test_a_failure_names_the_convention_only_if_it_would_pass():
     for away, named in [(stochastic(16), ALLOW), (stochastic(16, 1), ALLOW), (BIASED["coin"], [])]:
-        result = check_cast(away, inputs=["typical"])
+        result = check_cast(away, inputs=["typical"], shape=(4096,), samples=4096)
         assert (result.verdict, result.passes_with) == ("fail", named)
 
 
@@ -63,7 +63,7 @@ def test_deterministic_still_holds():
 
 
 def test_too_few_elements_are_inconclusive():
-    result = check_cast(stochastic(16), shape=(10, 10), samples=300, **TYPICAL)
+    result = check_cast(stochastic(16), **TYPICAL | {"shape": (10, 10), "samples": 300})
     assert result.verdict == "inconclusive"
     assert "too few" in result.message
 
@@ -100,12 +100,14 @@ def test_only_a_neighbour_passes(x, got, right, copies):
     ("op", "work"), [("add", np.add), ("exp", np.exp), ("matmul", np.matmul)], ids=["add", "exp", "matmul"]
 )
 def test_other_ops(op, work):
+    few = {"shape": (64, 64), "samples": 4096}
+
     def verdict(away):
         def kernel(*inputs):
             with np.errstate(all="ignore"):
                 return convert(work(*(x.astype(np.float32) for x in inputs)), ml_dtypes.bfloat16, away)
 
-        return lastbit.check(op, kernel, dtype="bfloat16", mode="forward", **TYPICAL)[0].verdict
+        return lastbit.check(op, kernel, dtype="bfloat16", mode="forward", **TYPICAL | few)[0].verdict
 
     assert [verdict(stochastic(16)), verdict(BIASED["truncation"])] == ["pass", "fail"]
 

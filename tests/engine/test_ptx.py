@@ -46,6 +46,12 @@ def test_every_kernel_links_and_rounds_as_written(op):
     assert_sound(op, found)
 
 
+@pytest.mark.parametrize("dtype", ["e2m1", "e8m0", "e5m2fnuz"])
+def test_so_do_casts_of_the_formats_that_lack_something(dtype):
+    (check,) = plan(["cast"], [dtype], ["forward"], {"to": dtype})
+    assert_sound("cast", programs(check))
+
+
 @pytest.mark.parametrize("dtype", ["bf16", "f64"])
 def test_so_do_those_for_other_layouts(dtype):
     made = (

@@ -11,6 +11,7 @@ import traceback
 from importlib.util import find_spec
 from itertools import islice, takewhile
 
+import numpy as np
 import pytest
 from lastbit.checks import guard, tally
 from lastbit.checks import run as running
@@ -19,6 +20,8 @@ from lastbit.checks.driver import drive
 from lastbit.checks.job import Block, Given, Job
 from lastbit.checks.plan import generated_calls, plan
 from lastbit.checks.settings import Settings
+from lastbit.core.call import Call
+from lastbit.core.formats import F32, STORAGE
 from lastbit.engine.ops import OPS
 from lastbit.oracles.inputs import exhaustive
 from lastbit.oracles.judge import fast, fast_counts
@@ -38,6 +41,16 @@ def simulate(op):
         thorough = op == "div" and check.fmt.name == "bfloat16"
         (result,) = drive([Job(engine, check, few, list(map(Given, islice(made, None if thorough else 1))))])
         print(result.verdict if result.count else "empty", check, result.worst)
+
+
+def storage_formats():
+    """Each pattern widened, and then rounded back from just off its value."""
+    for fmt in STORAGE:
+        every = np.arange(2**fmt.width, dtype=np.uint8)[:: 1 if fmt.padding else 5].view(fmt.dtype)
+        for x, to in ((every, F32), (every.astype(np.float32) * np.float32(1.0625), fmt)):
+            (check,) = plan(["cast"], [x.dtype.name], ["forward"], {"to": to.name})
+            call = Call("cast", check.fmt, "forward", (x,), check.params)
+            print(Engine("cuda")(call)[0].tobytes() == Engine("cpu")(call)[0].tobytes())
 
 
 def fast_tier_on_the_device():
@@ -97,6 +110,11 @@ def test_every_kernel_passes(simulated, op):
 
 
 @needs_extra
+def test_the_formats_that_only_cast_has(simulated):
+    assert simulated("storage") == ["True"] * 12
+
+
+@needs_extra
 def test_the_fast_tier_finds_the_same_on_the_device():
     done = run(__file__, "fast", NUMBA_ENABLE_CUDASIM="1")
     assert done.stdout.splitlines() == ["1 True True"] * 3, done.stderr
@@ -130,7 +148,7 @@ if __name__ == "__main__":
     else:
         for request in sys.stdin:
             try:
-                simulate(request.strip())
+                storage_formats() if request == "storage\n" else simulate(request.strip())
             except Exception:
                 traceback.print_exc(file=sys.stdout)
             print("end")

@@ -36,11 +36,11 @@ class Calling:
 
     @property
     def arrays(self) -> Arrays:
-        """Of the kernel's library. PyTorch's serve any device, since each tensor is put on its own."""
+        """Of the kernel's library. A target that it does not find is refused here."""
         name = self.template.library
         if name == "numpy":
             return Arrays("cpu")
-        found: Arrays = library(name).ARRAYS(self.target if name == "jax" else "cpu")
+        found: Arrays = library(name).ARRAYS(self.target)
         return found
 
     def in_order(self, result: Any) -> list[Any]:

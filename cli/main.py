@@ -11,6 +11,7 @@ from importlib import import_module
 import click
 from click.shell_completion import CompletionItem
 
+from ..checks.isolation.garbage import collect_seldom
 from ..core.errors import InputError, InternalError, unknown
 from .render.status import BAD_INPUT, INTERNAL, INTERRUPTED, PIPE_CLOSED
 from .render.text import printable
@@ -74,6 +75,8 @@ def lastbit() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and give its exit status."""
+    if argv is None:
+        collect_seldom()
     # `Group.main` is passed by: it would turn Ctrl-C and a closed pipe into a silent status 1.
     if "_LASTBIT_COMPLETE" in os.environ:
         lastbit.main(prog_name="lastbit")

@@ -22,6 +22,7 @@ from ...core.errors import InputError, InternalError
 from ...core.threads import set_threads, threads
 from ..implementation import Died, Raised
 from .channel import Arena, Channel
+from .garbage import collect_seldom
 
 STARTUP = 120.0  # seconds for imports, however short the timeout of a call is
 GRACE = 5.0  # the child ends itself at the timeout; this much later it is killed
@@ -131,6 +132,7 @@ def serve(pipe: int, down: int, up: int, last_words: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(last_words)
+    collect_seldom()
     channel = Channel(Connection(pipe), Arena(up), Arena(down))
 
     def attempt(timeout: float, work: Callable[..., object], args: Any) -> tuple[Any, Any]:

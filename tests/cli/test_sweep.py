@@ -28,9 +28,9 @@ def divide(a, b):
         calls.write(b".")
         count = calls.tell()
     if claimed(folder / "stall", count):
-        (folder / "pid").write_text(str(os.getppid()))
+        parent = os.getppid()  # read once, since the test may kill it as soon as it is named
+        (folder / "pid").write_text(str(parent))
         (folder / "pid").rename(folder / "stalled")
-        parent = os.getppid()
         while os.getppid() == parent and (folder / "stalled").exists():
             time.sleep(0.02)
     return a / b

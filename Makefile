@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Arguments for pytest, as in: make test ARGS="-k div"
 ARGS ?=
+# The tests start hundreds of interpreters, and without bytecode each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test twins test-gpu lint gate baseline
 

@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = {"torch": "torch", "jax": "jax", "warp": "warp", "ptx": "numba_cuda", "--html": "matplotlib"}
+OPTIONAL = {"torch": "torch", "jax": "jax", "warp": "warp", "ptx": "numba_cuda"}
 
 
 def blocks(page):
@@ -45,17 +45,31 @@ def shell(line, folder):
     )
 
 
+def libraries(line):
+    return [module for word, module in OPTIONAL.items() if word in line]
+
+
+def run_all(lines, page, folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    write_files(page, folder)
+    for line in lines:
+        done, stated = shell(line, folder), re.search(r"# exits (\d)", line)
+        assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}{done.stderr}"
+
+
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.stem)
 def test_the_commands_run(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    write_files(page, tmp_path)
-    lines = commands(page)
-    able = [
-        line for line in lines if all(find_spec(module) for word, module in OPTIONAL.items() if word in line)
-    ]
-    for line in able:
-        done, stated = shell(line, tmp_path), re.search(r"# exits (\d)", line)
-        assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}{done.stderr}"
+    run_all([line for line in commands(page) if not libraries(line)], page, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(map(libraries, commands(page)))], ids=lambda page: page.stem
+)
+def test_so_do_those_for_an_optional_library(page, tmp_path):
+    """They run apart, so that `--skipped` does not repeat the others."""
+    lines = list(filter(libraries, commands(page)))
+    able = [line for line in lines if all(map(find_spec, libraries(line)))]
+    run_all(able, page, tmp_path)
     if able != lines:
         pytest.skip("some of its commands need a library that is not installed")
 

@@ -3,6 +3,8 @@
 import pytest
 from twins import KERNELS
 
+pytestmark = pytest.mark.usefixtures("references_remembered")
+
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
 def test_a_kernel_gets_its_verdict_and_no_wrong_cause(kernel, request):

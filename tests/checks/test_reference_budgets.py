@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from mpmath import mp
 
+pytestmark = pytest.mark.usefixtures("references_remembered")
 F = np.float32
 erfc = np.vectorize(math.erfc, otypes=[float])
 

@@ -89,8 +89,10 @@ def test_an_open_element_makes_a_check_inconclusive():
         mode="forward",
         range=(1e3, 1e5),
         inputs=["wide"],
+        samples=8,
     )
     assert (result.verdict, result.failures) == ("inconclusive", 0)
+    assert result.unsettled
 
 
 @pytest.mark.parametrize(

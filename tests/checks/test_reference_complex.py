@@ -12,6 +12,8 @@ from lastbit.cli.main import main
 from lastbit.core.errors import InputError
 from mpmath import mp
 
+pytestmark = pytest.mark.usefixtures("references_remembered")
+
 SOURCE = """
 import numpy as np
 from mpmath import mp

@@ -66,16 +66,13 @@ class Child:
         It has the time of so many calls.
         """
         self.ready()
-        timeout = self._timeout * calls
-        try:
-            self.shared = self._channel.send((timeout, method, args))
-        except ConnectionError:
-            raise self._death(timeout) from None
-        return self._answer(timeout)
+        return self._answer(self._timeout * calls, (method, args))
 
-    def _answer(self, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout + GRACE
+    def _answer(self, timeout: float, request: tuple[str, object] | None = None) -> Any:
         try:
+            if request:  # inside the `try`, since Ctrl-C may come just after the request has left
+                self.shared = self._channel.send((timeout, *request))
+            deadline = time.monotonic() + timeout + GRACE
             while not self._channel.pipe.poll(0.2):  # a process that it forked may hold the pipe open
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     raise EOFError

@@ -12,6 +12,7 @@ from lastbit.checks.adapters.load import load
 from lastbit.checks.adapters.spec import Spec
 from lastbit.checks.guard import run_guarded
 from lastbit.checks.implementation import Misbehaved, Raised
+from lastbit.checks.isolation.channel import Channel
 from lastbit.checks.job import Job
 from lastbit.checks.settings import Settings
 from lastbit.cli.main import main
@@ -98,6 +99,20 @@ def test_a_hang_is_stopped_and_its_line_is_named(folder):
     impl = load(Spec(f"{folder}/kernel.py:moody", timeout=0.3))
     with pytest.raises(Raised, match=r"(?s)kernel.py\", line 1[12] in moody.*no answer in 0.3 s"):
         impl(call("hang"))
+
+
+def test_an_interrupt_just_after_a_request_leaves_no_answer_for_the_next(moody, monkeypatch):
+    send = Channel.send
+
+    def interrupted(channel, message):
+        send(channel, message)
+        raise KeyboardInterrupt
+
+    moody(call("well"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Channel, "send", interrupted)
+        moody(call("raise"))
+    assert moody(call("well"))[0].tolist() == [0.5, 1.5]
 
 
 def test_a_changed_input_is_reported_and_ours_is_kept(moody):

@@ -1,9 +1,10 @@
 """Inputs around a user's example: the same arguments with new floats, and in other sizes."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import log
+from math import log, prod
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -188,6 +189,8 @@ class Around:
                 lengths = [
                     m for m in lengths if (many - few) * m / step <= room // _PER_STEP
                 ]  # a Python loop
+                if _interpreted() and _rows(far) > _rows(near):
+                    lengths = [m for m in lengths if m == _LONG[-1]]
                 found.append([{**others, name: m + k} for m in lengths[:1] for k in (0, 1, 3, 27)])
                 break
         return found
@@ -235,6 +238,15 @@ def _changed(draw: Draw, variant: Variant, operand: Operand, noise: Array) -> Ar
         return np.where(rare, own, laid_out_like(operand.array, operand.typical(noise)))
     values = variant.pattern(draw, noise) * operand.size if variant.pattern else operand.typical(noise)
     return operand.masked_as_before(values * variant.times + variant.plus)
+
+
+def _interpreted() -> bool:
+    """Triton's interpreter takes milliseconds for each row, so that 65,541 would look like a hang."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def _rows(call: Call) -> int:
+    return max(prod(x.shape[:-1]) for x in call.inputs)
 
 
 def _few(n: int) -> list[int]:

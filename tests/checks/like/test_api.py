@@ -314,3 +314,17 @@ def test_a_tolerance_is_refused():
     ):
         with pytest.raises(InputError, match="to choose"):
             call()
+
+
+def test_tritons_interpreter_gets_long_rows_but_not_many(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    shapes = set()
+
+    def kernel(x):
+        shapes.add(x.shape)
+        return -x
+
+    assert_like(
+        kernel, np.negative, lambda rows=4, cols=8: np.full((rows, cols), 0.5, np.float32), inputs="typical"
+    )
+    assert np.max(list(shapes), 0).tolist() == [261, 65541]

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_accurate, assert_close, assert_like, check
+    from .api import assert_accurate, assert_close, assert_like, audit, check
     from .core.errors import InputError
     from .engine.api import apply, jvp, vjp
 
-__all__ = ["InputError", "apply", "assert_accurate", "assert_close", "assert_like", "check", "jvp", "vjp"]
+__all__ = ["InputError", "apply", "assert_accurate", "assert_close", "assert_like", "audit", "check", "jvp", "vjp"]
 
 # Loaded on first use, so that `lastbit --help` pays for neither NumPy nor Numba.
 _HOMES = {
@@ -17,6 +17,7 @@ _HOMES = {
     "assert_accurate": "api",
     "assert_close": "api",
     "assert_like": "api",
+    "audit": "api",
     "check": "api",
     "jvp": "engine.api",
     "vjp": "engine.api",

@@ -42,7 +42,7 @@ def explain(job: Job, outcomes: Iterable[tuple[str, Outcome]]) -> list[Result]:
     return results
 
 
-def _verdict(total: Tally, generated: bool) -> tuple[Verdict, str | None]:
+def verdict_of(total: Tally, generated: bool) -> tuple[Verdict, str | None]:
     if total.failures:
         return "fail", None
     if total.bias and total.bias.fails:
@@ -67,7 +67,7 @@ def _result(
     generated = not classes or not classes.keys() <= {"given", "replay"}
     if ORACLES[check.op].traced and classes:  # given inputs too must show something, unless they are empty
         generated = total.count + total.unspecified > 0 or bool(total.refused)
-    verdict, message = (problem.verdict, problem.message) if problem else _verdict(total, generated)
+    verdict, message = (problem.verdict, problem.message) if problem else verdict_of(total, generated)
     if total.failures and verdict in ("skipped", "inconclusive"):
         verdict = "fail"
     biased = bool(total.bias and total.bias.fails and not total.failures)

@@ -173,6 +173,25 @@ class Consistency:
     adjoint: float | None = None  # between <g, Jv> and <J^T g, v>
 
 
+@dataclass
+class Audited:
+    """The calls of one operator in one module of a model."""
+
+    module: str  # its class
+    order: int  # among the results, by their first calls
+    calls: int = 0
+    judged: int = 0
+    sampled: int = 0  # the judged calls of which only some tiles were
+    why: str | None = None  # the others were not
+    # Of the worst call, and then of a few others: the shapes and dtypes of the inputs, and FILE:LINE.
+    shapes: list[list[list[int]]] = field(default_factory=list)
+    dtypes: list[str] = field(default_factory=list)
+    source: str = ""
+    # The most that a call lost within its rights. "nan" and "overflow" count elements, "underflow" is a share
+    # of them, and "cancellation" and "rounding" are in bits.
+    losses: dict[str, float] = field(default_factory=dict)
+
+
 @dataclass(kw_only=True)
 class Result(Tally):
     """The verdict on one output of an op, in one dtype, mode and param set. Its tally sums its classes."""
@@ -203,6 +222,7 @@ class Result(Tally):
     message: str | None = None
     consistency: Consistency | None = None
     seconds: float = 0.0
+    audit: Audited | None = None  # in the audit of a model, where `name` is the module's path
 
     def __post_init__(self) -> None:
         self.output = self.output or only_output(self.mode)  # a report need not name an op's only output

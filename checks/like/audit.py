@@ -1,12 +1,12 @@
 """The worst element of a check against a reference, derived again in mpmath and by finite differences."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import isfinite
 
 import numpy as np
 
-from ...core.call import Call
+from ...core.call import Array, Call
 from ...core.errors import InternalError
 from ...oracles.graph import slices
 from ...oracles.graph.allowance.examiner import Examiner
@@ -18,8 +18,8 @@ from ...oracles.like.oracle import Like
 
 @dataclass(frozen=True)
 class Suspect:
-    call: Call
-    place: int  # among the arrays that the call gives back
+    about: str  # the call and its output, for a message
+    inputs: Sequence[Array]
     root: Node
     examiner: Examiner
     element: Element
@@ -27,7 +27,7 @@ class Suspect:
     @property
     def most(self) -> int:
         """The mpmath operations that it is worth, beside the time that judging its call took."""
-        size = max(x.size for x in self.call.arrays)
+        size = max(x.size for x in self.inputs)
         return min(max(size // 1024, 2**16 if self.element.share > 1 else 2**12), 2**16)
 
     def differs(self, other: float) -> bool:
@@ -43,31 +43,28 @@ class Suspect:
         return abs(other - exact) > room + abs(exact) * 2.0**-40 + 2.0**-900
 
     def stop(self, how: str, other: float) -> InternalError:
-        call, element = self.call, self.element
-        return InternalError(
-            f"the evaluator found {element.exact!r} and {how} {other!r}, for {call.op} {call.fmt} "
-            f"{call.mode}, output {self.place} at {list(element.place)}, on {call.recipe or 'given inputs'}"
-        )
+        exact, place = self.element.exact, list(self.element.place)
+        return InternalError(f"the evaluator found {exact!r} and {how} {other!r}, at {place} of {self.about}")
 
 
 def confirm(suspect: Suspect) -> None:
     """It stops the run if mpmath contradicts the value that the element was judged by."""
     if isfinite(suspect.element.exact):
         box, words = single(suspect.element.place), suspect.examiner.words
-        found = float(slices.precise(suspect.root, box, suspect.call.arrays, words, suspect.most))
+        found = float(slices.precise(suspect.root, box, suspect.inputs, words, suspect.most))
         if suspect.differs(found):
             raise suspect.stop("mpmath", found)
 
 
-def confirm_slope(oracle: Like, suspect: Suspect, allow: Collection[str]) -> bool:
+def confirm_slope(oracle: Like, call: Call, place: int, suspect: Suspect, allow: Collection[str]) -> bool:
     """The same for a derivative, by finite differences. False if that would take too long."""
-    call, box = suspect.call, single(suspect.element.place)
+    box = single(suspect.element.place)
     inputs, outputs = oracle.graph(call).inputs, oracle.forward(call, ())
     if call.mode == "vjp":
         weights = {y: g for y, g in zip(outputs, call.grads, strict=True) if g is not None}
-        directions = {inputs[suspect.place]: (box, np.broadcast_to(1.0, suspect.root.shape))}
+        directions = {inputs[place]: (box, np.broadcast_to(1.0, suspect.root.shape))}
     else:
-        weights = {outputs[suspect.place]: np.broadcast_to(1.0, suspect.root.shape)}
+        weights = {outputs[place]: np.broadcast_to(1.0, suspect.root.shape)}
         directions = {
             x: (whole(x.shape), t) for x, t in zip(inputs, call.tangents, strict=True) if t is not None
         }

@@ -44,7 +44,7 @@ def compare(
         if before and after and "skipped" not in (before.verdict, after.verdict):
             pair = _Pair(before, after, old, new, slack)
             found = [*pair.standard(), *pair.changes(replay is not None)]
-            comparison.varied += pair.allowed.varies
+            comparison.varied += bool(before.varied or after.varied)
             if replay and pair.same_ulps and (again := replay(before, after)):
                 comparison.replayed += 1
                 found += pair.replayed(again)
@@ -127,9 +127,9 @@ class _Pair:
 
     def __init__(self, old: Result, new: Result, older: Report, newer: Report, slack: float) -> None:
         self.old, self.new = old, new
-        self.allowed = Allowance(
-            slack / 100, bool(old.varied or new.varied), max([0, *old.lengths, *new.lengths])
-        )
+        # In a model, one changed bit changes the inputs of every later op, and so their errors by chance.
+        varies = bool(old.varied or new.varied or new.audit)
+        self.allowed = Allowance(slack / 100, varies, max([0, *old.lengths, *new.lengths]))
         self.terms = changed_terms(old, new, older.options, newer.options)
         self.widened = widening(new, newer.options)
         self.same_ulps = self.widened == widening(old, older.options)

@@ -92,7 +92,8 @@ def on_host(x: Any) -> Array:
     torch = sys.modules["torch"]
     fmt = formats.find(str(x.dtype).removeprefix("torch."))
     x = x.detach().resolve_conj().resolve_neg().cpu()
-    array: Array = (x.view(getattr(torch, f"int{fmt.bits}")) if fmt.dtype.isbuiltin == 2 else x).numpy()
+    # Not by `numpy()`, after which PyTorch refuses to resize the tensor.
+    array = np.from_dlpack(x.view(getattr(torch, f"int{fmt.bits}")) if fmt.dtype.isbuiltin == 2 else x)
     return array.view(fmt.dtype)
 
 

@@ -1,6 +1,8 @@
 """A PyTorch module as a function of its inputs and its state, so that a parameter is one more array."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ...core.errors import InputError
@@ -21,22 +23,28 @@ def _keyword(key: str) -> str:
     return PREFIX + key.replace("_orig_mod.", "")  # as `torch.compile` renames what it wraps
 
 
+def _holder(module: Any, forward: Callable[..., Any]) -> Any:
+    holder = sys.modules["torch"].nn.Sequential(module)
+    holder.forward = partial(forward, module)
+    return holder
+
+
 class Functional:
     """Takes the module's parameters and buffers as keywords, such as `self.conv.weight`."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, forward: Callable[..., Any] | None = None) -> None:
+        """`forward` stands for the module's own, and takes the module first."""
+        self._holder = _holder(module, forward or type(module).__call__)
         inner = getattr(module, "_orig_mod", module)
         self.module, self.forward, self.__name__ = module, inner.forward, type(inner).__name__
         is_tensor = sys.modules["torch"].is_tensor
         tensors = {key: x for key, x in module.state_dict(keep_vars=True).items() if is_tensor(x)}
-        self._keys = {_keyword(key): key for key in tensors}
+        self._keys = {_keyword(key): f"0.{key}" for key in tensors}
         self.state = {_keyword(key): x for key, x in tensors.items()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         state = {key: kwargs.pop(name) for name, key in self._keys.items() if name in kwargs}
-        if not state:
-            return self.module(*args, **kwargs)
-        return sys.modules["torch"].func.functional_call(self.module, state, args, kwargs)
+        return sys.modules["torch"].func.functional_call(self._holder, state, args, kwargs)
 
     @property
     def layout(self) -> dict[str, str]:

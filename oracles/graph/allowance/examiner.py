@@ -99,12 +99,18 @@ class Examiner:
         )
 
     @np.errstate(all="ignore")
-    def judge(self, k: int, got: Array, infinities: bool = True) -> Findings:
-        """`got` has the shape of root `k`. Without `infinities`, a value beyond its format is unspecified."""
+    def judge(self, k: int, got: Array, infinities: bool = True, most: int | None = None) -> Findings:
+        """`got` has the shape of root `k`. Without `infinities`, a value beyond its format is unspecified.
+
+        With `most`, only about so many elements are judged, in tiles from the first to the last.
+        """
         total = Findings()
         try:
             with one_blas_thread():
                 cuts = list(self._tiles(self.roots[k])) if got.size else []
+                if most and got.size > most:
+                    count = max(len(cuts) * most // got.size, 2)
+                    cuts = [cuts[i] for i in np.unique(np.linspace(0, len(cuts) - 1, count).astype(int))]
                 found = list(each(partial(self._tile, k, got, infinities, False), cuts))
                 if self._direct[k] and any(own.failures for own in found):
                     got = self._reordered(k, got)

@@ -13,6 +13,10 @@ from .verdict import Marks, Statistics, statistics
 
 SAMPLE = 2048  # elements of a tile that the statistics are taken from
 MAP = 24, 48  # rows and columns of the error map
+_SUMMED = (
+    *("count", "unspecified", "beyond", "nonzero", "decisive", "ulp_sum", "sharpness"),
+    *("sampled", "underflowed", "exact_squares", "error_squares"),
+)
 _OWN_ERROR = 2.0**-28  # of an allowance for float32 steps, with a margin of two
 _LEEWAY = 1.25  # over the statistics of the reference itself, since a kernel may round at other steps
 
@@ -36,6 +40,11 @@ class Findings:
     faults: dict[str, int] = field(default_factory=dict)  # "nan", "infinity", "noise" and "scale"
     nonzero: int = 0
     decisive: int = 0
+    # Of the same sample as those two: its size, its values below the normal range, and two sums of squares.
+    sampled: int = 0
+    underflowed: int = 0
+    exact_squares: float = 0
+    error_squares: float = 0
     histogram: list[int] = field(default_factory=lambda: [0] * (len(EDGES) + 1))
     ulp_sum: float = 0  # one error counts for at most the last edge
     max_ulp: float | None = None
@@ -51,7 +60,7 @@ class Findings:
         return self.beyond or max(self.faults.values(), default=0)
 
     def merge(self, other: "Findings") -> None:
-        for name in ("count", "unspecified", "beyond", "nonzero", "decisive", "ulp_sum", "sharpness"):
+        for name in _SUMMED:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for fault, count in other.faults.items():
             self.faults[fault] = self.faults.get(fault, 0) + count
@@ -136,6 +145,10 @@ def findings_of(
     blunt = sample.limit[nonzero] / abs(sample.exact[nonzero])
     found.nonzero, found.decisive = len(blunt), int(np.count_nonzero(blunt < 1))
     found.sharpness = [float(np.partition(blunt, len(blunt) // 2)[len(blunt) // 2])] if len(blunt) else []
+    if fmt.floating:
+        exact, error = (x[sample.ulps >= 0] for x in (sample.exact, sample.error))
+        found.sampled, found.underflowed = len(exact), np.count_nonzero((abs(exact) < fmt.normal) & (error != 0))
+        found.exact_squares, found.error_squares = float(exact @ exact), float(error @ error)
     found.statistics = own = statistics(sample)
     if found.beyond or max(own[:2]) <= 1:
         return found

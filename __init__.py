@@ -8,7 +8,17 @@ if TYPE_CHECKING:
     from .core.errors import InputError
     from .engine.api import apply, jvp, vjp
 
-__all__ = ["InputError", "apply", "assert_accurate", "assert_close", "assert_like", "audit", "check", "jvp", "vjp"]
+__all__ = [
+    "InputError",
+    "apply",
+    "assert_accurate",
+    "assert_close",
+    "assert_like",
+    "audit",
+    "check",
+    "jvp",
+    "vjp",
+]
 
 # Loaded on first use, so that `lastbit --help` pays for neither NumPy nor Numba.
 _HOMES = {

@@ -22,6 +22,7 @@ COMMANDS = {
     "ops": "List the ops, their dtypes and their error budgets.",
     "run": "Run one op, and show its error against the exact value.",
     "check": "Check ops and their derivatives on generated inputs.",
+    "audit": "Judge every operator that a PyTorch model runs.",
     "validate": "Check the cases in YAML files.",
     "bench": "Measure throughput, alone or against other libraries.",
     "compare": "List what became less accurate between two reports.",

@@ -103,7 +103,8 @@ def hold_to_baseline(report: Report, out: Output, replay: Replay | None = None) 
         note(MEND)
     elif out.update_baseline:
         note(f"The baseline {out.baseline} is left as it was, since this run is not whole.")
-    elif report.comparison and not gaps and (args := click.get_current_context().find_root().obj):
+    elif report.comparison and not gaps and (ctx := click.get_current_context(silent=True)):
+        args = ctx.find_root().obj
         end = args.index("--") if "--" in args else len(args)
         report.comparison.renew = shlex.join(["lastbit", *args[:end], "--update-baseline", *args[end:]])
 

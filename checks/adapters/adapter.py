@@ -23,11 +23,14 @@ HERE = str(Path(__file__).parent)
 
 
 @contextmanager
-def blamed() -> Iterator[None]:
-    """Turns whatever other people's code raises into `Raised`, with the frames that are theirs."""
+def blamed(*ours: type[Exception]) -> Iterator[None]:
+    """Turns whatever other people's code raises into `Raised`, with the frames that are theirs.
+
+    `ours` pass as they are, where lastbit runs inside that code.
+    """
     try:
         yield
-    except Raised:
+    except (Raised, *ours):
         raise
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)

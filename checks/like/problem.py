@@ -115,25 +115,29 @@ class Blueprint:
 
 
 class Problem:
-    """`model` is a module or its class. Raises `Raised` where the user's code fails."""
+    """`model` is a module, or what makes one. Raises `Raised` where the user's code fails."""
 
     def __init__(self, model: Any, file: ModuleType, sizes: Sizes, seed: int, device: str = "cpu") -> None:
         self.globals, self.device = Globals(file), device
         for name in (name for name in sizes if name not in self.globals.sizes):
             raise InputError(f"{Path(self.globals.path).name}: {unknown('size', name, self.globals.sizes)}")
-        self._class = model if is_module_class(model) else type(model)
+        self._maker = getattr(model, "__name__", type(model).__name__)
         with blamed(), seeded(seed):
             self.globals.resize(sizes)
             args = tuple(self.globals.values.get("get_init_inputs", tuple)())
         with blamed(), seeded(seed):
-            self.module = (model(*args) if is_module_class(model) else model).to(device)
+            self.module = model if is_module(model) else model(*args)
+        if not is_module(self.module):
+            raise InputError(f"{self._maker}() gives a {type(self.module).__name__}, and no torch.nn.Module")
+        with blamed():
+            self.module.to(device)
         self.blueprint = Blueprint(args, sizes, seed, Functional(self.module).layout)
 
     @cached_property
     def free(self) -> dict[str, int]:
         """The sizes of the inputs that the module does not depend on, so that a check may vary them."""
         own = self.globals
-        fixed = own.behind("get_init_inputs") | own.behind(self._class.__name__)
+        fixed = own.behind("get_init_inputs") | own.behind(self._maker)
         sizes = {
             name: own.values[name]
             for name in own.sizes
@@ -142,7 +146,7 @@ class Problem:
         sizes = {name: x if type(x) is int else len(x) == 1 and x[0] for name, x in sizes.items()}
         return {name: n for name, n in sizes.items() if n > 0}
 
-    def inputs(self, sizes: Mapping[str, int], trained: bool = False) -> tuple[Any, ...]:
+    def inputs(self, sizes: Mapping[str, int], trained: bool = False) -> Any:
         """With `trained`, floats require a gradient."""
 
         def placed(name: str, x: Any) -> Any:
@@ -153,18 +157,14 @@ class Problem:
 
         with self.globals.resized(sizes):
             found = self.globals.values["get_inputs"]()
-        return tuple(mapped([found] if is_tensor(found) else found, placed))
+        return mapped([found] if is_tensor(found) else found, placed)
 
-    def example(self) -> Callable[..., tuple[Any, ...]]:
+    def example(self) -> Callable[..., Any]:
         """As `args` of a check. Where parameters are trained, the layer before needs its gradient too."""
-        if not callable(self.globals.values.get("get_inputs")):
-            raise InputError(
-                f"{Path(self.globals.path).name} has no function get_inputs(); add it, or --args"
-            )
-        self._refuse_large()
+        self.refuse_inputs()
         trained = any(x.requires_grad for x in self.module.parameters())
 
-        def get_inputs(**sizes: int) -> tuple[Any, ...]:
+        def get_inputs(**sizes: int) -> Any:
             return self.inputs(sizes, trained)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
@@ -172,7 +172,10 @@ class Problem:
         vars(get_inputs)["__signature__"] = inspect.Signature(parameters)
         return get_inputs
 
-    def _refuse_large(self) -> None:
+    def refuse_inputs(self) -> None:
+        """If there are none, or they are too large."""
+        if not callable(self.globals.values.get("get_inputs")):
+            raise InputError(f"{Path(self.globals.path).name} has no function get_inputs()")
         size = 0
         # Tensors on this device take no memory. A function that fails there fails, or works, later.
         with suppress(Exception), library("torch").torch.device("meta"):

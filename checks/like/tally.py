@@ -141,9 +141,13 @@ class LikeTallier:
         before = self.tally.worst
         if found.worst:
             about = f"output {self._place} of {call.op} {call.fmt} {call.mode}, on {call.recipe or 'given inputs'}"
-            suspect = Suspect(about, call.arrays, examination.roots[self._place], examination.examiner, found.worst)
+            suspect = Suspect(
+                about, call.arrays, examination.roots[self._place], examination.examiner, found.worst
+            )
             if call.mode != "forward" and not self._sloped:
-                self._sloped = confirm_slope(self.shared.oracle, call, self._place, suspect, self.shared.allow)
+                self._sloped = confirm_slope(
+                    self.shared.oracle, call, self._place, suspect, self.shared.allow
+                )
             if not before or (bool(found.failures), own.max_share) > before.badness[:2]:
                 self._worst = suspect
                 own.worst = witness_of(call, self._place, got, found, [self.block, self._calls - 1, 0])

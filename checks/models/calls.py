@@ -13,8 +13,7 @@ from ...core.call import Array
 from ...core.errors import InputError
 from ...core.formats import of
 from ...oracles.graph.allowance.examiner import Examiner
-from ...oracles.graph.allowance.findings import Element, Findings
-from ...oracles.graph.arguments import Arguments, mapped, on_host, returned
+from ...oracles.graph.arguments import Arguments, on_host, returned
 from ...oracles.graph.boxes import Box
 from ...oracles.graph.nodes import Graph
 from ...oracles.like.operators import ANCHOR, Operator
@@ -25,6 +24,7 @@ from ..like.audit import Suspect
 from ..like.tally import tally_of
 from ..results import Tally
 from . import losses
+from .ranking import rank, worse
 from .tensors import tensors_in
 
 MOST_JUDGED = 2**26  # elements of one output
@@ -81,7 +81,9 @@ class Pending(NamedTuple):
     written: list[Any]  # the inputs in which it leaves outputs that it does not return
 
     @staticmethod
-    def of(operator: Operator, named: Mapping[str, Any], changed: Sequence[Any], definitions: Definitions) -> "Pending":
+    def of(
+        operator: Operator, named: Mapping[str, Any], changed: Sequence[Any], definitions: Definitions
+    ) -> "Pending":
         """Raises `InputError` if it cannot be judged."""
         if not tensors_in(named):  # the tracer knows its library by an array
             named = {**named, ANCHOR: torch.empty(0)}
@@ -104,8 +106,13 @@ class Pending(NamedTuple):
             root = graph.outputs.get(name)
             if not root or (root.shape, root.fmt) != (x.shape, of(x.dtype)):
                 defined = f"{root.fmt}{list(root.shape)}" if root else "none"
-                raise InputError(f"its output {name} is {x.dtype}{list(x.shape)}, and its definition's {defined}")
+                raise InputError(
+                    f"its output {name} is {x.dtype}{list(x.shape)}, and its definition's {defined}"
+                )
         return arrays
+
+    def blanks(self) -> dict[str, Array]:
+        return {name: np.zeros(y.shape, y.fmt.dtype) for name, y in self.definition.graph.outputs.items()}
 
     def judge(self, outputs: Mapping[str, Array], allow: Collection[str], probing: bool = False) -> Judgement:
         roots, inputs = [self.definition.graph.outputs[name] for name in outputs], self.arguments.arrays
@@ -118,15 +125,19 @@ class Pending(NamedTuple):
                 own.suspects.append(Suspect(self.operator.__name__, inputs, root, examiner, found.worst))
             if root.fmt.floating:
                 lost = losses.of_range(root, got, found, examiner, inputs) | losses.of_rounding(root, found)
-                own.losses = losses.worse(own.losses, lost)
+                own.losses = worse(own.losses, lost)
         if probing and (probe := self.definition.probe):
-            own.losses |= losses.of_cancellation(next(iter(self.definition.graph.outputs.values())), probe, inputs)
+            own.losses |= losses.of_cancellation(
+                next(iter(self.definition.graph.outputs.values())), probe, inputs
+            )
         return own
 
     def as_it_was(self) -> dict[str, Any]:
         """The arguments by name, with new tensors."""
         template, arrays, params = self.arguments.template, self.arguments.arrays, self.arguments.params
-        tensors = [tensor_of(duplicate(x), form.device) for x, form in zip(arrays, template.forms, strict=True)]
+        tensors = [
+            tensor_of(duplicate(x), form.device) for x, form in zip(arrays, template.forms, strict=True)
+        ]
         return template.fill(tensors, params)[1]
 
 
@@ -135,5 +146,7 @@ def judge_bernoulli(got: Array, p: float) -> Judgement:
     ones = np.count_nonzero(got == 1)
     others = got.size - ones - np.count_nonzero(got == 0)
     share = abs(ones - p * got.size) / sqrt(got.size * log(2 / _CHANCE) / 2)
-    tally = Tally(got.size, int(others or (share > 1) * round(abs(ones - p * got.size))), max_share=float(share))
+    tally = Tally(
+        got.size, int(others or (share > 1) * round(abs(ones - p * got.size))), max_share=float(share)
+    )
     return Judgement(tally)

@@ -9,6 +9,7 @@ from ...core.call import Mode
 from ..explain import verdict_of
 from ..results import Audited, Result, Tally, Verdict
 from . import losses
+from .ranking import rank, worse
 from .calls import Judgement
 from .places import Place
 
@@ -44,11 +45,11 @@ class Entry:
         else:
             worst |= not self.tally.failures and bool(
                 found.tally.failures
-                or losses.rank(found.losses) > losses.rank(about.losses)
+                or rank(found.losses) > rank(about.losses)
                 or (not about.losses and (found.tally.max_share or 0) > (self.tally.max_share or 0))
             )
             about.judged, about.sampled = about.judged + 1, about.sampled + found.sampled
-            about.losses = losses.worse(about.losses, found.losses)
+            about.losses = worse(about.losses, found.losses)
             self.tally.merge(found.tally)
         ranked = [shapes, *about.shapes] if worst else [*about.shapes, shapes]
         about.shapes = [own for k, own in enumerate(ranked) if own not in ranked[:k]][:_MOST_SHAPES]
@@ -64,7 +65,9 @@ class Ledger:
     def entry(self, place: Place, op: str, first: Any) -> Entry:
         """`first` is a float tensor of the call, whose dtype the result gets."""
         if (key := (place.name, op, place.mode)) not in self._entries:
-            self._entries[key] = Entry(Audited(place.kind, len(self._entries)), dtype_of(first), first.is_cuda)
+            self._entries[key] = Entry(
+                Audited(place.kind, len(self._entries)), dtype_of(first), first.is_cuda
+            )
         return self._entries[key]
 
     def _result(self, key: tuple[str, str, Mode], entry: Entry) -> Result:
@@ -96,5 +99,7 @@ class Ledger:
     def results(self) -> list[Result]:
         """Failures come first, then those that lose most, and then the rest as they ran."""
         found = [self._result(*item) for item in self._entries.items()]
-        found.sort(key=lambda r: losses.rank(r.audit.losses if r.audit and r.verdict == "pass" else {}), reverse=True)
+        found.sort(
+            key=lambda r: rank(r.audit.losses if r.audit and r.verdict == "pass" else {}), reverse=True
+        )
         return sorted(found, key=lambda r: _VERDICTS.index(r.verdict))

@@ -12,14 +12,16 @@ from ...oracles.graph.boxes import Box, element, needed, size_of, tiles
 from ...oracles.graph.nodes import Node, ordered
 from ...oracles.graph.plain import Plain
 
-LEAST_BITS = 3  # a smaller loss is that of any long sum
+LEAST_BITS = 4  # a smaller loss is that of any long sum
 LEAST_SHARE = 0.01  # of elements that underflow
 _PROBE, _MOST_READ = 2**7, 2**16  # elements of the output, and of any step, that a probe works out
 _NUDGE = 2.0**-30
 _MIXER = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
-def of_range(root: Node, got: Array, found: Findings, examiner: Examiner, inputs: Sequence[Array]) -> dict[str, float]:
+def of_range(
+    root: Node, got: Array, found: Findings, examiner: Examiner, inputs: Sequence[Array]
+) -> dict[str, float]:
     """The counts of new NaNs and of overflows, and the share of the elements that underflow."""
     losses = {"underflow": found.underflowed / max(found.sampled, 1)}
     losses = {kind: share for kind, share in losses.items() if share >= LEAST_SHARE}
@@ -79,11 +81,3 @@ def of_cancellation(root: Node, probe: Box, inputs: Sequence[Array]) -> dict[str
     return {"cancellation": min(float(bits), root.fmt.precision)} if bits >= LEAST_BITS else {}
 
 
-def worse(some: Mapping[str, float], others: Mapping[str, float]) -> dict[str, float]:
-    return {kind: max(some.get(kind, 0), others.get(kind, 0)) for kind in {**some, **others}}
-
-
-def rank(lost: Mapping[str, float]) -> tuple[float, ...]:
-    """Larger for the loss that matters more. Values that underflow are small beside the others."""
-    bits = max(lost.get("cancellation", 0), lost.get("rounding", 0))
-    return "nan" in lost, "overflow" in lost, max(bits, 8 * lost.get("underflow", 0))

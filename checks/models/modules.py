@@ -43,7 +43,11 @@ class Modules:
 
     def _ignored(self) -> bool:
         """These hooks also hear of the modules of other threads."""
-        return torch.compiler.is_compiling() or self.state.busy or threading.get_ident() not in self.state.threads
+        return (
+            torch.compiler.is_compiling()
+            or self.state.busy
+            or threading.get_ident() not in self.state.threads
+        )
 
     def _entering(self, module: Any, args: Any) -> None:
         if self._ignored():

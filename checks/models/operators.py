@@ -46,7 +46,11 @@ def _kind(func: Any) -> Kind:
         return "composite"
     if name == "lift_fresh":
         return "import"
-    if func.is_view or torch.Tag.inplace_view in func.tags or name.startswith(("_unsafe_view", "unsafe_split")):
+    if (
+        func.is_view
+        or torch.Tag.inplace_view in func.tags
+        or name.startswith(("_unsafe_view", "unsafe_split"))
+    ):
         return "view"
     if "empty" in name:
         return "allocation"
@@ -102,7 +106,9 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         start, outputs = perf_counter(), tensors_in(result) + changed
         self.state.stamps.written(plain_floats(outputs))
         if (own := floats(outputs + given)) and any(x.numel() for x in outputs):
-            entry = self.state.ledger.entry(place, func.name().removeprefix("aten::").partition(".")[0], own[0])
+            entry = self.state.ledger.entry(
+                place, func.name().removeprefix("aten::").partition(".")[0], own[0]
+            )
             if func is torch.ops.aten.bernoulli_.float:
                 found: Judgement | str = judge_bernoulli(on_host(result), (*args, kwargs.get("p", 0.5))[1])
             else:
@@ -111,7 +117,9 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             self.tell(place)
         return result
 
-    def _before(self, func: Any, args: Any, kwargs: Any, given: Sequence[Any], place: Place) -> tuple[list[Any], Pending | str]:
+    def _before(
+        self, func: Any, args: Any, kwargs: Any, given: Sequence[Any], place: Place
+    ) -> tuple[list[Any], Pending | str]:
         """The tensors that it will change; and the call, or why that cannot be judged."""
         if _kind(func) == "opaque":
             return [], "it runs other functions"

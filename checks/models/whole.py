@@ -1,4 +1,4 @@
-"""Calls that go through the whole check against a reference: a module with one, and an operator that fails."""
+"""Calls that take the whole check against a reference: a module that has one, and an operator that fails."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -46,23 +46,28 @@ def reference_for(module: Any, given: Any, args: Sequence[Any], kwargs: Mapping[
     return Functional(module, function if takes else lambda _, /, *args, **kwargs: function(*args, **kwargs))
 
 
-def check_values(reference: Function, args: Any, kwargs: Mapping[str, Any], got: Any, settings: Settings) -> list[Result]:
+def check_values(
+    reference: Function, args: Any, kwargs: Mapping[str, Any], got: Any, settings: Settings
+) -> list[Result]:
     oracle = subject.oracle_of(reference, args, kwargs, settings)
     with subject.registered(oracle):
         return drive(held_jobs(oracle, got, settings))
 
 
-def check_failure(pending: Pending, outputs: Mapping[str, Array], settings: Settings, explained: bool) -> Tally:
+def check_failure(
+    pending: Pending, outputs: Mapping[str, Array], settings: Settings, explained: bool
+) -> Tally:
     """The worst output of a call that fails. Only if it is `explained` is it a `Result`, with a cause."""
     oracle = subject.oracle_of(pending.operator, (), pending.as_it_was(), settings)
-    roots = pending.definition.graph.outputs
-    got = tuple(outputs[k] if k in outputs else np.zeros(y.shape, y.fmt.dtype) for k, y in roots.items())
+    got = pending.blanks() | dict(outputs)
     with subject.registered(oracle):
         call = subject.example_call(oracle)
-        job = Job(Held("cpu", Arrays("cpu")), call.check, settings, [Given(call, outputs=got)])
+        job = Job(Held("cpu", Arrays("cpu")), call.check, settings, [Given(call, outputs=tuple(got.values()))])
         tallies = run_block(job, Block("given", 0)).tallies
-        named = dict(zip(roots, tallies, strict=True))
-        worst = max((named[k] for k in outputs), key=lambda k: (bool(tallies[k].failures), tallies[k].max_share or 0))
+        named = dict(zip(got, tallies, strict=True))
+        worst = max(
+            (named[k] for k in outputs), key=lambda k: (bool(tallies[k].failures), tallies[k].max_share or 0)
+        )
         if not explained:
             return tallies[worst]
         outcome = Outcome({k: x if k == worst else Tally() for k, x in tallies.items()})

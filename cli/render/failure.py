@@ -7,7 +7,7 @@ from ...checks.reports.report import Change
 from ...checks.results import Result, Stored, Value, Witness, only_output
 from ...checks.settings import Settings
 from ...oracles.bias import ENOUGH, Bias
-from . import like
+from . import audit, like
 from .text import counted, params_text, printable, ulps
 
 MAX_SHOWN = 8  # elements of one array
@@ -67,7 +67,8 @@ def failure_text(
         lines += [
             f"  {line}" for line in printable(result.message.rstrip().expandtabs(), lines=True).split("\n")
         ]
-    rows = _counts(result) if result.count else [("cause", cause) for cause in result.causes]
+    rows = audit.rows(result) if result.audit else []
+    rows += _counts(result) if result.count else [("cause", cause) for cause in result.causes]
     witness = result.worst if result.failures or result.verdict == "pass" else None
     if witness:
         rows += _witness_rows(result, witness, impl_args, settings)

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from importlib.resources import files
 from itertools import chain, islice
@@ -17,10 +17,12 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
+from ...checks.models.ranking import bits_lost
 from ...checks.results import MAP_EDGES, MAP_KEY, Result, Witness
-from . import tables
+from . import audit, tables
 from .failure import headline
 from .like import recipe_text
+from .sheet import grouped, largest
 from .text import amount, printable
 from .verdict import Finding, Summary
 
@@ -57,10 +59,10 @@ def _series(results: Sequence[Result]) -> dict[str, list[Result]]:
     """The results, split by the first thing in which they differ. Of many groups, the worst are kept."""
     judged = [result for result in results if result.count]
     for key in ("impl", "op", "dtype", "mode"):
-        groups = tables.grouped(judged, lambda r: printable(getattr(r, key)))  # noqa: B023
+        groups = grouped(judged, lambda r: printable(getattr(r, key)))  # noqa: B023
         if len(groups) > 1:
             break
-    ranked = sorted(groups.items(), key=lambda item: -(tables.largest(r.max_ulp for r in item[1]) or 0))
+    ranked = sorted(groups.items(), key=lambda item: -(largest(r.max_ulp for r in item[1]) or 0))
     if len(ranked) <= MAX_SERIES:
         return dict(groups)
     rest = [result for _, group in ranked[MAX_SERIES - 1 :] for result in group]
@@ -126,6 +128,41 @@ def _profile(series: dict[str, list[Result]]) -> str | None:
     return _image(axes, lines, list(series))
 
 
+def _depth(results: Sequence[Result], figure: Callable[[Result], float | None], label: str, shares: bool) -> str | None:
+    """One mark for each result of an audit, in the order in which they first ran."""
+    ran = sorted(results, key=lambda r: audit.about(r).order)
+    points = [(k, y, r) for k, r in enumerate(ran) if (y := figure(r)) is not None]
+    if not points:
+        return None
+    axes, marks = _axes("", label), {}
+    for name, colour in (("forward", "#1f77b4"), ("backward", "#9467bd"), ("failed", "#c62828")):
+        own = [
+            (k, min(y, CEILING))
+            for k, y, r in points
+            if name == ("failed" if r.failures else "forward" if r.mode == "forward" else "backward")
+        ]
+        if own:
+            (marks[name],) = axes.plot(*zip(*own, strict=True), ".", color=colour, markersize=4, clip_on=False)
+    if shares:
+        axes.set_yscale("symlog", linthresh=1)
+        axes.axhline(1, color="#8c959f", linewidth=0.8)
+        axes.yaxis.set_major_formatter(lambda y, _: amount(y))
+    axes.set(ylim=(0, None), xlim=(-1, len(ran)))
+    ticks = range(0, len(ran), len(ran) // 12 + 1)
+    axes.set_xticks(ticks, [printable(audit.block_of(ran[k]))[-20:] for k in ticks], rotation=50, ha="right", size=7)
+    return _image(axes, list(marks.values()), list(marks))
+
+
+def _charts(results: Sequence[Result]) -> dict[str, str | None]:
+    if audit.is_audit(results):
+        return {
+            "Errors along the model": _depth(results, lambda r: r.max_share, "largest error / allowance", True),
+            "Losses along the model": _depth(results, lambda r: bits_lost(audit.about(r).losses) or None, "bits lost", False),
+        }
+    series = _series(results)
+    return {"Error histogram": _histogram(series), "Error against input magnitude": _profile(series)}
+
+
 def _map(witness: Witness) -> str:
     """Rows are all of the output's axes but the last, in C order."""
     shape = witness.shape or [1]
@@ -188,8 +225,7 @@ def _maps(results: Sequence[Result]) -> Iterator[dict[str, str]]:
 def to_html(summary: Summary, verbose: bool) -> str:
     report = summary.report
     with rc_context(STYLE):
-        series = _series(report.results)
-        charts = {"Error histogram": _histogram(series), "Error against input magnitude": _profile(series)}
+        charts = _charts(report.results)
         maps = list(islice(_maps(report.results), None if verbose else MAX_MAPS))
     findings = list(chain(summary.differences(True), summary.failures(), summary.known_failures(True)))
     passed = [result for result in report.results if result.verdict == "pass" and result.worst]
@@ -204,7 +240,7 @@ def to_html(summary: Summary, verbose: bool) -> str:
     )
     return template.render(
         failed=bool(summary.status),
-        impls=[printable(impl) for impl in tables.grouped(report.results, lambda r: r.impl)],
+        impls=[printable(impl) for impl in grouped(report.results, lambda r: r.impl)],
         closing=summary.closing(),
         problems=[printable(problem, lines=True) for problem in report.problems],
         charts={title: image for title, image in charts.items() if image},

@@ -61,17 +61,17 @@ def _some(texts: Sequence[str]) -> str:
     return "; ".join(texts[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
 
 
-def _wrapped(label: str, text: str) -> Rows:
+def wrapped(label: str, text: str) -> Rows:
     lines = textwrap.wrap(text, _WIDTH, break_long_words=False)
     return [("" if k else label, line) for k, line in enumerate(lines)]
 
 
 def standard_rows(result: Result) -> Rows:
     return [
-        *_wrapped("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on)))),
+        *wrapped("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on)))),
         ("standard", result.reason),
-        *_wrapped("", sharpness(result) or ""),
-        *_wrapped("refused", _some(result.refused)),
+        *wrapped("", sharpness(result) or ""),
+        *wrapped("refused", _some(result.refused)),
     ]
 
 

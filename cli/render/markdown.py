@@ -4,7 +4,7 @@ import re
 from itertools import chain
 
 from . import tables
-from .tables import Sheet
+from .sheet import Sheet
 from .text import printable
 from .verdict import Summary
 

@@ -1,4 +1,4 @@
-"""The tables of a report, as plain cells. The terminal, Markdown and HTML all show these."""
+"""The tables of a report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -9,8 +9,9 @@ from ...checks.reports.report import Comparison, Report
 from ...checks.results import EDGES, Result, Tally, Verdict
 from ...core import formats
 from ...oracles.conventions import CONVENTIONS
-from . import like
 from .failure import bias_text, mode_text
+from . import audit, like
+from .sheet import Cell, Sheet, grouped, largest
 from .text import amount, counted, params_text, printable, ulps
 
 # Past this many, results are summed up by op and mode.
@@ -29,38 +30,6 @@ WORDS: dict[Verdict, str] = {
 MEASURES = {"flat": "", "terms": " terms", "norm": " norm", "allowance": ""}
 _USED = "used: the largest error, as a share of its element's allowance"
 LEGEND = {"!": "! failed", "?": "? inconclusive", "E": "E raised"}
-
-K = TypeVar("K", bound=Hashable)
-
-
-@dataclass
-class Cell:
-    text: str
-    tone: Verdict | None = None
-
-
-@dataclass
-class Sheet:
-    title: str
-    left: list[str]  # the headings of the left-aligned columns, which come first
-    right: list[str]
-    rows: list[list[Cell]] = field(default_factory=list)
-    note: str = ""
-
-    def add(self, *cells: str | Cell) -> None:
-        self.rows.append([cell if isinstance(cell, Cell) else Cell(printable(cell)) for cell in cells])
-
-
-def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
-    return groups
-
-
-def largest(values: Iterable[float | None]) -> float | None:
-    return max((value for value in values if value is not None), default=None)
-
 
 def short(dtype: str) -> str:
     fmt = formats.find(dtype)
@@ -319,6 +288,8 @@ def rate_changes(comparison: Comparison) -> Sheet:
 def sheets(report: Report, verbose: bool) -> list[Sheet]:
     """The tables that have something to show."""
     results = report.results
+    if audit.is_audit(results):
+        return [sheet for sheet in (*audit.sheets(results, verbose), conventions(results)) if sheet.rows]
     found = [accuracy(results, verbose), complex_errors(results), consistency(results, verbose)]
     found += [conventions(results), skips(results), notes(results)]
     return [sheet for sheet in found if sheet.rows]

@@ -9,7 +9,7 @@ from rich.text import Text
 from ...checks.results import Result
 from . import tables
 from .console import console, table
-from .tables import Sheet
+from .sheet import Sheet, grouped
 from .text import printable
 from .verdict import Finding, Summary
 
@@ -68,7 +68,7 @@ def show(summary: Summary, verbose: bool, histograms: bool, sheets: bool = True)
     found = tables.sheets(report, verbose) if sheets else []
     if histograms:
         block = "#" if screen.options.ascii_only else "█"
-        for (op, impl), group in tables.grouped(report.results, lambda r: (r.op, r.impl)).items():
+        for (op, impl), group in grouped(report.results, lambda r: (r.op, r.impl)).items():
             found.append(histogram(group, f"Errors of {op}, {impl}", block))
     if report.comparison:
         found.append(tables.rate_changes(report.comparison))

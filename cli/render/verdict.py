@@ -8,9 +8,11 @@ from functools import cached_property
 from ...checks.reports.coverage import BAD
 from ...checks.reports.report import Change, Report
 from ...checks.results import Result, Verdict
+from . import audit
 from .failure import change_text, coverage, failure_text, headline, mode_text, subject
 from .status import BAD_INPUT, FAILED
-from .tables import grouped, totals
+from .sheet import grouped
+from .tables import totals
 from .text import counted, printable
 
 MEND = "Mend the kernel, or leave the check out with --dtype, --mode or --param; then renew the baseline."
@@ -46,6 +48,8 @@ def _of_the_run(change: Change) -> bool:
 
 def _story(result: Result) -> object:
     """The same for results that have one traceback, or one cause in a reference."""
+    if result.audit and result.worst:  # the same operator fails alike in every layer
+        return result.op, result.dtype, result.mode, result.audit.module, result.worst.output
     if result.message and not result.failures:
         return result.verdict, result.impl, result.message
     if result.failures and result.explanations and not result.message:
@@ -116,6 +120,8 @@ class Summary:
 
     def _options(self, result: Result) -> list[str] | None:
         """Those that name its kernel. Against a reference, None would mean a call from Python."""
+        if result.audit:  # a saved call of an operator replays alone, and a module's is not saved
+            return None if result.op == result.audit.module else []
         return self.report.implementations.get(result.impl, [] if result.measure == "allowance" else None)
 
     def text_of(self, result: Result) -> str:
@@ -142,7 +148,8 @@ class Summary:
             if first.verdict == "skipped":
                 text += "\n  This was asked for by name, so the run fails."
             if rest:
-                text += _same_in([(mode_text if first.failures else subject)(result) for result in rest])
+                name = mode_text if first.failures else subject
+                text += _same_in([printable(r.name or "") if r.audit else name(r) for r in rest])
             yield Finding(text, "fail" if first.verdict == "skipped" else first.verdict)
 
     def known_failures(self, verbose: bool) -> Iterator[Finding]:
@@ -178,6 +185,7 @@ class Summary:
         """The last lines: the totals, the comparison and the outcome."""
         report, comparison = self.report, self.report.comparison
         lines = [f"Covered {coverage(report.results)}."] if any(r.ranks for r in report.results) else []
+        lines += audit.closing(report.results) if audit.is_audit(report.results) else []
         lines.append(totals(report.results))
         if report.shard:
             lines.append(

@@ -33,7 +33,9 @@ class Operator:
         self.__name__ = func.overloadpacket.__name__
         self._schema = {_spelled(own.name): own for own in schema.arguments}
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.__signature__ = inspect.Signature([inspect.Parameter(k, kind, default=None) for k in self._schema])
+        self.__signature__ = inspect.Signature(
+            [inspect.Parameter(k, kind, default=None) for k in self._schema]
+        )
         self.changes = [k for k, own in self._schema.items() if own.alias_info and own.alias_info.is_write]
         names = [own.name or f"out_{k}" for k, own in enumerate(schema.returns)]
         self._outputs = _GRADIENTS if "output_mask" in self._schema and len(names) == 3 else names
@@ -44,10 +46,13 @@ class Operator:
     def outputs(self, result: Any) -> Any:
         return dict(zip(self._outputs, result, strict=True)) if self._outputs[1:] else result
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = [(self._schema[name], x) for name, x in self.named(args, kwargs).items() if name != ANCHOR]
+    def run(self, named: Any) -> Any:
+        given = [(self._schema[name], x) for name, x in named.items() if name != ANCHOR]
         own = {about.name: x if "str" in str(about.type) else _from_text(x) for about, x in given}
-        return self.outputs(self.func(**own))
+        return self.func(**own)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.outputs(self.run(self.named(args, kwargs)))
 
 
 operator_of = cache(Operator)

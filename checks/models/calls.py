@@ -24,7 +24,7 @@ from ..like.audit import Suspect
 from ..like.tally import tally_of
 from ..results import Tally
 from . import losses
-from .ranking import rank, worse
+from .ranking import worse
 from .tensors import tensors_in
 
 MOST_JUDGED = 2**26  # elements of one output

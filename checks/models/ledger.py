@@ -8,10 +8,9 @@ from typing import Any
 from ...core.call import Mode
 from ..explain import verdict_of
 from ..results import Audited, Result, Tally, Verdict
-from . import losses
-from .ranking import rank, worse
 from .calls import Judgement
 from .places import Place
+from .ranking import rank, worse
 
 IMPL = "torch"
 _MOST_SHAPES = 4

@@ -1,6 +1,6 @@
 """What a call loses though it is within its rights: to cancellation, to the range of its dtype, to NaN."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import isfinite, log2
 
 import numpy as np
@@ -79,5 +79,3 @@ def of_cancellation(root: Node, probe: Box, inputs: Sequence[Array]) -> dict[str
     size = np.linalg.norm(exact[usable])
     bits = np.log2(np.linalg.norm(moved[usable]) / _NUDGE / size) if size else 0
     return {"cancellation": min(float(bits), root.fmt.precision)} if bits >= LEAST_BITS else {}
-
-

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ...core.call import Array
 from ...oracles.like.example import seeded
 from ...oracles.like.modules import Functional, is_module, is_module_class
@@ -62,7 +60,9 @@ def check_failure(
     got = pending.blanks() | dict(outputs)
     with subject.registered(oracle):
         call = subject.example_call(oracle)
-        job = Job(Held("cpu", Arrays("cpu")), call.check, settings, [Given(call, outputs=tuple(got.values()))])
+        job = Job(
+            Held("cpu", Arrays("cpu")), call.check, settings, [Given(call, outputs=tuple(got.values()))]
+        )
         tallies = run_block(job, Block("given", 0)).tallies
         named = dict(zip(got, tallies, strict=True))
         worst = max(

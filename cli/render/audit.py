@@ -37,7 +37,9 @@ def _source(result: Result) -> str:
 
 
 def _shapes(shapes: Sequence[Sequence[int]]) -> str:
-    return ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes[:6]) + ", ..." * bool(shapes[6:])
+    return ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes[:6]) + ", ..." * bool(
+        shapes[6:]
+    )
 
 
 def loss_texts(lost: Mapping[str, float]) -> list[str]:
@@ -49,7 +51,9 @@ def loss_texts(lost: Mapping[str, float]) -> list[str]:
         "cancellation": lambda bits: f"{bits:.0f} bits to cancellation",
         "rounding": lambda bits: f"{bits:.0f} bits to rounding",
     }
-    kinds = sorted(lost.keys() & texts.keys(), key=lambda kind: (rank({kind: lost[kind]}), kind), reverse=True)
+    kinds = sorted(
+        lost.keys() & texts.keys(), key=lambda kind: (rank({kind: lost[kind]}), kind), reverse=True
+    )
     return [texts[kind](lost[kind]) for kind in kinds]
 
 
@@ -57,7 +61,9 @@ def rows(result: Result) -> Rows:
     """What a finding says of its calls."""
     own = about(result)
     calls = f"{counted(own.calls, 'call')}" + (f" in {own.module}" if own.module else "")
-    given = f"{calls}, on {' and '.join(own.dtypes)}; the worst on {_shapes(own.shapes[0] if own.shapes else [])}"
+    given = (
+        f"{calls}, on {' and '.join(own.dtypes)}; the worst on {_shapes(own.shapes[0] if own.shapes else [])}"
+    )
     return wrapped("calls", given) + [("source", own.source)] * bool(own.source)
 
 
@@ -77,11 +83,15 @@ def _failures(results: Sequence[Result], verbose: bool) -> Sheet:
 
 def _losses(results: Sequence[Result], verbose: bool) -> Sheet:
     """An op that loses alike in every layer is told once, where it loses most."""
-    sheet = Sheet("Largest losses, though within the allowance", ["module and line", "op and loss"], ["alike"])
+    sheet = Sheet(
+        "Largest losses, though within the allowance", ["module and line", "op and loss"], ["alike"]
+    )
     losing = [r for r in results if r.verdict == "pass" and about(r).losses]
     first = min((r for r in losing if "nan" in about(r).losses), key=lambda r: about(r).order, default=None)
     losing.sort(key=lambda r: (r is first, rank(about(r).losses)), reverse=True)
-    for r, *alike in grouped(losing, lambda r: id(r) if verbose else (r.op, r.mode, about(r).source)).values():
+    for r, *alike in grouped(
+        losing, lambda r: id(r) if verbose else (r.op, r.mode, about(r).source)
+    ).values():
         texts = ["the first NaN"] * (r is first) + loss_texts(about(r).losses)
         lines = [(r.name or "", _source(r)), (_op(r), ", ".join(texts))]
         sheet.add(*(Cell("\n  ".join(map(printable, pair))) for pair in lines), f"{len(alike) or ''}")
@@ -102,7 +112,11 @@ def _used(results: Sequence[Result]) -> Cell:
 
 
 def _depth(results: Sequence[Result]) -> Sheet:
-    modes = {mode: way for mode, way in (("forward", "forward"), ("vjp", "backward")) if any(r.mode == mode for r in results)}
+    modes = {
+        mode: way
+        for mode, way in (("forward", "forward"), ("vjp", "backward"))
+        if any(r.mode == mode for r in results)
+    }
     sheet = Sheet("Along the model", ["layer"], ["calls", *(f"{way} " for way in modes.values()), "loses"])
     for block, own in grouped(results, block_of).items():
         most = max((about(r).losses for r in own if r.verdict == "pass"), key=rank, default={})
@@ -118,17 +132,26 @@ def _each(results: Sequence[Result]) -> Sheet:
     sheet = Sheet("Each operator", ["module and line", "op and inputs"], ["calls", "max ulp", "used"])
     for r in results:
         own = about(r)
-        lines = [(r.name or "", _source(r)), (_op(r), f"{r.dtype} {_shapes(own.shapes[0] if own.shapes else [])}")]
+        lines = [
+            (r.name or "", _source(r)),
+            (_op(r), f"{r.dtype} {_shapes(own.shapes[0] if own.shapes else [])}"),
+        ]
         cells = [Cell("\n  ".join(map(printable, pair))) for pair in lines]
         sheet.add(*cells, amount(own.calls), ulps(r.max_ulp), Cell(share_cell(r.max_share), r.verdict))
     return sheet
 
 
 def _unjudged(results: Sequence[Result], verbose: bool) -> Sheet:
-    sheet, total = Sheet("Not judged", ["op", "why"], ["calls", "share"]), sum(about(r).calls for r in results)
+    sheet, total = (
+        Sheet("Not judged", ["op", "why"], ["calls", "share"]),
+        sum(about(r).calls for r in results),
+    )
     left = [r for r in results if about(r).judged < about(r).calls]
     for (op, why), own in grouped(left, lambda r: (r.op, about(r).why)).items():
-        count, names = sum(about(r).calls - about(r).judged for r in own), list(dict.fromkeys(r.name or "" for r in own))
+        count, names = (
+            sum(about(r).calls - about(r).judged for r in own),
+            list(dict.fromkeys(r.name or "" for r in own)),
+        )
         shown = names if verbose else names[:3]
         where = ", ".join(shown) + f" and {len(names) - len(shown)} more" * (shown != names)
         sheet.add(op, f"{why}; in {where}", amount(count), f"{100 * count / total:.2g}%")
@@ -146,6 +169,8 @@ def closing(results: Sequence[Result]) -> list[str]:
     for own in map(about, results):
         counts.update(calls=own.calls, judged=own.judged, sampled=own.sampled)
     share = math.floor(1000 * counts["judged"] / max(counts["calls"], 1)) / 10
-    lines = [f"Judged {counts['judged']:,} of {counted(counts['calls'], 'floating-point call')} ({share:g}%)."]
+    lines = [
+        f"Judged {counts['judged']:,} of {counted(counts['calls'], 'floating-point call')} ({share:g}%)."
+    ]
     sampled = f"Of {counted(counts['sampled'], 'very large call')}, only a sample of the rows was judged."
     return lines + [sampled] * bool(counts["sampled"])

@@ -128,7 +128,9 @@ def _profile(series: dict[str, list[Result]]) -> str | None:
     return _image(axes, lines, list(series))
 
 
-def _depth(results: Sequence[Result], figure: Callable[[Result], float | None], label: str, shares: bool) -> str | None:
+def _depth(
+    results: Sequence[Result], figure: Callable[[Result], float | None], label: str, shares: bool
+) -> str | None:
     """One mark for each result of an audit, in the order in which they first ran."""
     ran = sorted(results, key=lambda r: audit.about(r).order)
     points = [(k, y, r) for k, r in enumerate(ran) if (y := figure(r)) is not None]
@@ -142,22 +144,30 @@ def _depth(results: Sequence[Result], figure: Callable[[Result], float | None], 
             if name == ("failed" if r.failures else "forward" if r.mode == "forward" else "backward")
         ]
         if own:
-            (marks[name],) = axes.plot(*zip(*own, strict=True), ".", color=colour, markersize=4, clip_on=False)
+            (marks[name],) = axes.plot(
+                *zip(*own, strict=True), ".", color=colour, markersize=4, clip_on=False
+            )
     if shares:
         axes.set_yscale("symlog", linthresh=1)
         axes.axhline(1, color="#8c959f", linewidth=0.8)
         axes.yaxis.set_major_formatter(lambda y, _: amount(y))
     axes.set(ylim=(0, None), xlim=(-1, len(ran)))
     ticks = range(0, len(ran), len(ran) // 12 + 1)
-    axes.set_xticks(ticks, [printable(audit.block_of(ran[k]))[-20:] for k in ticks], rotation=50, ha="right", size=7)
+    axes.set_xticks(
+        ticks, [printable(audit.block_of(ran[k]))[-20:] for k in ticks], rotation=50, ha="right", size=7
+    )
     return _image(axes, list(marks.values()), list(marks))
 
 
 def _charts(results: Sequence[Result]) -> dict[str, str | None]:
     if audit.is_audit(results):
         return {
-            "Errors along the model": _depth(results, lambda r: r.max_share, "largest error / allowance", True),
-            "Losses along the model": _depth(results, lambda r: bits_lost(audit.about(r).losses) or None, "bits lost", False),
+            "Errors along the model": _depth(
+                results, lambda r: r.max_share, "largest error / allowance", True
+            ),
+            "Losses along the model": _depth(
+                results, lambda r: bits_lost(audit.about(r).losses) or None, "bits lost", False
+            ),
         }
     series = _series(results)
     return {"Error histogram": _histogram(series), "Error against input magnitude": _profile(series)}

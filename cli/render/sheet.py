@@ -38,5 +38,3 @@ def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, li
 
 def largest(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
-
-

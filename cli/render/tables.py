@@ -1,9 +1,7 @@
 """The tables of a report."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 from ...checks.reports.report import Comparison, Report
 from ...checks.results import EDGES, Result, Tally, Verdict
@@ -30,6 +28,7 @@ WORDS: dict[Verdict, str] = {
 MEASURES = {"flat": "", "terms": " terms", "norm": " norm", "allowance": ""}
 _USED = "used: the largest error, as a share of its element's allowance"
 LEGEND = {"!": "! failed", "?": "? inconclusive", "E": "E raised"}
+
 
 def short(dtype: str) -> str:
     fmt = formats.find(dtype)

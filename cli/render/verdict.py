@@ -10,8 +10,8 @@ from ...checks.reports.report import Change, Report
 from ...checks.results import Result, Verdict
 from . import audit
 from .failure import change_text, coverage, failure_text, headline, mode_text, subject
-from .status import BAD_INPUT, FAILED
 from .sheet import grouped
+from .status import BAD_INPUT, FAILED
 from .tables import totals
 from .text import counted, printable
 

@@ -1,8 +1,9 @@
 """The pipeline of `lastbit check`, from Python: as results, and as assertions for a test."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from .core.call import INPUT_CLASSES, TARGETS, Target
 from .core.errors import InputError, unknown
 from .oracles.bundled import op_name
 from .oracles.conventions import read_conventions
+
+if TYPE_CHECKING:
+    from .cli.audit import Run
 
 Function = Callable[..., Any]
 
@@ -189,3 +193,19 @@ def assert_close(
     oracle = subject.oracle_of(reference, args, kwargs, settings, grad=grad)
     with subject.registered(oracle):
         return _asserted(drive(held_jobs(oracle, got, settings)), ["op"], settings)
+
+
+def audit(
+    *, like: Mapping[type, Any] | None = None, allow: str | Iterable[str] = ()
+) -> "AbstractContextManager[Run]":
+    """`with audit() as run:` judges every operator that PyTorch runs inside, on the inputs that it gets.
+
+    `like` has a reference for each class of modules that is to be checked whole. It takes the module's
+    arguments, after the module itself if it needs that.
+    """
+    from .checks.adapters.arrays import library
+
+    library("torch")
+    from .cli.audit import auditing
+
+    return auditing(like or {}, read_conventions(_names(allow)))

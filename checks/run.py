@@ -123,7 +123,7 @@ def _trusted(talliers: Talliers) -> Iterator[None]:
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Otherwise each block's arrays go back to the system, and the next block pays for fresh pages.
 
     glibc keeps twice as much as the largest allocation, of under 32 MiB, that it has seen freed.
@@ -132,7 +132,7 @@ def _keep_freed_memory() -> None:
 
 
 def run_block(job: Job, block: Block) -> Outcome:
-    _keep_freed_memory()
+    keep_freed_memory()
     if not job.given:
         talliers = Talliers(job, block.number)
         return attempt(talliers, partial(_generated, job, block, talliers))

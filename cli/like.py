@@ -86,7 +86,7 @@ _ARGS = click.option(
     metavar="FILE.py:NAME",
     help="Its arguments: a tuple, a function that makes one, or a .npz or .safetensors file.",
 )
-_SIZE = click.option(
+size = click.option(
     "--size",
     "sizes",
     multiple=True,
@@ -97,7 +97,7 @@ _SIZE = click.option(
 _WRT = options.listed("--wrt", "wrt", str, (), metavar="NAME,...", help="Check only these arrays' gradients.")
 # like: Reference | None
 reference = options.gathered(
-    "like", _reference, ["like", "example", "sizes", "wrt"], _LIKE, _ARGS, _SIZE, _WRT
+    "like", _reference, ["like", "example", "sizes", "wrt"], _LIKE, _ARGS, size, _WRT
 )
 
 

@@ -140,7 +140,7 @@ class LikeTallier:
             own.bias = bias_against(examination.roots[self._place], got, call.arrays, self.shared.allow)
         before = self.tally.worst
         if found.worst:
-            about = f"output {self._place} of {call.op} {call.fmt} {call.mode}, on {call.recipe or 'given inputs'}"
+            about = f"output {self._place} of {call.op} {call.fmt} {call.mode}, {call.recipe or 'as given'}"
             suspect = Suspect(
                 about, call.arrays, examination.roots[self._place], examination.examiner, found.worst
             )

@@ -7,6 +7,7 @@ from typing import Any
 from ...core.errors import InputError
 from ...oracles.like.modules import is_module_class
 from ..results import Result
+from ..run import keep_freed_memory
 from ..settings import Settings
 from .modules import Modules
 from .operators import Failure, Operators
@@ -37,6 +38,7 @@ class Audit:
 
     @contextmanager
     def watching(self, progress: Progress) -> Iterator[None]:
+        keep_freed_memory()
         with self._modules.watching(), self._operators:
             self._progress, self._state.open = progress, True
             try:

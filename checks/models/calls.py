@@ -117,6 +117,7 @@ class Pending(NamedTuple):
     def judge(self, outputs: Mapping[str, Array], allow: Collection[str], probing: bool = False) -> Judgement:
         roots, inputs = [self.definition.graph.outputs[name] for name in outputs], self.arguments.arrays
         examiner, own = Examiner(roots, inputs, allow), Judgement()
+        examiner.maps = False
         for k, (root, got) in enumerate(zip(roots, outputs.values(), strict=True)):
             found = examiner.judge(k, got, most=MOST_JUDGED)
             own.tally.merge(tally_of(found))

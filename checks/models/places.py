@@ -54,7 +54,7 @@ class Places:
     def _learn(self, module: Any) -> None:
         # A model that is called by `generate` or `forward` runs no hook of its own, but has a frame.
         callers = [x.f_locals.get("self") for x in _frames() if "self" in x.f_code.co_varnames[:1]]
-        models = [x for x in callers if isinstance(x, torch.nn.Module)]
+        models = dict.fromkeys(x for x in callers if isinstance(x, torch.nn.Module))
         root = next((x for x in reversed(models) if module in x.modules()), module)
         kind = type(getattr(root, "_orig_mod", root)).__name__
         if running := self._thread.running:  # a module that is made on the way, as a loss often is

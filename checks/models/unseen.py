@@ -1,5 +1,6 @@
 """Finds kernels that PyTorch does not see, as Triton's: they change memory while no operator runs."""
 
+import marshal
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,11 +12,11 @@ _UNWRITTEN = b""
 
 
 def _stamp(x: Any) -> bytes:
-    """Some elements from all over its storage."""
+    """Some elements from all over its storage. As bytes, since no NaN equals another."""
     count = x.untyped_storage().nbytes() // x.element_size()
     step = count // _SAMPLE | 1
-    sample = x.detach().as_strided([min(count // step, _SAMPLE)], [step], 0)
-    return bytes(sample.cpu().clone(memory_format=torch.contiguous_format).view(torch.uint8).tolist())
+    with torch._C._DisableTorchDispatch(), torch._C._AutoDispatchBelowADInplaceOrView():
+        return marshal.dumps(x.as_strided([min(count // step, _SAMPLE)], [step], 0).tolist(), 2)
 
 
 class Stamps:

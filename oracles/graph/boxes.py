@@ -339,6 +339,9 @@ def scattered(values: Array, index: Array, axis: int, places: range) -> Array:
     """The sums of the values that an index sends to each of these places along an axis."""
     found = np.zeros((*values.shape[:axis], len(places) + 1, *values.shape[axis + 1 :]), values.dtype)
     index = index - places.start
+    if index.size == values.shape[axis]:  # whole rows, as of an embedding, of which few land here
+        landing = np.flatnonzero((index >= 0) & (index < len(places)))
+        values, index = values.take(landing, axis), index.take(landing, axis)
     key: list[Array] = list(np.indices(values.shape, sparse=True))
     key[axis] = np.where((index >= 0) & (index < len(places)), index, len(places))  # the last takes the rest
     np.add.at(found, tuple(key), values)

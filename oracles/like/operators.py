@@ -28,6 +28,8 @@ def _from_text(x: Any) -> Any:
 class Operator:
     """It takes the arguments of its schema, by position or by name, and names its outputs."""
 
+    __slots__ = ("__name__", "__signature__", "_outputs", "_schema", "changes", "func")  # no state to search
+
     def __init__(self, func: Any) -> None:
         self.func, schema = func, func._schema
         self.__name__ = func.overloadpacket.__name__

@@ -30,8 +30,8 @@ def multiply(a: Array, b: Array) -> Array:
 
     if prod(shape) * length < _SMALL:
         return np.asarray(np.einsum("...ij,...jk", a, b))
-    from concurrent.futures import ThreadPoolExecutor  # late, since most runs never need it
+    from ..workers import each  # late, since most runs never need it
 
-    with one_blas_thread(), ThreadPoolExecutor(threads()) as pool:
-        list(pool.map(tile, range(0, shape[-2], _ROWS)))
+    with one_blas_thread():
+        list(each(tile, range(0, shape[-2], _ROWS), threads()))
     return out

@@ -16,6 +16,7 @@ import numpy as np
 from ....core.call import Array
 from ....core.compile.lanes import Lanes
 from ...numbers.rounding import rounded
+from ...workers import each
 from .. import boxes
 from ..boxes import Box, along, filled, key_of, pieces, reduced_axes, shape_of, size_of, sources, tiles, whole
 from ..nodes import LEAVES, VIEWS, Node, adds_nothing, by_rank, ordered, rounds, working
@@ -26,7 +27,6 @@ from .fusion import Finish, Group, group_of, past_copies, run, unchanged
 from .liberties import PIVOT
 from .masks import mask_of
 from .store import Scope, Store, cropped
-from .workers import each
 
 Values = Estimate[Array]
 # The careful way also follows the `doubts`. The last rounds each step, as the reference itself would.

@@ -10,6 +10,7 @@ from ....core.call import Array
 from ....core.errors import InputError
 from ....core.formats import F64
 from ....core.threads import one_blas_thread
+from ...workers import each
 from ..boxes import Box, cut, filled, pieces, tiles, whole
 from ..nodes import Node
 from . import ties
@@ -20,11 +21,12 @@ from .findings import Findings, findings_of
 from .fusion import Group, run
 from .liberties import prepared
 from .verdict import Marks, mark, mark_numbers
-from .workers import each
 
 
 class Examiner:
     """Judges arrays against the nodes that they should be, on one set of inputs."""
+
+    maps = True  # whether findings have a map of their errors
 
     def __init__(self, roots: Sequence[Node], inputs: Sequence[Array], allow: Collection[str]) -> None:
         self._prepared = prepared(roots, allow)
@@ -95,7 +97,12 @@ class Examiner:
 
         marks = self._marks(k, cut(got, box), box, careful, infinities)
         return findings_of(
-            marks, cut(got, box), box, got.shape, self.formats[k], written if careful else None
+            marks,
+            cut(got, box),
+            box,
+            got.shape if self.maps else None,
+            self.formats[k],
+            written if careful else None,
         )
 
     @np.errstate(all="ignore")
@@ -117,7 +124,7 @@ class Examiner:
                     found = list(each(partial(self._tile, k, got, infinities, False), cuts))
                 # A failure stands only after the careful analysis. Once one has stood whole, so do the rest.
                 failing = [i for i, own in enumerate(found) if own.failures]
-                for i in sorted(failing, key=lambda i: -found[i].map.max()):
+                for i in sorted(failing, key=lambda i: -getattr(found[i].worst, "share", 0)):
                     before, found[i] = found[i], self._tile(k, got, infinities, True, cuts[i])
                     if found[i].failures >= 0.9 * before.failures:
                         break

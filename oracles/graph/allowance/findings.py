@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -109,9 +110,14 @@ def _pooled(share: Array, box: Box, shape: Sequence[int], into: Array) -> None:
 
 
 def findings_of(
-    marks: Marks, got: Array, box: Box, shape: Sequence[int], fmt: Format, written: Callable[[], Marks] | None
+    marks: Marks,
+    got: Array,
+    box: Box,
+    shape: Sequence[int] | None,
+    fmt: Format,
+    written: Callable[[], Marks] | None,
 ) -> Findings:
-    """`written` gives the marks of the reference itself."""
+    """`shape` is the whole array's, if a map is wanted. `written` gives the marks of the reference itself."""
     flat, found = Marks(*(x.reshape(-1) for x in marks)), Findings()
     share, size = flat.share, flat.share.size
     found.unspecified = int(np.count_nonzero(share < 0)) if share.min() < 0 else 0
@@ -119,7 +125,8 @@ def findings_of(
     if not found.count:
         return found
     _count_errors(found, flat.ulps)
-    _pooled(share, box, shape, found.map)
+    if shape is not None:
+        _pooled(share, box, shape, found.map)
     at = int(share.argmax())
     index = tuple(int(r.start + i) for r, i in zip(box, np.unravel_index(at, shape_of(box)), strict=True))
     ulps = float(flat.ulps[at])
@@ -176,6 +183,10 @@ def findings_of(
 def _sample(marks: Marks) -> Marks:
     if not (stride := marks.share.size // SAMPLE) > 1:
         return Marks(*(x.reshape(-1) for x in marks))
+    return Marks(*(x.reshape(-1).take(_places(stride)) for x in marks))
+
+
+@lru_cache(64)
+def _places(stride: int) -> Array:
     steps = np.arange(SAMPLE)  # an even stride would meet only some columns
-    places = steps * stride + steps * 2654435761 % 2**32 * stride // 2**32
-    return Marks(*(x.reshape(-1)[places] for x in marks))
+    return steps * stride + steps * 2654435761 % 2**32 * stride // 2**32

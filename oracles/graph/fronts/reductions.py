@@ -132,7 +132,8 @@ def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     return with_rule("log_softmax", cast(shifted - log(sums), x.fmt), x, axes)
 
 
-def logsumexp(x: Node, axes: Sequence[int]) -> Node:
-    """PyTorch has no kernel for it, so each of its steps rounds to the format of `x`."""
+def logsumexp(x: Node, axes: Sequence[int], terms: Format | None = None) -> Node:
+    """PyTorch has no kernel for it, so each of its steps rounds to the format of `x`, or of `terms`."""
     top = largest(x, axes)
-    return with_rule("logsumexp", where(isinf(top), top, log(total(exp(x - top), axes)) + top), x, axes)
+    sums = total(cast(exp(x - top), terms or x.fmt), axes, x.fmt)
+    return with_rule("logsumexp", where(isinf(top), top, log(sums) + top), x, axes)

@@ -319,7 +319,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         name = func.__self__.__name__ + "=" * (name == "__set__") if name in ("__get__", "__set__") else name
-        short = name.strip("_").removeprefix("linalg_").removeprefix("special_")
+        short = name.partition(".")[0].strip("_").removeprefix("linalg_").removeprefix("special_")
         self.front.called = _OPERATOR_NAMES.get(short, short)
         try:
             return self.answer(name, func, args, kwargs or {})

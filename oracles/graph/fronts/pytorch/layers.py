@@ -254,7 +254,8 @@ def _flash_attention(
     """With each row's logsumexp, which is 0 for one that is masked throughout."""
     k, v = (widened(shared_heads(x, q)) for x in (k, v))
     scores = scores_of(widened(q), k, attn_mask, dropout, causal, scale)
-    sums = reductions.logsumexp(nodes.detach(scores), [scores.ndim - 1])
+    # It may add up the weights as they are rounded for the second product, which is all that it serves.
+    sums = reductions.logsumexp(nodes.detach(scores), [scores.ndim - 1], q.fmt)
     sums = reshape(where(equal(sums, -math.inf), 0, sums), scores.shape[:-1])
     return cast(_attended(scores, v, attn_mask), q.fmt), sums
 

@@ -30,9 +30,9 @@ def blamed(*ours: type[Exception]) -> Iterator[None]:
     """
     try:
         yield
-    except (Raised, *ours):
-        raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, (Raised, *ours)):
+            raise
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [
             frame

@@ -75,7 +75,12 @@ class Ledger:
         tally = replace(entry.tally, digest=entry.shapes.hexdigest())
         result = Result(
             **vars(tally),
-            **{"op": op, "dtype": entry.dtype, "mode": mode, "name": name, "params": {}, "impl": IMPL},
+            op=op,
+            dtype=entry.dtype,
+            mode=mode,
+            name=name,
+            params={},
+            impl=IMPL,
             target="cuda" if entry.on_gpu else "cpu",
             conventions=self.allow,
             verdict=verdict,

@@ -27,8 +27,8 @@ def of_range(
     losses = {kind: share for kind, share in losses.items() if share >= LEAST_SHARE}
     if not found.unspecified and found.count == sum(found.histogram):  # every element is finite
         return losses
-    if (count := np.count_nonzero(np.isnan(got))) and not any(np.isnan(x).any() for x in inputs):
-        losses["nan"] = int(count)
+    if (count := int(np.count_nonzero(np.isnan(got)))) and not any(np.isnan(x).any() for x in inputs):
+        losses["nan"] = count
     # The infinities of a mask are exact, and are no overflow.
     places = np.flatnonzero(np.isinf(got))
     tried = places[:: len(places) // 8 + 1]

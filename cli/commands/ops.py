@@ -18,7 +18,8 @@ from ...oracles.ops import ORACLES
 from .. import options
 from ..output import write_json
 from ..render.console import console
-from ..render.tables import MEASURES, Sheet, short
+from ..render.sheet import Sheet
+from ..render.tables import MEASURES, short
 from ..render.terminal import show_sheet
 from ..render.text import params_text
 

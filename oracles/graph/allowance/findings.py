@@ -154,10 +154,8 @@ def findings_of(
     found.sharpness = [float(np.partition(blunt, len(blunt) // 2)[len(blunt) // 2])] if len(blunt) else []
     if fmt.floating:
         exact, error = (x[sample.ulps >= 0] for x in (sample.exact, sample.error))
-        found.sampled, found.underflowed = (
-            len(exact),
-            np.count_nonzero((abs(exact) < fmt.normal) & (error != 0)),
-        )
+        found.sampled = len(exact)
+        found.underflowed = int(np.count_nonzero((abs(exact) < fmt.normal) & (error != 0)))
         found.exact_squares, found.error_squares = float(exact @ exact), float(error @ error)
     found.statistics = own = statistics(sample)
     if found.beyond or max(own[:2]) <= 1:

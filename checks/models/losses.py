@@ -39,7 +39,7 @@ def of_range(
 
 def of_rounding(root: Node, found: Findings) -> dict[str, float]:
     """The bits by which its own errors exceed one rounding's, in the root mean square."""
-    if not (found.exact_squares and found.error_squares):
+    if not (found.exact_squares and found.error_squares) or found.underflowed >= LEAST_SHARE * found.sampled:
         return {}
     bits = log2(found.error_squares / found.exact_squares) / 2 + root.fmt.precision + 1
     return {"rounding": min(bits, root.fmt.precision)} if bits >= LEAST_BITS else {}

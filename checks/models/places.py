@@ -46,6 +46,7 @@ class Places:
         self._nodes: dict[int, Place] = {}  # by the number of an autograd node
         self._roots: list[str] = []
         self._thread = _Thread()
+        self._custom: Place | None = None  # of the last backward function that the user wrote
 
     @property
     def count(self) -> int:
@@ -88,4 +89,10 @@ class Places:
             place = self._owners.get(id(parameter), Place())
         else:
             place = self._nodes.get(node._sequence_nr(), Place())
+        if isinstance(node, torch.autograd.function.BackwardCFunction):
+            self._custom = place._replace(mode="vjp")
         return place._replace(mode="vjp")
+
+    def behind(self, place: Place) -> Place:
+        """Whose unseen kernel has written what is read here. No hook marks the end of a backward function."""
+        return self._custom if self._custom and place.mode == "vjp" else place

@@ -39,5 +39,6 @@ class State:
 
     def unseen(self, place: Place, tensors: Sequence[Any]) -> None:
         """Lists a kernel that wrote these tensors, unless its module is checked whole."""
+        place = self.places.behind(place)
         if tensors and not self.copies and (place.name, place.mode) not in self.ledger.whole:
             self.ledger.entry(place, UNSEEN, tensors[0]).add(place, tensors, _WHY_UNSEEN)

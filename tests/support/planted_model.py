@@ -80,12 +80,6 @@ def tf32(x):
     return (x.contiguous().view(torch.int32) & -(2**13)).view(torch.float32)
 
 
-def biased_running_variance(f, x, weight, bias, mean, variance, training, momentum, eps):
-    before, found = variance.clone(), f(x, weight, bias, mean, variance, training, momentum, eps)
-    variance.copy_(before.lerp(x.var((0, 2, 3), correction=0), momentum))
-    return found
-
-
 def changed(k, change):
     """Of several outputs, one is changed."""
     return lambda f, *args, **kwargs: tuple(
@@ -109,7 +103,13 @@ FAULTS = {
     "a float16 sigmoid": (aten.silu, 0, lambda f, x: x * x.sigmoid().half(), "layers.1.act", "forward"),
     "no causal mask": (FLASH, 0, lambda f, q, k, v, p, causal: f(q, k, v), "attention", "forward"),
     "flipped taps": (aten.convolution, 0, lambda f, x, w, *a: f(x, w.flip(-1), *a), "stem.0", "forward"),
-    "a biased running variance": (aten.native_batch_norm, 0, biased_running_variance, "stem.1", "forward"),
+    "momentum the wrong way": (
+        aten.native_batch_norm,
+        0,
+        lambda f, *a: f(*a[:6], 1 - a[6], a[7]),
+        "stem.1",
+        "forward",
+    ),
     "padding left uncounted": (
         aten.avg_pool2d,
         0,

@@ -60,6 +60,7 @@ def group_of(root: Node, most: int, stops: Container[Node], allow: Collection[st
         steps.append(node)
 
     visit(past_copies(root))
+    del visit  # it refers to itself, and would keep the arrays of `stops` until a collection
     places = {node: k for k, node in enumerate([*leaves, *steps])}
     program = tuple((Step.of(x), tuple(places[past_copies(arg)] for arg in x.args)) for x in steps)
     return Group(tuple(leaves), program, tuple(n for x in steps for n in numbers(x, allow, double)))

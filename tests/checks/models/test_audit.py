@@ -119,8 +119,7 @@ class Scale(torch.autograd.Function):
 
 
 def trained(model):
-    torch.manual_seed(0)
-    model(torch.randn(6, 8)).square().sum().backward()
+    model(torch.arange(48.0).sin().view(6, 8)).square().sum().backward()
 
 
 @pytest.mark.parametrize("way", ["empty", "zeros", "numpy"])
@@ -150,8 +149,9 @@ def test_a_reference_that_cannot_serve_is_an_error():
 
 
 def test_what_cannot_be_judged_is_listed_with_its_share(capsys):
+    x = torch.linspace(1, 2, 8)
     with lastbit.audit() as run:
-        chain(torch.lgamma, torch.rand_like, torch.exp, torch.neg)(torch.linspace(1, 2, 8))
+        chain(torch.special.bessel_j0, torch.rand_like, torch.exp, torch.neg)(x)
     assert run.report() == 0
     said = " ".join(capsys.readouterr().out.split())
     assert "rand_like it is random; in 1 1 25%" in said and "Judged 2 of 4" in said

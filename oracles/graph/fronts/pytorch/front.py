@@ -142,7 +142,6 @@ class TorchFront(Front):
         self.devices: dict[str, Any] = {}  # what a name such as "cuda" stands for
         self.called = ""  # the name of what the user called
         self.no_grad = False
-        self.operators = _Operators(self)
 
     def tracer(self, slot: Slot, form: Form) -> Any:
         device = torch.device(form.device)
@@ -172,7 +171,8 @@ class TorchFront(Front):
             if "torch._dynamo" in sys.modules:  # a compiled reference is traced as it is written
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(_Calls(self))
-            stack.enter_context(self.operators)
+            self.operators = stack.enter_context(_Operators(self))
+            stack.callback(delattr, self, "operators")  # a circle would keep the arrays until a collection
             return reference(*args, **kwargs)
 
     def converted(self, x: Any) -> Any:

@@ -47,20 +47,18 @@ def group_of(root: Node, most: int, stops: Container[Node], allow: Collection[st
     steps: list[Node] = []
     leaves: list[Node] = []
     entered: set[Node] = set()
-
-    def visit(node: Node) -> None:
-        if node in entered or node in leaves:
-            return
-        if not node.elementwise or node in stops or len(entered) >= min(most, _MOST_STEPS):
+    stack = [(past_copies(root), False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            steps.append(node)
+        elif node in entered or node in leaves:
+            continue
+        elif not node.elementwise or node in stops or len(entered) >= min(most, _MOST_STEPS):
             leaves.append(node)
-            return
-        entered.add(node)
-        for arg in node.args:
-            visit(past_copies(arg))
-        steps.append(node)
-
-    visit(past_copies(root))
-    del visit  # it refers to itself, and would keep the arrays of `stops` until a collection
+        else:
+            entered.add(node)
+            stack += [(node, True), *((past_copies(arg), False) for arg in reversed(node.args))]
     places = {node: k for k, node in enumerate([*leaves, *steps])}
     program = tuple((Step.of(x), tuple(places[past_copies(arg)] for arg in x.args)) for x in steps)
     return Group(tuple(leaves), program, tuple(n for x in steps for n in numbers(x, allow, double)))

@@ -42,7 +42,7 @@ class Run:
         """Writes failing calls of operators, shrunk, for `lastbit validate`."""
         results, settings = {(r.name, r.op, r.mode): r for r in self.results}, self._audit.settings
         drafts = (
-            draft_of(own, results[own.place.name, own.operator.__name__, own.place.mode], settings)
+            draft_of(own, results[own.place.name, own.op, own.place.mode], settings)
             for own in self._audit.failures
         )
         save_failures(fspath(path), [], settings, drafts)

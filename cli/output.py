@@ -137,13 +137,13 @@ def publish(
 
 def _render(kind: str, summary: Summary, verbose: bool) -> str:
     if kind == "junit":
-        from .render.junit import to_junit
+        from .render.files.junit import to_junit
 
         return to_junit(summary)
     if kind == "markdown":
-        from .render.markdown import to_markdown
+        from .render.files.markdown import to_markdown
 
         return to_markdown(summary, verbose)
-    from .render.html import to_html
+    from .render.files.html import to_html
 
     return to_html(summary, verbose)

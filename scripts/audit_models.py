@@ -14,7 +14,7 @@ import lastbit
 import torch
 
 GPT, LLAMA, RESNET = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "timm/resnet18.a1_in1k"
-TEXT = "A kernel that is fast and slightly wrong passes its tests, ships, and drifts for months before anyone asks why. "
+TEXT = "A kernel that is fast and slightly wrong passes its tests, and ships before anyone asks why. "
 
 
 def loaded(name: str) -> tuple[Any, list[Any]]:
@@ -65,7 +65,8 @@ def measure(name: str, work: Callable[..., Any], model: Any, x: Any) -> None:
         )
         judged, calls = (sum(getattr(r.audit, key) for r in run.results) for key in ("judged", "calls"))
         print(
-            f"{name} {work.__name__} {list(x.shape)} {dtype}: {seconds:.2f} s, {seconds / wide:.1f} times float64;",
+            f"{name} {work.__name__} {list(x.shape)} {dtype}:",
+            f"{seconds:.2f} s, {seconds / wide:.1f} times float64;",
             f"{judged} of {calls} calls judged; same bits: {all(map(torch.equal, plain, found))};",
             dict(Counter(f"{r.op} {r.verdict}" for r in run.results if r.verdict != "pass")),
             flush=True,

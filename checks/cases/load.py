@@ -151,7 +151,7 @@ def _body(node: Node, flaws: list[Flaw], like: str | None, fused: Collection[str
     found = list(_contradictions(body, node))
     if body.op != like:
         found += [flaw(key, f"{key} goes with --like") for key in node if key in ("arrays", "wrt")]
-        if body.op not in fused and (body.inputs is None) != (body.generate is None):
+        if body.op not in fused and not body.is_operator and (body.inputs is None) != (body.generate is None):
             found += misfits(body, node)
     flaws += found
     return None if found else body

@@ -1,6 +1,7 @@
 """The keys of a case. One model checks a file and gives editors its JSON Schema."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -78,9 +79,14 @@ def _param(node: Any) -> str:
     return ",".join(map(read_text, node if isinstance(node, list) else [node]))
 
 
+OPERATOR = r"aten\.\w+\.\w+"  # one of PyTorch's, as an audit saves it
+
+
 def _op(node: Any, info: ValidationInfo) -> str:
     """The context is the name of a reference, which goes before a built-in op of that name."""
     name, like = str(read_text(node)), info.context
+    if re.fullmatch(OPERATOR, name):
+        return name
     return str(like) if like and name.strip().lower() == like.lower() else op_name(name)
 
 
@@ -147,7 +153,11 @@ class Body(_Model):
     model_config = ConfigDict(title="Case")
 
     name: Words = _key("Shown in reports, and the case's key in a baseline.")
-    op: Annotated[str, PlainValidator(_op), WithJsonSchema({"enum": list(OP_NAMES)})]
+    op: Annotated[
+        str,
+        PlainValidator(_op),
+        WithJsonSchema({"anyOf": [{"enum": list(OP_NAMES)}, {"type": "string", "pattern": f"^{OPERATOR}$"}]}),
+    ]
     dtype: Annotated[tuple[Format, ...], *_some(formats.find, formats.NAMES)]
     mode: Annotated[tuple[Mode, ...], *_some(choice("mode", *MODES), MODES)] = _key("Only these modes.", ())
     params: dict[str, Param] = _key("The op's params.", {})
@@ -175,6 +185,10 @@ class Body(_Model):
     wrt: Annotated[tuple[str, ...], PlainValidator(_names), WithJsonSchema(_NAMES)] = _key(
         "With --like: the inputs that have a gradient.", ()
     )
+
+    @property
+    def is_operator(self) -> bool:
+        return bool(re.fullmatch(OPERATOR, self.op))
 
 
 def by_output(op: str, node: Any) -> dict[str, Any]:

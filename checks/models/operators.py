@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...core.errors import InputError
 from ...oracles.graph.arguments import on_host
-from ...oracles.like.operators import Operator, operator_of
+from ...oracles.like.operators import Operator, is_composite, operator_of
 from ..isolation.flushing import Flushing, refuse_flushing_here
 from ..like.audit import confirm
 from .calls import Definitions, Judgement, Pending, judge_bernoulli
@@ -30,8 +30,13 @@ Kind = Literal["view", "allocation", "import", "fill", "step", "composite", "opa
 
 class Failure(NamedTuple):
     place: Place
+    op: str  # as its result has it
     operator: Operator
     named: dict[str, Any]  # its arguments as they were
+
+
+def _name(func: Any) -> str:
+    return str(func.name()).removeprefix("aten::").partition(".")[0]
 
 
 @cache
@@ -41,8 +46,7 @@ def _kind(func: Any) -> Kind:
     name = func.overloadpacket.__name__
     if func.namespace in ("profiler", "prim") or name == "_local_scalar_dense":
         return "view"
-    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
-    if has(_COMPOSITE) and not any(map(has, ("CPU", "CUDA", "CompositeExplicitAutograd"))):
+    if is_composite(func):
         return "composite"
     if name == "lift_fresh":
         return "import"
@@ -106,9 +110,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         start, outputs = perf_counter(), tensors_in(result) + changed
         self.state.stamps.written(plain_floats(outputs))
         if (own := floats(outputs + given)) and any(x.numel() for x in outputs):
-            entry = self.state.ledger.entry(
-                place, func.name().removeprefix("aten::").partition(".")[0], own[0]
-            )
+            entry = self.state.ledger.entry(place, _name(func), own[0])
             if func is torch.ops.aten.bernoulli_.float:
                 found: Judgement | str = judge_bernoulli(on_host(result), (*args, kwargs.get("p", 0.5))[1])
             else:
@@ -156,7 +158,9 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if found.tally.failures and not entry.shown:
             self._failed[kind] += 1
             if explained := self._failed[kind] <= _MOST_EXPLAINED:
-                self.failures.append(Failure(place, pending.operator, pending.as_it_was()))
+                self.failures.append(
+                    Failure(place, _name(pending.operator.overload), pending.operator, pending.as_it_was())
+                )
             entry.shown = check_failure(pending, outputs, settings, explained)
         elif found.tally.failures or kind not in self._confirmed:
             self._confirmed.add(kind)

@@ -99,14 +99,23 @@ def command(
         note(f"There is no --impl, so the kernel under check is {like.like} itself.")
     bundled = liked.bundled([case.body.op for case in cases if case.bundled], strict=False)
     liked.note_stand_in(bundled, specs)
-    built_in = [case.body.op for case, own in zip(cases, traced, strict=True) if not (own or case.bundled)]
+    built_in = [
+        case.body.op
+        for case, own in zip(cases, traced, strict=True)
+        if not (own or case.bundled or case.body.is_operator)
+    ]
     impls = [load_impl(spec) for spec in specs] if built_in else []
     results, problems, drafts = list[Result](), suite.problems, list["Draft"]()
     with liked.aside(like), progress(len(cases)) as advance:
         for done, case in enumerate(cases):
             advance(done, case.name)
             answers: Iterable[Result | FileProblem | Draft]
-            if against := like if traced[done] else bundled.get(case.body.op):
+            against = like if traced[done] else bundled.get(case.body.op)
+            if case.body.is_operator and not against:
+                from ...checks.like.operator import OperatorReference
+
+                against = OperatorReference(case.body.op, target=specs[0].target)
+            if against:
                 from ...checks.cases.like import run_like_case
 
                 answers = run_like_case(

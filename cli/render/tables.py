@@ -7,8 +7,8 @@ from ...checks.reports.report import Comparison, Report
 from ...checks.results import EDGES, Result, Tally, Verdict
 from ...core import formats
 from ...oracles.conventions import CONVENTIONS
-from .failure import bias_text, mode_text
 from . import audit, like
+from .failure import bias_text, mode_text
 from .sheet import Cell, Sheet, grouped, largest
 from .text import amount, counted, params_text, printable, ulps
 

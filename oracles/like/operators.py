@@ -2,7 +2,7 @@
 
 import inspect
 import keyword
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -28,15 +28,15 @@ def _from_text(x: Any) -> Any:
 class Operator:
     """It takes the arguments of its schema, by position or by name, and names its outputs."""
 
-    __slots__ = ("__name__", "__signature__", "_outputs", "_schema", "changes", "func")  # no state to search
+    __slots__ = ("__name__", "__signature__", "_outputs", "_schema", "changes", "overload")  # no state to search
 
     def __init__(self, func: Any) -> None:
-        self.func, schema = func, func._schema
-        self.__name__ = func.overloadpacket.__name__
+        self.overload, schema = func, func._schema
+        self.__name__ = str(func)
         self._schema = {_spelled(own.name): own for own in schema.arguments}
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature(
-            [inspect.Parameter(k, kind, default=None) for k in self._schema]
+            [inspect.Parameter(k, kind, default=None) for k in (*self._schema, ANCHOR)]
         )
         self.changes = [k for k, own in self._schema.items() if own.alias_info and own.alias_info.is_write]
         names = [own.name or f"out_{k}" for k, own in enumerate(schema.returns)]
@@ -51,7 +51,7 @@ class Operator:
     def run(self, named: Any) -> Any:
         given = [(self._schema[name], x) for name, x in named.items() if name != ANCHOR]
         own = {about.name: x if "str" in str(about.type) else _from_text(x) for about, x in given}
-        return self.func(**own)
+        return self.overload(**own)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.outputs(self.run(self.named(args, kwargs)))
@@ -60,10 +60,21 @@ class Operator:
 operator_of = cache(Operator)
 
 
+def is_composite(func: Any) -> bool:
+    """Whether it only calls other operators."""
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+    return bool(has("CompositeImplicitAutograd")) and not any(
+        map(has, ("CPU", "CUDA", "CompositeExplicitAutograd"))
+    )
+
+
 def find_operator(name: str) -> Operator:
     """By a name such as aten.addmm.default."""
     packet, _, overload = name.removeprefix("aten.").partition(".")
     func = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
     if not isinstance(func, torch._ops.OpOverload):
         raise InputError(f"PyTorch {torch.__version__} has no operator {name}")
+    # The tracer stops any other at the dispatcher. One such as aten.save would really run.
+    if not torch._C._dispatch_has_kernel(func.name()) or is_composite(func):
+        raise InputError(f"{name} has no kernel of its own to check")
     return operator_of(func)

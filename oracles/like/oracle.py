@@ -44,7 +44,7 @@ class _Traced(Signature):
 
 def name_of(reference: Any) -> str:
     name = getattr(getattr(reference, "func", reference), "__name__", type(reference).__name__)
-    return name if re.fullmatch(r"\w+", str(name)) else "reference"
+    return name if re.fullmatch(r"[\w.]+", str(name)) else "reference"
 
 
 def depending(roots: Sequence[Node], on: Collection[Node]) -> set[Node]:

@@ -3,10 +3,10 @@
 import re
 from itertools import chain
 
-from . import tables
-from .sheet import Sheet
-from .text import printable
-from .verdict import Summary
+from .. import tables
+from ..sheet import Sheet
+from ..text import printable
+from ..verdict import Summary
 
 # GitHub refuses a comment of more than 65,536 characters.
 MAX_CHARACTERS = 60_000

@@ -17,14 +17,14 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from ...checks.models.ranking import bits_lost
-from ...checks.results import MAP_EDGES, MAP_KEY, Result, Witness
-from . import audit, tables
-from .failure import headline
-from .like import recipe_text
-from .sheet import grouped, largest
-from .text import amount, printable
-from .verdict import Finding, Summary
+from ....checks.models.ranking import bits_lost
+from ....checks.results import MAP_EDGES, MAP_KEY, Result, Witness
+from .. import audit, tables
+from ..failure import headline
+from ..like import recipe_text
+from ..sheet import grouped, largest
+from ..text import amount, printable
+from ..verdict import Finding, Summary
 
 MAX_FINDINGS = 300
 MAX_WORST = 12

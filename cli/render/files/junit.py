@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ...checks.reports.report import Change, last_line
-from ...checks.results import Result
-from .failure import subject
-from .like import share_text
-from .text import printable, ulps
-from .verdict import Summary
+from ....checks.reports.report import Change, last_line
+from ....checks.results import Result
+from ..failure import subject
+from ..like import share_text
+from ..text import printable, ulps
+from ..verdict import Summary
 
 
 def _summary(result: Result) -> str:

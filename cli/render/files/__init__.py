@@ -1,0 +1,1 @@
+"""A report as a file: HTML, JUnit XML or Markdown."""

@@ -20,7 +20,7 @@ test: $(VENV)/has-test
 SEEDS ?= 1
 
 twins: $(VENV)/has-test
-	$(BIN)/pytest -n auto --dist worksteal tests/test_twins.py tests/test_fused_twins.py --seeds $(SEEDS) $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal tests/test_*twins.py --seeds $(SEEDS) $(ARGS)
 
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda
 	LASTBIT_NEED_GPU=1 $(BIN)/pytest -n 4 -m gpu $(ARGS)

@@ -24,7 +24,7 @@ from ..oracles.judge.fast_marks import LEFT
 from ..oracles.judge.marks import Marks
 from ..oracles.numbers.tiers import as_double
 from ..oracles.stochastic import biases
-from .audit import Suspect, confirm, describe, is_cheap
+from .confirm import Suspect, confirm, describe, is_cheap
 from .results import Tally
 from .witness import witness
 
@@ -168,7 +168,7 @@ class Tallier:
         tally.merge(Tally(error_sum=found.sums[0], excess_sum=found.sums[1]))
         self._mark_places(call, outputs, found.left, errors)
         # The fast tier only counts. So one sample in each block, and each new worst element, also go
-        # through the precise tier: that audits the counts, and gives the witnesses and the profile.
+        # through the precise tier: that confirms the counts, and gives the witnesses and the profile.
         record = found.largest > self._largest.get(output, -1)
         self._largest[output] = max(found.largest, self._largest.get(output, -1))
         settled = found.sampled != LEFT
@@ -230,7 +230,7 @@ class Tallier:
         places: Places | None,
         locate: Locate | None,
     ) -> None:
-        """Keep the elements that may become witnesses, and some for the audit."""
+        """Keep the elements that may become witnesses, and some to derive again."""
 
         def suspect(index: int) -> Suspect:
             mark = Mark(int(marked.code[index]), float(marked.error[index]), float(marked.other[index]))

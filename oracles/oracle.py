@@ -120,7 +120,7 @@ class Oracle(ABC):
     annex_g = False
     # Whether a derivative is a sum of products of a partial derivative and a direction: see `two_step`.
     has_partials = False
-    # Whether it is a user's reference in PyTorch or NumPy, which needs no `expected` and no `focus`.
+    # Whether it is a user's reference, which needs no `expected` and no `focus`.
     traced = False
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Given arrays for a reference in PyTorch or NumPy. They are their own example, so each has its own op."""
+"""Given arrays for a reference. They are their own example, so each has its own op."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,1 +1,1 @@
-"""Checks of a kernel against a reference in PyTorch or NumPy."""
+"""Checks of a kernel against a reference in PyTorch, JAX or NumPy."""

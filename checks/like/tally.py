@@ -26,7 +26,7 @@ from ..job import Job
 from ..results import MAP_EDGES, MAP_KEY, Tally, Value, Witness
 from ..tally import fingerprint
 from ..witness import exact_value
-from .audit import Suspect, confirm, confirm_slope
+from .confirm import Suspect, confirm, confirm_slope
 from .places import where
 
 MOST_STORED = 2**12  # elements of a call that a witness holds; the seed and its recipe give a larger one

@@ -20,7 +20,7 @@ from ...oracles.like.operators import ANCHOR, Operator
 from ...oracles.like.scalars import traced
 from ..adapters.torch import tensor_of
 from ..isolation.layout import duplicate
-from ..like.audit import Suspect
+from ..like.confirm import Suspect
 from ..like.tally import tally_of
 from ..results import Tally
 from . import losses

@@ -14,7 +14,7 @@ from ...core.errors import InputError
 from ...oracles.graph.arguments import on_host
 from ...oracles.like.operators import Operator, is_composite, operator_of
 from ..isolation.flushing import Flushing, refuse_flushing_here
-from ..like.audit import confirm
+from ..like.confirm import confirm
 from .calls import Definitions, Judgement, Pending, judge_bernoulli
 from .ledger import Entry
 from .places import Place

@@ -71,5 +71,5 @@ def draft_of(failure: Failure, result: Result, settings: Settings) -> Draft:
     # One tensor may be passed twice, as in x * x.
     arrays |= {k: arrays[x.name] for k, x in arguments.template.kwargs.items() if torch.is_tensor(named[k])}
     params = {k: str(x) for k, x in named.items() if not tensors_in(x) and k not in (ANCHOR, "device")}
-    about = replace(result, op=failure.operator.__name__, name=f"{result.name} {result.op}", mode="forward")
+    about = replace(result, op=failure.operator.__name__, mode="forward")
     return Draft(about, None, settings, {"params": params} if params else {}, {"inputs": arrays})

@@ -28,7 +28,14 @@ def _from_text(x: Any) -> Any:
 class Operator:
     """It takes the arguments of its schema, by position or by name, and names its outputs."""
 
-    __slots__ = ("__name__", "__signature__", "_outputs", "_schema", "changes", "overload")  # no state to search
+    __slots__ = (
+        "__name__",
+        "__signature__",
+        "_outputs",
+        "_schema",
+        "changes",
+        "overload",
+    )  # no state to search
 
     def __init__(self, func: Any) -> None:
         self.overload, schema = func, func._schema

@@ -1,4 +1,4 @@
-"""The pipeline: verdicts, the audit, finite differences, exhaustive checks and the search."""
+"""The pipeline: verdicts, their confirmation, finite differences, exhaustive checks and the search."""
 
 from dataclasses import asdict, replace
 from itertools import islice

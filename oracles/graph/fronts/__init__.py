@@ -1,1 +1,1 @@
-"""Front ends, which turn a PyTorch or NumPy reference into a graph. Start at `trace`."""
+"""Front ends, which turn a PyTorch, JAX or NumPy reference into a graph. Start at `trace`."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..core.bias import Bias
 from ..core.call import EDGES as EDGES
 from ..core.call import Measure, Mode, Recipe, Target
-from ..oracles.bias import Bias
 from ..oracles.judge.fast_marks import STEPS
 
 # In a witness's map: unspecified; then up to 1/8, 1/4, 1/2 and all of the allowance; up to 4, 16, 256; more.

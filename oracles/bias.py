@@ -9,16 +9,15 @@ Calls are never pooled, since a kernel with a fixed seed uses the same random nu
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from math import log
 
 import numpy as np
 
+from ..core.bias import Bias
 from ..core.call import Array
 from ..core.formats import Format
 from .numbers.rounding import ulp_of
 
-ENOUGH = 2048  # elements in a call, to show a bias of an eighth of an ulp
 MOST = 2**17  # of a longer call, a sample is taken
 _MOST_BEFORE = 1 / 32  # ulps of error before the rounding; beyond that, an element tells too little
 _GRANTED = 2.0**-8 + 2.0**-12  # the bias of 8 random bits, on a value that float32 has rounded
@@ -31,31 +30,6 @@ _MEMBERS = np.array(
 )
 # A false alarm has a chance of 1e-9 in a check of 2^16 calls: this is -log of each one-sided test's share.
 _TAIL = log(2 * len(_SETS) * 2**16 / 1e-9)
-
-
-@dataclass(frozen=True)
-class Bias:
-    """Of the call that is furthest over its limit; or if none is, of the one with the most elements."""
-
-    needed: int = 0  # elements of all calls that rounding to nearest would not have given
-    count: int = 0  # elements tested in that call
-    mean: float = 0  # their error in ulps, away from zero
-    limit: float = 0
-    among: str = ""  # the elements that `mean` is of, where that is not all of them
-
-    @property
-    def fails(self) -> bool:
-        return abs(self.mean) > self.limit
-
-    @property
-    def untested(self) -> bool:
-        return self.needed > 0 and self.count < ENOUGH and not self.fails
-
-    def merged(self, other: Bias) -> Bias:
-        def rank(x: Bias) -> tuple[float, int, float, float, str]:
-            return abs(x.mean) / x.limit if x.fails else 0, x.count, x.mean, x.limit, x.among
-
-        return replace(max(self, other, key=rank), needed=self.needed + other.needed)
 
 
 def spacing(exact: Array, fmt: Format) -> Array:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..core.bias import Bias
 from ..core.call import Array, Call, Outputs
 from ..core.formats import of
-from .bias import Bias, bias_of, spacing
+from .bias import bias_of, spacing
 from .judge import marks
 from .judge.element import adapt, rules_for
 from .judge.escalate import Judge

@@ -52,8 +52,8 @@ def opened(path: Path) -> tuple[Problem, dict[str, int]]:
     raise SystemExit(f"{path}: no small sizes fit")
 
 
-def verdict(kernel: Any, problem: Problem, **options: Any) -> str:
-    results = lastbit.check(impl=kernel, like=problem.module, args=problem.example(), **options)
+def verdict(kernel: Any, problem: Problem, args: Any) -> str:
+    results = lastbit.check(impl=kernel, like=problem.module, args=args)
     bad = [f"{r.verdict} {r.output} ({r.max_share or 0:.3g})" for r in results if r.verdict != "pass"]
     return ", ".join(bad) or "pass"
 
@@ -80,11 +80,15 @@ def main(folder: str, pattern: str = "*") -> None:
     for path in paths:
         problem, sizes = opened(path)
         try:
-            found = {"itself": verdict(copy.deepcopy(problem.module), problem), "zeros": zeros(problem)}
+            found = {
+                "itself": verdict(copy.deepcopy(problem.module), problem, problem.example()),
+                "zeros": zeros(problem),
+            }
             if int(path.name.split("_")[0]) % 10 == 7:
-                found["compiled"] = verdict(
-                    torch.compile(copy.deepcopy(problem.module), dynamic=True), problem
-                )
+                compiled = torch.compile(
+                    copy.deepcopy(problem.module)
+                )  # at one size, so that it compiles once
+                found["compiled"] = verdict(compiled, problem, problem.example()())
         except lastbit.InputError as error:
             found = {"refused": str(error)}
         counts.update(f"{key}: {text.split()[0] * (key != 'refused')}" for key, text in found.items())

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...core.errors import InputError
+from ...oracles.conventions import STOCHASTIC
 from ...oracles.like.modules import is_module_class
 from ..results import Result
 from ..run import keep_freed_memory
@@ -23,6 +24,8 @@ class Audit:
         for key, reference in like.items():
             if not (is_module_class(key) or isinstance(key, str)) or not callable(reference):
                 raise InputError(f"like takes a module's class and its reference, not {key!r}: {reference!r}")
+        if STOCHASTIC in settings.allow:
+            raise InputError(f"{STOCHASTIC} does not go with an audit: PyTorch's operators round to nearest")
         self.settings, self._state = settings, State(settings)
         self._modules, self._operators = Modules(self._state, like), Operators(self._state, self._tell)
         self._progress: Progress = lambda done, label: None

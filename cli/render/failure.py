@@ -6,7 +6,7 @@ from ...checks.reports.compare import FAULTS
 from ...checks.reports.report import Change
 from ...checks.results import Result, Stored, Value, Witness, only_output
 from ...checks.settings import Settings
-from ...oracles.bias import ENOUGH, Bias
+from ...core.bias import ENOUGH, Bias
 from . import audit, like
 from .text import counted, params_text, printable, ulps
 

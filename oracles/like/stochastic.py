@@ -6,9 +6,10 @@ from functools import cache
 
 import numpy as np
 
+from ...core.bias import Bias
 from ...core.call import Array
 from ...core.formats import F32, INT64
-from ..bias import MOST, Bias, bias_of, spacing
+from ..bias import MOST, bias_of, spacing
 from ..conventions import STOCHASTIC, is_narrow
 from ..graph.allowance.examiner import Examiner
 from ..graph.allowance.liberties import SUMS

@@ -11,9 +11,10 @@ from lastbit.checks.job import Job
 from lastbit.checks.plan import plan
 from lastbit.checks.settings import Settings
 from lastbit.checks.standards import judge_for
+from lastbit.core.bias import ENOUGH, Bias
 from lastbit.core.call import Call
 from lastbit.core.formats import BF16
-from lastbit.oracles.bias import ENOUGH, Bias, bias_of
+from lastbit.oracles.bias import bias_of
 from lastbit.oracles.judge.marks import FAILED
 from rounders import BIASED, convert, nearest, stochastic
 

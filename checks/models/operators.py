@@ -23,7 +23,8 @@ from .tensors import floats, is_plain, plain_floats, tensors_in
 from .whole import check_failure
 
 _MOST_EXPLAINED = 3  # failures of one operator that get a cause, and whose inputs are kept
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# Those of nn.Transformer in inference. Their kernels call other operators, which can be judged one by one.
+_FAST_PATHS = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
 # A view and an allocation make no value. A fill reads none. An import wraps memory that is already there.
 Kind = Literal["view", "allocation", "import", "fill", "step", "composite", "opaque"]
 
@@ -46,7 +47,7 @@ def _kind(func: Any) -> Kind:
     name = func.overloadpacket.__name__
     if func.namespace in ("profiler", "prim") or name == "_local_scalar_dense":
         return "view"
-    if is_composite(func):
+    if is_composite(func) or name in _FAST_PATHS:
         return "composite"
     if name == "lift_fresh":
         return "import"
@@ -61,6 +62,12 @@ def _kind(func: Any) -> Kind:
     return "fill" if name.endswith("_like") or name.startswith("new_") else "step"
 
 
+def _kernel_key(func: Any, args: Sequence[Any]) -> Any:
+    if _name(func) not in _FAST_PATHS:
+        return torch._C.DispatchKey.CompositeImplicitAutograd
+    return getattr(torch._C.DispatchKey, "NestedTensor" * args[0].is_nested + args[0].device.type.upper())
+
+
 class Operators(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
@@ -72,10 +79,6 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         self._failed, self._confirmed = Counter[object](), set[object]()
 
     @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator would import the compiler, which takes over a second
-
-    @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True  # or a compiled model would run eagerly, and give other bits
 
@@ -85,9 +88,9 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         if any(own is not torch.Tensor for own in types):  # a subclass turns it into plain calls
             return NotImplemented
-        if kind == "composite":  # it arrives whole in inference mode
+        if kind == "composite":  # most arrive whole only in inference mode
             with self:
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
+                return func._op_dk(_kernel_key(func, args), *args, **kwargs)
         with self.state.working():
             self.state.threads.add(threading.get_ident())
             place = self.state.places.here()

@@ -19,7 +19,7 @@ from lastbit.checks.like.problem import Globals, Problem
 STRUCTURE = ("kernel", "stride", "pad", "dilation")  # sizes that say what the op is
 
 
-def small_sizes(own: Globals, length: int) -> dict[str, int]:
+def small_sizes(own: Globals, length: int, apart: bool) -> dict[str, int]:
     """A batch of 4, at most 4 groups, 8 or 16 channels, and other axes of about this length."""
     values = {name: x if type(x := own.values[name]) is int else x[0] for name in own.sizes}
     large = {
@@ -35,14 +35,16 @@ def small_sizes(own: Globals, length: int) -> dict[str, int]:
         if "batch" in name or "group" in name:
             sizes[name] = 4
         elif n > 8:
-            sizes[name] = min(n, 8 << (n == alike[-1]) if name in fixed else length + alike.index(n))
+            sizes[name] = min(n, 8 << (n == alike[-1]) if name in fixed else length + alike.index(n) * apart)
     return sizes
 
 
 def opened(path: Path) -> tuple[Problem, dict[str, int]]:
     file = home_of(Spec(text := f"{path}:Model"), text)
     own = Globals(file)
-    for sizes in [small_sizes(own, length) for length in (10, 16, 24, 48, 96)]:
+    # Axes that differ in length tell more, but some problems need one to match a number of channels.
+    choices = [(n, True) for n in (10, 16, 24, 48)] + [(n, False) for n in range(8, 20)]
+    for sizes in [small_sizes(own, *choice) for choice in choices]:
         try:
             problem = Problem(file.Model, file, sizes, 0)
             copy.deepcopy(problem.module)(*problem.inputs({}))

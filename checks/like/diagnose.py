@@ -28,6 +28,7 @@ _CONVENTIONS = (
     "fp8-accumulation",
     "narrow-accumulation",
 )
+_NO_ROUNDINGS = ("missing-step", "missing-gradient", "dropped-terms", "unwritten", "shifted")
 _TRIALS = 5
 _SHRINKS = 48  # calls of the kernel
 
@@ -110,7 +111,8 @@ def _conventions(
     def outputs(trial: Trial) -> tuple[Call, Outputs]:
         return trial.call, (None,) * case.place + (trial.output,)
 
-    names = [name for name in _CONVENTIONS if name not in case.job.allow]
+    known = case.job.allow | ({"tf32"} if case.job.check.fmt.bits < 32 else set())  # 16 bits have no TF32
+    names = [name for name in _CONVENTIONS if name not in known]
     few = [outputs(x) for x in trials if x.found.failures]
     if any(case.judged(*one, *names).found.failures for one in few):
         return []
@@ -136,6 +138,8 @@ def _diagnose(job: Job, result: Result) -> None:
         return
     if cause := cause_of(trials):
         result.causes, result.explanations = [*result.causes, cause.name], [cause.text]
+        if cause.name in _NO_ROUNDINGS:  # a convention that is loose enough would only hide it
+            return
     tried = [x.call.recipe for x in trials]
     result.passes_with = _conventions(case, trials, (case.run(x) for x in failing if x not in tried))
 

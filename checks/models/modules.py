@@ -1,12 +1,13 @@
 """Watches a model's modules: which is running, which hides a kernel, and which is checked whole."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import skip_code
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils._pytree import tree_map_only
 
@@ -23,6 +24,18 @@ def _copy(x: Any) -> Any:
     return x.detach().clone().requires_grad_(x.requires_grad)
 
 
+def _uncompiled(hook: Callable[..., None]) -> Callable[..., None]:
+    """Within compiled code it does nothing, since a break in the graph would change the model's kernels."""
+    plain = torch.compiler.disable(hook)
+
+    def guarded(*args: Any) -> None:
+        if not torch.compiler.is_compiling():
+            plain(*args)
+
+    skip_code(guarded.__code__)  # as a frame of its own, it is not compiled
+    return guarded
+
+
 class Modules:
     def __init__(self, state: State, like: Mapping[Any, Any]) -> None:
         """`like` has a reference for each of some classes of modules, or for their names."""
@@ -32,8 +45,8 @@ class Modules:
     @contextmanager
     def watching(self) -> Iterator[None]:
         with (
-            register_module_forward_pre_hook(self._entering),
-            register_module_forward_hook(self._leaving, with_kwargs=True, always_call=True),
+            register_module_forward_pre_hook(_uncompiled(self._entering)),
+            register_module_forward_hook(_uncompiled(self._leaving), with_kwargs=True, always_call=True),
         ):
             yield
 
@@ -43,11 +56,7 @@ class Modules:
 
     def _ignored(self) -> bool:
         """These hooks also hear of the modules of other threads."""
-        return (
-            torch.compiler.is_compiling()
-            or self.state.busy
-            or threading.get_ident() not in self.state.threads
-        )
+        return self.state.busy or threading.get_ident() not in self.state.threads
 
     def _entering(self, module: Any, args: Any) -> None:
         if self._ignored():

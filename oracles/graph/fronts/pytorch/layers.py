@@ -26,7 +26,7 @@ from ..arithmetic import (
 )
 from ..recording import Refused, value
 from ..reductions import all_of
-from ..shapes import axis_of, flat, lower, part, repeat, roll, swap
+from ..shapes import axis_of, flat, lower, part, repeat, roll, select
 from .slopes import times, with_slopes
 
 
@@ -126,10 +126,14 @@ def _addmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> N
 
 
 def _addbmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
-    terms = a.shape[0] * a.shape[2]
-    return _addmm(
-        bias, reshape(swap(a, 0, 1), (a.shape[1], terms)), reshape(b, (terms, b.shape[2])), beta, alpha
-    )
+    """PyTorch has no kernel for it, and calls `addmm` for each matrix."""
+    if not a.shape[0]:
+        return _addmm(
+            bias, *(nodes.full(shape, 0, a.fmt) for shape in ((a.shape[1], 0), (0, b.shape[2]))), beta
+        )
+    for k in range(a.shape[0]):
+        bias = _addmm(bias, select(a, 0, k), select(b, 0, k), 1 if k else beta, alpha)
+    return bias
 
 
 def _addr(x: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:

@@ -95,27 +95,26 @@ def _channel_norm(
     per_sample: bool = False,
 ) -> Updating:
     """Batch norm or instance norm. Only in training has it statistics to save, and running ones to update."""
-    updates, fmt = [], _saved(x, weight, bias, old_mean)
+    fmt = _saved(x, weight, bias, old_mean)
+    nothing = [nodes.full((0,), 0, fmt)] * 2
     if not x.size:
-        return Updating((x, *[nodes.full((0,), 0, fmt)] * 2), [])
-    if training:
-        axes = [*([] if per_sample else [0]), *range(2, x.ndim)]
-        centre, centred, variance = moments(widened(x), axes)
-        n = count(x, axes)
-        for old, now in ((old_mean, centre), (old_variance, variance * (n / max(n - 1, 1)))):
-            if old:
-                now = reshape(mean(now, [0]) if per_sample else now, old.shape)
-                updates.append((old, nodes.detach(momentum * now + (1 - momentum) * widened(old))))
-    elif old_mean and old_variance:
+        return Updating((x, *nothing), [])
+    if not training:
+        if not (old_mean and old_variance):
+            raise ValueError("outside training, a running mean and variance are needed")
         centre, variance = (reshape(widened(own), _by_channel(x)) for own in (old_mean, old_variance))
-        centred = widened(x) - centre
-    else:
-        raise ValueError("outside training, a running mean and variance are needed")
+        # Kernels fold all but x into one scale and one shift, which cancel where x is near the mean.
+        scale = _affine(rsqrt(variance + eps), weight, None, _by_channel(x))
+        shift = _affine(-centre * scale, None, bias, _by_channel(x))
+        return Updating((cast(widened(x) * scale + shift, x.fmt), *nothing), [])
+    axes, updates = [*([] if per_sample else [0]), *range(2, x.ndim)], []
+    (centre, centred, variance), n = moments(widened(x), axes), count(x, axes)
+    for old, now in ((old_mean, centre), (old_variance, variance * (n / max(n - 1, 1)))):
+        if old:
+            now = reshape(mean(now, [0]) if per_sample else now, old.shape)
+            updates.append((old, nodes.detach(momentum * now + (1 - momentum) * widened(old))))
     inverse = rsqrt(variance + eps)
-    kept = (
-        nodes.detach(cast(reshape(y, [y.size]), fmt)) if training else nodes.full((0,), 0, fmt)
-        for y in (centre, inverse)
-    )
+    kept = (nodes.detach(cast(reshape(y, [y.size]), fmt)) for y in (centre, inverse))
     return Updating((cast(_affine(centred * inverse, weight, bias, _by_channel(x)), x.fmt), *kept), updates)
 
 

@@ -68,8 +68,9 @@ def _norm(
 
     def slope(axes: Sequence[int], g: Node, x: Node) -> Node:
         size = cast(reductions.norm(widened(x), axes, p), x.fmt)
-        own, size = (compute("power", x.fmt, y, p - 1) for y in (abs(x), size))
-        return where(arithmetic.equal(x, 0), 0, where(x < 0, -own, own) * (g / size))
+        own, size = compute("power", x.fmt, abs(x), p - 1), compute("power", x.fmt, size, abs(p - 1))
+        own = where(x < 0, -own, own)
+        return where(arithmetic.equal(x, 0), 0, own * g * size if p < 1 else own * (g / size))
 
     def function(x: Node, axes: Sequence[int]) -> Node:
         found = cast(reductions.norm(widened(x), axes, p), x.fmt)

@@ -83,10 +83,19 @@ def _arange(*given: float, dtype: Format | None = None) -> Node:
     return arithmetic.inside(fmt, lambda: start + step * cast(nodes.constant(counted), working(real(fmt))))
 
 
-def _linspace(start: float, stop: float, steps: int, dtype: Format | None = None) -> Node:
+def _linspace(start: Term, stop: Term, steps: int, dtype: Format | None = None) -> Node:
     fmt = dtype or real(INT64)
     weights = cast(shapes.places(steps), working(fmt) if fmt.floating else F64) / max(steps - 1, 1)
     return cast(compute("lerp", weights.fmt, start, stop, weights), fmt)
+
+
+def _logspace(start: Term, stop: Term, steps: int, base: float = 10, dtype: Format | None = None) -> Node:
+    """The ends and the exponents are rounded to the dtype."""
+    fmt = real(dtype or INT64)
+    return cast(
+        compute("power", fmt, base, _linspace(converted(start, fmt), converted(stop, fmt), steps, fmt)),
+        dtype or fmt,
+    )
 
 
 def _eye(n: int, m: int | None = None, dtype: Format | None = None) -> Node:
@@ -203,6 +212,7 @@ RULES: dict[str, Rule] = {
     "scalar_tensor": lambda fill, dtype=None: _full((), fill, dtype or real(INT64)),
     "arange": _arange,
     "linspace": _linspace,
+    "logspace": _logspace,
     "eye": _eye,
     **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy"), lambda x, dtype=None: cast(x, dtype or x.fmt)),
     "copy": lambda x, source, non_blocking=False: shapes.expand(converted(source, x.fmt), x.shape),

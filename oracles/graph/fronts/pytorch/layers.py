@@ -9,6 +9,7 @@ import numpy as np
 
 from .....core.formats import BOOL, Format
 from ... import derivatives, nodes
+from ...functions import FUNCTIONS
 from ...nodes import Node, apply, cast, maximum, named, reshape, where, working
 from .. import indexing, products, reductions
 from ..arithmetic import (
@@ -102,7 +103,12 @@ def _glu(x: Node, axis: int = -1) -> Node:
     half, odd = divmod(x.shape[axis], 2)
     if odd:
         raise ValueError(f"glu needs an axis of even length, not {x.shape[axis]}")
-    return part(x, axis, 0, half) * sigmoid(part(x, axis, half))
+    a, b = part(x, axis, 0, half), part(x, axis, half)
+    slopes: list[Formula] = [
+        lambda g, a, b: g * sigmoid(b),
+        lambda g, a, b: FUNCTIONS["sigmoid"].times_slope(g * a, b, sigmoid(b)),
+    ]
+    return with_slopes(cast(widened(a) * sigmoid(widened(b)), x.fmt), [a, b], slopes)
 
 
 def one_format(*operands: Node) -> Format:
@@ -278,7 +284,6 @@ _COMPOSITES: dict[str, Formula] = {
     "elu": _elu,
     "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
     "leaky_relu": _leaky,
-    "glu": _glu,
     "log_sigmoid": REAL["log_expit"],
     "hardsigmoid": lambda x: clamp(x + 3, 0, 6, tie=0) / 6,
     "hardswish": lambda x: x * clamp(x + 3, 0, 6, tie=0) / 6,
@@ -291,7 +296,7 @@ LAYERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"), _dropout),
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     **{"addbmm": _addbmm, "addr": _addr, "linalg_cross": _cross},
-    **{"_prelu_kernel": _prelu, "rrelu": _rrelu},
+    **{"glu": _glu, "_prelu_kernel": _prelu, "rrelu": _rrelu},
     "linear": _linear,
     "embedding_bag": _embedding_bag,
     "_scaled_mm": _scaled_mm,

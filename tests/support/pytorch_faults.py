@@ -168,7 +168,7 @@ FAULTS = [
     ),
     Fault(
         "a transposed convolution without oneDNN adds up its taps in 16 bits",
-        "nn.functional.conv_transpose.*",
+        "nn.functional.conv.*",  # the gradient of a convolution's input is one too
         transposed,
         np.convolve,
         [(32,), (16,)],

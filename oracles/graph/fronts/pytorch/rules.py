@@ -85,6 +85,11 @@ def _arange(*given: float, dtype: Format | None = None) -> Node:
 
 def _linspace(start: Term, stop: Term, steps: int, dtype: Format | None = None) -> Node:
     fmt = dtype or real(INT64)
+    if fmt.floating and fmt.bits < 32:  # in steps of the dtype, from the nearer end
+        start, stop, places = converted(start, fmt), converted(stop, fmt), shapes.places(steps)
+        step = (stop - start) / max(steps - 1, 1)
+        up, down = (step * cast(own, fmt) for own in (places, steps - 1 - places))
+        return where(places < max(steps // 2, 1), start + up, stop - down)
     weights = cast(shapes.places(steps), working(fmt) if fmt.floating else F64) / max(steps - 1, 1)
     return cast(compute("lerp", weights.fmt, start, stop, weights), fmt)
 

@@ -134,9 +134,7 @@ def _addmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> N
 def _addbmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
     """PyTorch has no kernel for it, and calls `addmm` for each matrix."""
     if not a.shape[0]:
-        return _addmm(
-            bias, *(nodes.full(shape, 0, a.fmt) for shape in ((a.shape[1], 0), (0, b.shape[2]))), beta
-        )
+        return _addmm(bias, reshape(a, (a.shape[1], 0)), reshape(b, (0, b.shape[2])), beta)
     for k in range(a.shape[0]):
         bias = _addmm(bias, select(a, 0, k), select(b, 0, k), 1 if k else beta, alpha)
     return bias

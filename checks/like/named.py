@@ -18,7 +18,7 @@ import numpy as np
 from ...core.call import Array, Call, Params, Target
 from ...core.errors import InputError
 from ...core.params import param_like
-from ...oracles.graph.nodes import ordered
+from ...oracles.graph.nodes import Node, ordered
 from ...oracles.like.example import Example, seeded
 from ...oracles.like.modules import Functional, is_module, is_module_class
 from ...oracles.like.oracle import Like, name_of
@@ -296,10 +296,15 @@ def _digest(parts: Any) -> str:
 def steps_digest(oracle: Like, call: Call) -> str:
     """Of what the reference computes in this call. Its names, comments and line numbers do not count."""
     found = {node: k for k, node in enumerate(ordered(oracle.graph(call).outputs.values()))}
+
+    def detail(node: Node) -> Any:
+        """Formulas of gradients follow from the steps, and their text holds an address."""
+        return node.detail[0] if node.op == "rule" and node.detail[0] == "pullbacks" else node.detail
+
     return _digest(
         part
         for node in found
-        for part in (node.op, node.shape, node.fmt.name, [found[x] for x in node.args], node.detail)
+        for part in (node.op, node.shape, node.fmt.name, [found[x] for x in node.args], detail(node))
     )
 
 

@@ -24,7 +24,7 @@ from ..adapters.source import find, home_of
 from ..adapters.spec import Spec
 from .kernel import Calling, LikeKernel
 
-MOST_BYTES = 2**30  # of the inputs
+MOST_BYTES = 2**28  # of a call's arrays; a check holds many copies, in two processes
 
 
 def _names(statement: ast.AST, context: type) -> set[str]:
@@ -161,7 +161,7 @@ class Problem:
 
     def example(self) -> Callable[..., Any]:
         """As `args` of a check. Where parameters are trained, the layer before needs its gradient too."""
-        self.refuse_inputs()
+        self.refuse_inputs(MOST_BYTES, whole=True)
         trained = any(x.requires_grad for x in self.module.parameters())
 
         def get_inputs(**sizes: int) -> Any:
@@ -172,20 +172,21 @@ class Problem:
         vars(get_inputs)["__signature__"] = inspect.Signature(parameters)
         return get_inputs
 
-    def refuse_inputs(self) -> None:
-        """If there are none, or they are too large."""
+    def refuse_inputs(self, most: int, whole: bool = False) -> None:
+        """If there are none, or they take more bytes. With `whole`, the state and the outputs count too."""
         if not callable(self.globals.values.get("get_inputs")):
             raise InputError(f"{Path(self.globals.path).name} has no function get_inputs()")
-        size = 0
+        arrays: list[Any] = []
         # Tensors on this device take no memory. A function that fails there fails, or works, later.
         with suppress(Exception), library("torch").torch.device("meta"):
-            size = sum(
-                x.nbytes for x in returned(self.globals.values["get_inputs"]()).values() if is_tensor(x)
-            )
-        if size > MOST_BYTES:
-            used = self.globals.behind("get_inputs")
-            sizes = ", ".join(f"{k} = {self.globals.values[k]}" for k in self.globals.sizes if k in used)
+            arrays.append(args := self.globals.values["get_inputs"]())
+            if whole:
+                module = Functional(self.module)
+                arrays.append(state := {name: x.to("meta") for name, x in module.state.items()})
+                arrays.append(module(*args, **state))
+        if (size := sum(x.nbytes for x in returned(arrays).values() if is_tensor(x))) > most:
+            sizes = ", ".join(f"{k} = {self.globals.values[k]}" for k in self.globals.sizes)
             raise InputError(
-                f"get_inputs() gives {size / 2**30:.1f} GiB, and the limit is {MOST_BYTES >> 30} GiB; "
-                f"--size NAME=N makes it smaller: {sizes}"
+                f"the arrays take {size / 2**30:.2f} GiB, and the limit is {most / 2**30:g} GiB; "
+                f"--size NAME=N makes them smaller: {sizes}"
             )

@@ -15,6 +15,8 @@ from ..adapters.spec import Spec
 from ..like.problem import Problem
 from .tensors import floats, tensors_in
 
+MOST_BYTES = 2**30  # of the inputs
+
 
 @dataclass(frozen=True)
 class Model:
@@ -38,7 +40,7 @@ class Model:
             # The copy is no leaf, so the model may change it in place.
             return x.to(dtype).requires_grad_(backward).clone() if x.is_floating_point() else x
 
-        problem.refuse_inputs()
+        problem.refuse_inputs(MOST_BYTES)
         inputs = tree_map_only(torch.Tensor, converted, problem.inputs({}))
         return Model(problem.module.to(dtype), inputs, backward)
 

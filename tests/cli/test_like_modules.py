@@ -88,7 +88,7 @@ def test_a_solution_gets_the_problems_parameters_and_a_failure_replays(cli):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("check --like problem.py:Model --impl solution.py:Sound", ["16.0 GiB", "batch_size = 1048576"]),
+        ("check --like problem.py:Model --impl solution.py:Sound", ["32.06 GiB", "batch_size = 1048576"]),
         (f"{LINE} --impl solution.py:Sound --size feature=4", ["problem.py", "did you mean 'features'"]),
         (f"{LINE} --impl solution.py:function", ["must be a module"]),
         (
@@ -119,3 +119,13 @@ def test_instances_are_checked_with_their_parameters_and_left_as_they_were():
     assert reference.shift.grad is kernel.shift.grad is None
     with pytest.raises(lastbit.InputError, match=r"also has self\.gain"):
         lastbit.assert_like(built("Other"), reference, (x,))
+
+
+def test_a_convolution_is_the_same_reference_in_every_trace():
+    from lastbit.checks.like.named import identity
+    from lastbit.checks.like.subject import oracle_of
+    from lastbit.checks.settings import Settings
+
+    args = torch.ones(1, 2, 5), torch.ones(3, 2, 2)
+    same, again, other = (oracle_of(torch.conv1d, args, {"stride": n}, Settings()) for n in (1, 1, 2))
+    assert identity(same) == identity(again) != identity(other)

@@ -141,7 +141,7 @@ def _addbmm(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> 
 
 
 def _addr(x: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
-    """This kernel and the next work in the dtype, on a GPU too."""
+    """This kernel and the next work in the dtype."""
     outer = reshape(a if alpha == 1 else a * alpha, (a.size, 1)) * b
     return outer + (x if beta == 1 else x * beta) if beta else outer
 

@@ -56,7 +56,7 @@ def _terms(g: Node, slope: Node, reduction: int) -> Node:
 
 
 def _squared(x: Node, y: Node, reduction: int = MEAN) -> Node:
-    """The kernels of this loss and of the next two work in the dtype, on a GPU too."""
+    """The kernels of this loss and of the next two work in the dtype."""
     gap = x - y
     return _reduced(gap * gap, reduction)
 

@@ -46,7 +46,7 @@ def opened(path: Path) -> tuple[Problem, dict[str, int]]:
     choices = [(n, True) for n in (10, 16, 24, 48)] + [(n, False) for n in range(8, 20)]
     for sizes in [small_sizes(own, *choice) for choice in choices]:
         try:
-            problem = Problem(file.Model, file, sizes, 0)
+            problem = Problem(file.Model, file, sizes, 0).without_dropout()
             copy.deepcopy(problem.module)(*problem.inputs({}))
             return problem, sizes
         except (Raised, RuntimeError, ValueError):

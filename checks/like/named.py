@@ -76,11 +76,12 @@ class Reference:
         if not (is_module(self._named) or is_module_class(self._named)):
             return None
         sizes = {} if self.args and not self.args_file else self.sizes
-        return self._load(  # type: ignore[no-any-return]
+        found: Problem = self._load(
             "--like",
             self.like,
             lambda spec, text: Problem(self._named, home_of(spec, text), sizes, self.seed, self.target),
         )
+        return found.without_dropout() if is_module_class(self._named) else found
 
     @cached_property
     def function(self) -> Any:

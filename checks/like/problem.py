@@ -8,7 +8,7 @@ import inspect
 import symtable
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -96,6 +96,7 @@ class Blueprint:
     sizes: Sizes
     seed: int
     layout: dict[str, str]
+    training: bool = True
 
     def open(self, calling: Calling, spec: Spec) -> LikeKernel:
         library("torch")
@@ -105,7 +106,7 @@ class Blueprint:
             own = Globals(home_of(spec, spec.name))  # a solution often repeats its problem's sizes
             with blamed(), seeded(self.seed):
                 own.resize({name: n for name, n in self.sizes.items() if name in own.sizes})
-                found = found(*self.args).to(calling.target)
+                found = found(*self.args).to(calling.target).train(self.training)
         if is_module(found):
             (found := Functional(found)).refuse_other(self.layout)
         elif self.layout:
@@ -132,6 +133,14 @@ class Problem:
         with blamed():
             self.module.to(device)
         self.blueprint = Blueprint(args, sizes, seed, Functional(self.module).layout)
+
+    def without_dropout(self) -> "Problem":
+        """No two runs of a dropout agree, so a model with one is checked in eval mode."""
+        dropout = library("torch").torch.nn.modules.dropout
+        if any(type(x).__module__ == dropout.__name__ and x.training and x.p for x in self.module.modules()):
+            self.module.eval()
+            self.blueprint = replace(self.blueprint, training=False)
+        return self
 
     @cached_property
     def free(self) -> dict[str, int]:

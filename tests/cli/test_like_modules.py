@@ -129,3 +129,10 @@ def test_a_convolution_is_the_same_reference_in_every_trace():
     args = torch.ones(1, 2, 5), torch.ones(3, 2, 2)
     same, again, other = (oracle_of(torch.conv1d, args, {"stride": n}, Settings()) for n in (1, 1, 2))
     assert identity(same) == identity(again) != identity(other)
+
+
+def test_a_class_with_dropout_is_checked_in_eval_mode(cli):
+    Path("drop.py").write_text(
+        "import torch\nModel = torch.nn.Dropout\ndef get_inputs(): return [torch.rand(8)]"
+    )
+    assert cli("check --like drop.py:Model --impl drop.py:Model --inputs given").status == 0

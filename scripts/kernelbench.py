@@ -43,7 +43,7 @@ def opened(path: Path) -> tuple[Problem, dict[str, int]]:
     file = home_of(Spec(text := f"{path}:Model"), text)
     own = Globals(file)
     # Axes that differ in length tell more, but some problems need one to match a number of channels.
-    choices = [(n, True) for n in (10, 16, 24, 48)] + [(n, False) for n in range(8, 20)]
+    choices = [(n, True) for n in (10, 16, 24, 48)] + [(n, False) for n in (*range(8, 20), 4)]
     for sizes in [small_sizes(own, *choice) for choice in choices]:
         try:
             problem = Problem(file.Model, file, sizes, 0).without_dropout()

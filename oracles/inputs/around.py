@@ -75,6 +75,7 @@ TYPICAL = Variant("new values")
 MASKED = Variant("{} with masks")
 _SHIFTED, _LOWERED = Variant("{} plus 100", plus=100), Variant("{} less 100", plus=-100)
 _TINY = Variant("{} over 512", times=1 / 512)
+_BOTH_SIGNS = Variant("{} over 512, of both signs", _as_it_is, times=1 / 512)  # for an example from rand()
 _POSITIVE = Variant("all positive", _positive, every=True, gradient=_positive)
 _ENDS = Variant("{} largest at the ends of its rows", operands.heavy_ends)
 _RAMPS = Variant("{} in rising and falling rows", operands.ramps, gradient=operands.outliers)
@@ -83,6 +84,7 @@ HARD = (
     Variant("{} times 8", _as_it_is, times=8),
     Variant("{} times 256", _as_it_is, times=256),
     _TINY,
+    _BOTH_SIGNS,
     Variant("all over 512", times=1 / 512, every=True),
     _SHIFTED,
     _LOWERED,
@@ -214,6 +216,8 @@ class Around:
             changes = variant.pattern or variant.times != 1 or variant.plus or masks
             idle = not own if changes else variant.gradient and self.draw.mode == "forward"
             if idle or only not in (None, text) or (variant.operand and grows and floats[own[0]].is_share):
+                continue
+            if variant is _BOTH_SIGNS and floats[own[0]].has_both_signs:
                 continue
             draw, inputs = self._for(text), [plain.get(k, x) for k, x in enumerate(example.inputs)]
             if masks and not self.subject.takes_masks(example, own[0]):

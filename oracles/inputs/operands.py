@@ -88,10 +88,14 @@ class Operand:
         """Like the example's values, and on the same side of zero. Weights that are all one now differ."""
         low, high = self._numbers.min(), self._numbers.max()
         values = noise * np.asarray(self.spread, self._work) + np.asarray(self.centre, self._work)
-        if low < 0 < high:
+        if self.has_both_signs:
             return np.asarray(values)
         values = np.copysign(values, 1 if low >= 0 else -1)
         return np.asarray(np.minimum(values, high) if self.is_share else values)
+
+    @cached_property
+    def has_both_signs(self) -> bool:
+        return bool(self._numbers.min() < 0 < self._numbers.max())
 
     @cached_property
     def is_share(self) -> bool:

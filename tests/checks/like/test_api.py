@@ -328,3 +328,13 @@ def test_tritons_interpreter_gets_long_rows_but_not_many(monkeypatch):
         kernel, np.negative, lambda rows=4, cols=8: np.full((rows, cols), 0.5, np.float32), inputs="typical"
     )
     assert np.max(list(shapes), 0).tolist() == [261, 65541]
+
+
+def test_an_example_of_one_sign_brings_small_values_of_the_other():
+    def elu(x):
+        return np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+
+    x = np.linspace(0.1, 0.9, 12, dtype=np.float32)
+    assert_like(elu, elu, (x,))
+    with pytest.raises(AssertionError, match="of both signs"):
+        assert_like(lambda x: np.where(x > 0, x, np.exp(np.minimum(x, 0)) - 1), elu, (x,))

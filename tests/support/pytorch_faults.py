@@ -160,6 +160,13 @@ FAULTS = [
         [(8, 2, 6, 6)],
     ),
     Fault(
+        "nll_loss adds up its terms in 16 bits",
+        "nn.functional.nll_loss",
+        lambda x: torch.stack([F.nll_loss(y[:, None], torch.tensor(SAME), reduction="sum") for y in x]),
+        lambda x: -x.sum(1),
+        [(8, len(SAME))],
+    ),
+    Fault(
         "interpolation rounds its weights",
         "nn.functional.(interpolate|upsample_).*",
         lambda x: F.interpolate(x[None, None], 30, mode="linear", align_corners=True)[0, 0],

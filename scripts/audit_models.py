@@ -22,7 +22,9 @@ def loaded(name: str) -> tuple[Any, list[Any]]:
     if name == RESNET:
         import timm
 
-        return timm.create_model(name, pretrained=True).eval(), [torch.randn(n, 3, 224, 224) for n in (1, 16)]
+        return timm.create_model(f"hf-hub:{name}", pretrained=True).eval(), [
+            torch.randn(n, 3, 224, 224) for n in (1, 16)
+        ]
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     ids = AutoTokenizer.from_pretrained(name)(TEXT * 40, return_tensors="pt").input_ids

@@ -167,6 +167,14 @@ FAULTS = [
         [(8, len(SAME))],
     ),
     Fault(
+        "a product's gradient divides the stored product, which may have left the range",
+        "(masked.)?(cum)?prod",
+        lambda x: (x * 2.0**-22).prod(1) * 2.0**120,
+        lambda x: x.prod(1) * 2.0**-12,
+        [(4, 6)],
+        0,
+    ),
+    Fault(
         "interpolation rounds its weights",
         "nn.functional.(interpolate|upsample_).*",
         lambda x: F.interpolate(x[None, None], 30, mode="linear", align_corners=True)[0, 0],

@@ -12,12 +12,12 @@ from ....core.formats import F64
 from ....core.threads import one_blas_thread
 from ...workers import each
 from ..boxes import Box, cut, filled, pieces, tiles, whole
-from ..nodes import Node
+from ..nodes import Node, ordered
 from . import ties
 from .doubts import either
 from .estimate import Estimate, limit_of
 from .evaluate import TILE, Evaluator
-from .findings import Findings, findings_of
+from .findings import SAMPLE, Findings, findings_of
 from .fusion import Group, run
 from .liberties import prepared
 from .verdict import Marks, mark, mark_numbers
@@ -62,6 +62,8 @@ class Examiner:
 
     def _tiles(self, root: Node) -> Iterator[Box]:
         box, most = whole(root.shape), self._quick.tile_of(root)
+        if root in self._quick.heavy and (row := _row_behind(root)):  # its passes then share their rows
+            return tiles(box, max(most // row, SAMPLE))
         if not _ends_in_a_contraction(root):
             return tiles(box, most)
         sides = pieces(box[-1], max(int(sqrt(most)), most // max(root.shape[-2], 1)))
@@ -139,6 +141,12 @@ class Examiner:
         """By the careful analysis, for a diagnosis."""
         with one_blas_thread():
             return self._marks(k, cut(got, box), box, True, True)
+
+
+def _row_behind(root: Node) -> int:
+    """The length of the rows of a contraction, if each element sums up one, as attention's logsumexp does."""
+    rows = (x.shape for x in ordered([root]) if x.op == "matmul")
+    return max((shape[-1] for shape in rows if shape[:-1] == root.shape), default=0)
 
 
 def _ends_in_a_contraction(root: Node) -> bool:

@@ -20,7 +20,8 @@ def model(cli):
 
 
 def test_it_finds_the_poor_gradients_of_a_bfloat16_layer_norm_and_the_case_replays(cli):
-    done = cli(f"{LINE} --dtype bf16 --json r.json --junit r.xml --html r.html --save-cases saved.yaml")
+    files = "--json r.json --junit r.xml --html r.html --markdown r.md --save-cases saved.yaml"
+    done = cli(f"{LINE} --dtype bf16 {files}")
     first, second, *rest = json.loads(Path("r.json").read_text())["results"]
     assert (done.status, first["name"], first["op"]) == (1, "final", "native_layer_norm_backward")
     assert first["worst"]["output"] in ("grad_weight", "grad_bias")
@@ -30,6 +31,7 @@ def test_it_finds_the_poor_gradients_of_a_bfloat16_layer_norm_and_the_case_repla
     assert 5 < second["audit"]["losses"]["cancellation"] < 7
     assert done.out.index("Failures") < done.out.index("cancellation") < done.out.index("Along the model")
     assert ElementTree.parse("r.xml").getroot().get("failures") == "1"
+    assert ".norm<br>model.py:9 | sub<br>" in Path("r.md").read_text()
     assert "Errors along the model" in Path("r.html").read_text()
     assert cli("report r.json").out == done.out
     Path("model.py").unlink()

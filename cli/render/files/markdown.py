@@ -24,7 +24,8 @@ def _fenced(text: str) -> str:
 
 def _table(sheet: Sheet) -> str:
     def cell(text: str, bad: bool) -> str:
-        return f"**{escape(text)}**" if bad and text.strip() else escape(text)
+        text = "<br>".join(map(escape, text.split("\n")))
+        return f"**{text}**" if bad and text else text
 
     rule = [":--"] * len(sheet.left) + ["--:"] * len(sheet.right)
     rows = [list(map(escape, sheet.left + sheet.right)), rule]

@@ -191,7 +191,8 @@ def _read(path: Path, archive: Archive | None, slots: Sequence[Slot]) -> list[Ar
         spans = zip(slots, [0, *ends], ends, strict=False)
         return [from_bytes(data[start:end], slot.fmt.dtype, slot.shape) for slot, start, end in spans]
     found = {name.replace(".", "_"): array for name, array in archive.arrays.items()}
-    for names in ([slot.name for slot in slots], [f"arr_{k}" for k in range(len(slots))]):
+    wanted = [slot.name.replace(".", "_") for slot in slots]
+    for names in (wanted, [f"arr_{k}" for k in range(len(slots))]):
         if found.keys() >= set(names):
             return [slot.fit(found[name]) for slot, name in zip(slots, names, strict=True)]
     if len(found) == 1 and len(slots) == 1:
@@ -201,7 +202,7 @@ def _read(path: Path, archive: Archive | None, slots: Sequence[Slot]) -> list[Ar
             found[""]
         )
         return [whole[k, ...] for k in range(len(slots))]
-    missing = [slot for slot in slots if slot.name not in found]
+    missing = [slot for slot, name in zip(slots, wanted, strict=True) if name not in found]
     raise InputError(
         f"it lacks {_listed(missing)}; it holds {', '.join(list(found)[:8]) or 'no named array'}"
     )

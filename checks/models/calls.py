@@ -125,7 +125,9 @@ class Pending(NamedTuple):
             if found.worst:
                 own.suspects.append(Suspect(self.operator.__name__, inputs, root, examiner, found.worst))
             if root.fmt.floating:
-                lost = losses.of_range(root, got, found, examiner, inputs) | losses.of_rounding(root, found)
+                lost = losses.of_range(root, got, found, examiner, inputs)
+                # A wider output, as attention's logsumexp, need be no better than the first.
+                lost |= losses.of_rounding(root, found) if root.fmt.bits <= roots[0].fmt.bits else {}
                 own.losses = worse(own.losses, lost)
         if probing and (probe := self.definition.probe):
             own.losses |= losses.of_cancellation(

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import lastbit
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -101,6 +102,18 @@ def test_bad_input_names_its_cause(cli, line, words):
     done = cli(line)
     assert done.status == 2
     assert [word for word in words if word not in " ".join(done.err.split())] == []
+
+
+def test_an_export_holds_the_parameters_and_is_judged(cli):
+    Path("line.py").write_text(
+        "import torch\nModel = torch.nn.Linear\n"
+        "def get_init_inputs(): return [8, 4]\ndef get_inputs(): return [torch.rand(3, 8)]"
+    )
+    assert cli("export --like line.py:Model --inputs given --out in.npz").status == 0
+    given = np.load("in.npz")
+    for bias, status in ((given["self.bias"], 0), (0, 1)):
+        np.save("out.npy", given["input"] @ given["self.weight"].T + bias)
+        assert cli("judge in.npz out.npy --like line.py:Model").status == status
 
 
 def built(name):

@@ -60,6 +60,7 @@ FAULTS = [
         lambda x: 1 / sqrt(abs(x)),
         [(700,)],
     ),
+    Fault("a power of -2 rounds the square", "pow", lambda x: x**-2, lambda x: x**-2, [(2000,)]),
     Fault(
         "logit rounds the odds",
         "logit",

@@ -271,11 +271,14 @@ class Reference:
         """The options that name it again, but for the sizes that a check varies."""
         flags = {"--like": self.like, "--args": self.args, "--wrt": ",".join(self.wrt)}
         pairs = [*flags.items(), *(("--param", f"{name}={text}") for name, text in params.items())]
-        if problem := self._problem:
-            pairs += [
-                ("--size", f"{k}={n}") for k, n in problem.blueprint.sizes.items() if k not in problem.free
-            ]
-        return [word for flag, text in pairs if text for word in (flag, text)]
+        return [word for flag, text in pairs if text for word in (flag, text)] + self.size_words
+
+    @property
+    def size_words(self) -> list[str]:
+        """The options for the sizes that a module is built with."""
+        problem = self._problem
+        sizes = {k: n for k, n in problem.blueprint.sizes.items() if k not in problem.free} if problem else {}
+        return [word for name, n in sizes.items() for word in ("--size", f"{name}={n}")]
 
 
 def _imports(text: str, package: str) -> bool:

@@ -93,7 +93,7 @@ def command(
     if json_file:
         write_json(json_file, manifest.model_dump(exclude_none=True))
     if json_file != "-":
-        _show(manifest, file, ["--like", like.like] if like else [])
+        _show(manifest, file, ["--like", like.like, *like.size_words] if like else [])
 
 
 def _show(manifest: Manifest, file: str, more: list[str]) -> None:

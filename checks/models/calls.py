@@ -56,7 +56,7 @@ class Definitions:
         self._known: dict[object, _Definition | str] = {}
 
     def of(self, operator: Operator, arguments: Arguments) -> _Definition:
-        layout = [(x.shape, x.dtype.char, x.itemsize) for x in arguments.arrays]
+        layout = [(x.shape, x.dtype) for x in arguments.arrays]
         key = operator, repr((arguments.template.kwargs, arguments.params)), *layout
         if (found := self._known.get(key)) is None:
             try:

@@ -29,8 +29,9 @@ def run(kernel, function, rule, seed):
     leaves = [x for x in args if getattr(x, "requires_grad", False)]
     gradients = ()
     if rule or leaves:
-        grads = [kernel.options.get("grad", torch.randn(y.shape).to(as_tensor(y).dtype)) for y in outputs]
-        gradients = rule(args, array(grads[0]), out) if rule else torch.autograd.grad(outputs, leaves, grads)
+        moving = [y for y in outputs if rule or y.requires_grad]
+        grads = [kernel.options.get("grad", torch.randn(y.shape).to(as_tensor(y).dtype)) for y in moving]
+        gradients = rule(args, array(grads[0]), out) if rule else torch.autograd.grad(moving, leaves, grads)
     return [as_tensor(x) for x in (*outputs, *gradients)]
 
 

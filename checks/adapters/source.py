@@ -22,13 +22,19 @@ def open_user(spec: Spec) -> UserFunction:
     if spec.target != "cpu" and (spec.is_c or spec.arrays == "numpy"):
         hint = "a C function runs on the CPU" if spec.is_c else "add --arrays torch or --arrays jax"
         raise InputError(f"{spec.name} cannot take arrays on {spec.target}: {hint}")
-    jvp, vjp = (find(spec, text) if text else None for text in (spec.jvp, spec.vjp))
+    jvp, vjp = rules_of(spec)
     if spec.is_c:
         from .c import CFunction
 
         return CFunction(spec, jvp, vjp)
     forward = find(spec, spec.name)
     return UserFunction(spec.name, library(spec.arrays).ARRAYS(spec.target), forward, jvp, vjp)
+
+
+def rules_of(spec: Spec) -> tuple[Function | None, Function | None]:
+    """The user's jvp and vjp."""
+    jvp, vjp = (find(spec, text) if text else None for text in (spec.jvp, spec.vjp))
+    return jvp, vjp
 
 
 def find(spec: Spec, text: str) -> Function:

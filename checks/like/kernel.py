@@ -13,7 +13,7 @@ from ...oracles.graph.arguments import Form, Template, is_tensor, on_host, retur
 from ..adapters.adapter import blamed
 from ..adapters.arrays import Arrays, Function, as_returned, library
 from ..adapters.dynamo import always_compiled
-from ..adapters.source import find
+from ..adapters.source import find, rules_of
 from ..adapters.spec import Spec
 from ..adapters.user import UserFunction, with_params
 from ..implementation import Raised
@@ -175,5 +175,5 @@ def open_kernel(calling: Calling, spec: Spec) -> LikeKernel:
     """In a child process."""
     if spec.built_in or spec.is_c:
         raise InputError(f"--like checks a Python function, as in --impl FILE.py:NAME, and not {spec.name}")
-    jvp, vjp = (find(spec, text) if text else None for text in (spec.jvp, spec.vjp))
+    jvp, vjp = rules_of(spec)
     return LikeKernel(spec.name, calling, find(spec, spec.name), jvp, vjp)

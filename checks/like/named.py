@@ -18,9 +18,10 @@ import numpy as np
 from ...core.call import Array, Call, Params, Target
 from ...core.errors import InputError
 from ...core.params import param_like
+from ...oracles.graph.arguments import is_module
 from ...oracles.graph.nodes import Node, ordered
 from ...oracles.like.example import Example, seeded
-from ...oracles.like.modules import Functional, is_module, is_module_class
+from ...oracles.like.modules import Functional, is_module_class
 from ...oracles.like.oracle import Like, name_of
 from ..adapters.arrays import library
 from ..adapters.isolated import Isolated

@@ -15,12 +15,12 @@ from types import ModuleType
 from typing import Any
 
 from ...core.errors import InputError, unknown
-from ...oracles.graph.arguments import is_tensor, mapped, returned
+from ...oracles.graph.arguments import is_module, is_tensor, mapped, returned
 from ...oracles.like.example import Sizes, seeded
-from ...oracles.like.modules import Functional, is_module, is_module_class
+from ...oracles.like.modules import Functional, is_module_class
 from ..adapters.adapter import blamed
 from ..adapters.arrays import library
-from ..adapters.source import find, home_of
+from ..adapters.source import find, home_of, rules_of
 from ..adapters.spec import Spec
 from .kernel import Calling, LikeKernel
 
@@ -111,8 +111,7 @@ class Blueprint:
             (found := Functional(found)).refuse_other(self.layout)
         elif self.layout:
             raise InputError(f"{spec.name} must be a module or its class, as the reference has parameters")
-        jvp, vjp = (find(spec, text) if text else None for text in (spec.jvp, spec.vjp))
-        return LikeKernel(spec.name, calling, found, jvp, vjp)
+        return LikeKernel(spec.name, calling, found, *rules_of(spec))
 
 
 class Problem:

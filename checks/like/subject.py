@@ -12,9 +12,9 @@ from ...core.call import Call, Params
 from ...core.errors import InputError
 from ...core.formats import Format, of
 from ...core.ops import SIGNATURES
-from ...oracles.graph.arguments import on_host, returned
+from ...oracles.graph.arguments import is_module, on_host, returned
 from ...oracles.like.example import Example
-from ...oracles.like.modules import Functional, is_module
+from ...oracles.like.modules import Functional
 from ...oracles.like.oracle import Like
 from ...oracles.ops import ORACLES
 from ..adapters.load import Direct

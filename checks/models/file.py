@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from ...core.call import Target
 from ...core.errors import InputError
 from ...core.formats import Format
 from ...oracles.like.example import Sizes
 from ..adapters.source import find, home_of
 from ..adapters.spec import Spec
+from ..adapters.torch import Tensors
 from ..like.problem import Problem
 from .tensors import floats, tensors_in
 
@@ -27,12 +29,11 @@ class Model:
     backward: bool
 
     @staticmethod
-    def of(text: str, sizes: Sizes, seed: int, device: str, fmt: Format | None, backward: bool) -> "Model":
+    def of(text: str, sizes: Sizes, seed: int, device: Target, fmt: Format | None, backward: bool) -> "Model":
         spec = Spec(text := f"{text}:Model" if text.endswith(".py") or ":" not in text else text)
         if fmt and not (fmt.kind == "real" and fmt.bits >= 16):
             raise InputError(f"a model runs in bfloat16, float16, float32 or float64, and not in {fmt}")
-        if device == "cuda" and not torch.cuda.is_available():
-            raise InputError(f"PyTorch {torch.__version__} finds no CUDA device")
+        Tensors(device)  # refuses a device that PyTorch does not find
         problem = Problem(find(spec, text), home_of(spec, text), sizes, seed, device)
         dtype = fmt and getattr(torch, fmt.name)
 

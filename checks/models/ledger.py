@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...core.call import Mode
+from ...oracles.graph.arguments import dtype_name
 from ..explain import verdict_of
 from ..results import Audited, Result, Tally, Verdict
 from .calls import Judgement
@@ -15,10 +16,6 @@ from .ranking import rank, worse
 IMPL = "torch"
 _MOST_SHAPES = 4
 _VERDICTS: list[Verdict] = ["error", "fail", "inconclusive", "pass", "skipped"]
-
-
-def dtype_of(x: Any) -> str:
-    return str(x.dtype).removeprefix("torch.")
 
 
 @dataclass
@@ -37,7 +34,7 @@ class Entry:
         self.shapes.update(repr(shapes).encode())
         self.seconds += seconds
         about.calls += 1
-        about.dtypes = list(dict.fromkeys([*about.dtypes, *map(dtype_of, tensors)]))
+        about.dtypes = list(dict.fromkeys([*about.dtypes, *map(dtype_name, tensors)]))
         worst = not about.shapes
         if isinstance(found, str):
             about.why = about.why or found
@@ -65,7 +62,7 @@ class Ledger:
         """`first` is a float tensor of the call, whose dtype the result gets."""
         if (key := (place.name, op, place.mode)) not in self._entries:
             self._entries[key] = Entry(
-                Audited(place.kind, len(self._entries)), dtype_of(first), first.is_cuda
+                Audited(place.kind, len(self._entries)), dtype_name(first), first.is_cuda
             )
         return self._entries[key]
 

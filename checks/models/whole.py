@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.call import Array
+from ...oracles.graph.arguments import is_module
 from ...oracles.like.example import seeded
-from ...oracles.like.modules import Functional, is_module, is_module_class
+from ...oracles.like.modules import Functional, is_module_class
 from ..adapters.arrays import Arrays
 from ..driver import drive
 from ..explain import explain

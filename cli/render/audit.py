@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
 from ...checks.models.ranking import bits_lost, rank
+from ...checks.reports.coverage import BAD
 from ...checks.results import Audited, Result
 from .like import Rows, share_cell, wrapped
 from .sheet import Cell, Sheet, grouped, largest
@@ -14,7 +15,6 @@ from .text import amount, counted, printable, ulps
 
 MOST_ROWS = 8  # of failures, and of losses
 _BAR = 8
-_BAD = ("fail", "error", "inconclusive")
 
 
 def about(result: Result) -> Audited:
@@ -76,7 +76,7 @@ def _cut(sheet: Sheet, verbose: bool) -> Sheet:
 
 def _failures(results: Sequence[Result], verbose: bool) -> Sheet:
     sheet = Sheet("Failures", ["module", "op"], ["max ulp", "used", "verdict"])
-    for r in (r for r in results if r.verdict in _BAD):
+    for r in (r for r in results if r.verdict in BAD):
         sheet.add(r.name or "", _op(r), ulps(r.max_ulp), share_cell(r.max_share), Cell(r.verdict, r.verdict))
     return _cut(sheet, verbose)
 
@@ -106,7 +106,7 @@ def block_of(result: Result) -> str:
 def _used(results: Sequence[Result]) -> Cell:
     if (share := largest(r.max_share for r in results)) is None:
         return Cell("")
-    failed = any(r.verdict in _BAD for r in results)
+    failed = any(r.verdict in BAD for r in results)
     bar = "#" * math.ceil(_BAR * min(share, 1))
     return Cell(f"{bar:<{_BAR}} {share_cell(share):>5}{'!' if failed else ' '}", "fail" if failed else None)
 

@@ -76,6 +76,15 @@ def is_tensor(x: Any) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
+def is_module(x: Any) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].nn.Module)
+
+
+def dtype_name(x: Any) -> str:
+    """Of a tensor, as its format is called."""
+    return str(x.dtype).removeprefix("torch.")
+
+
 def is_jax(x: Any) -> bool:
     return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
 
@@ -90,7 +99,7 @@ def on_host(x: Any) -> Array:
     if not is_tensor(x):
         return np.asarray(x)
     torch = sys.modules["torch"]
-    fmt = formats.find(str(x.dtype).removeprefix("torch."))
+    fmt = formats.find(dtype_name(x))
     x = x.detach().resolve_conj().resolve_neg().cpu()
     # Not by `numpy()`, after which PyTorch refuses to resize the tensor.
     array = np.from_dlpack(x.view(getattr(torch, f"int{fmt.bits}")) if fmt.dtype.isbuiltin == 2 else x)

@@ -6,13 +6,10 @@ from functools import partial
 from typing import Any
 
 from ...core.errors import InputError
+from ..graph.arguments import dtype_name, is_tensor
 
 PREFIX = "self."  # no parameter of `forward` can have such a name
 MOST_NAMED = 6
-
-
-def is_module(x: Any) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].nn.Module)
 
 
 def is_module_class(x: Any) -> bool:
@@ -37,7 +34,6 @@ class Functional:
         self._holder = _holder(module, forward or type(module).__call__)
         inner = getattr(module, "_orig_mod", module)
         self.module, self.forward, self.__name__ = module, inner.forward, type(inner).__name__
-        is_tensor = sys.modules["torch"].is_tensor
         tensors = {key: x for key, x in module.state_dict(keep_vars=True).items() if is_tensor(x)}
         self._keys = {_keyword(key): f"0.{key}" for key in tensors}
         self.state = {_keyword(key): x for key, x in tensors.items()}
@@ -49,7 +45,7 @@ class Functional:
     @property
     def layout(self) -> dict[str, str]:
         """The dtype and the shape of each tensor."""
-        return {k: f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}" for k, x in self.state.items()}
+        return {k: f"{dtype_name(x)}{list(x.shape)}" for k, x in self.state.items()}
 
     def refuse_other(self, wanted: dict[str, str]) -> None:
         """`wanted` is the reference's `layout`. A kernel may have more buffers, but no more parameters."""

@@ -3,6 +3,7 @@
 import re
 from itertools import chain
 
+from ....checks.reports.coverage import BAD
 from .. import tables
 from ..sheet import Sheet
 from ..text import printable
@@ -29,7 +30,7 @@ def _table(sheet: Sheet) -> str:
 
     rule = [":--"] * len(sheet.left) + ["--:"] * len(sheet.right)
     rows = [list(map(escape, sheet.left + sheet.right)), rule]
-    rows += [[cell(c.text, c.tone in ("fail", "error", "inconclusive")) for c in row] for row in sheet.rows]
+    rows += [[cell(c.text, c.tone in BAD) for c in row] for row in sheet.rows]
     grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"### {escape(sheet.title)}\n\n{grid}\n\n{escape(sheet.note)}".rstrip()
 

@@ -12,7 +12,7 @@ from typing import Any
 from ....core import formats
 from ....core.errors import InputError
 from .. import nodes
-from ..arguments import Arguments, is_array, returned
+from ..arguments import Arguments, is_array, is_module, returned
 from ..nodes import Graph, Node
 from .numpy_front import NumpyFront
 from .recording import Front, Refused, is_users
@@ -56,13 +56,9 @@ def _output(name: str, slot: Slot | None) -> Node:
     return slot.node
 
 
-def _is_module(x: Any) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].nn.Module)
-
-
 def _front(reference: Any, arguments: Arguments) -> Front:
     forms = arguments.template.forms
-    if any(form.library == "torch" for form in forms) or (not forms and _is_module(reference)):
+    if any(form.library == "torch" for form in forms) or (not forms and is_module(reference)):
         from .pytorch.front import TorchFront
 
         return TorchFront(arguments.arrays)
@@ -108,7 +104,7 @@ def _containers(roots: Iterable[Any]) -> Iterator[dict[Any, Any] | list[Any]]:
             yield x
         if isinstance(x, dict | list | tuple):
             items = x.values() if isinstance(x, dict) else x
-            stack += [(item, 0 if _is_module(item) else depth + 1) for item in items]
+            stack += [(item, 0 if is_module(item) else depth + 1) for item in items]
         elif isinstance(x, MethodType):
             stack.append((x.__self__, depth))
         elif isinstance(x, FunctionType):

@@ -16,6 +16,7 @@ from typing import Any
 
 from ...core.errors import InputError, unknown
 from ...oracles.graph.arguments import is_module, is_tensor, mapped, returned
+from ...oracles.graph.fronts.trace import restored
 from ...oracles.like.example import Sizes, seeded
 from ...oracles.like.modules import Functional, is_module_class
 from ..adapters.adapter import blamed
@@ -191,7 +192,8 @@ class Problem:
             if whole:
                 module = Functional(self.module)
                 arrays.append(state := {name: x.to("meta") for name, x in module.state.items()})
-                arrays.append(module(*args, **state))
+                with restored([self.module]):  # a table that it builds and keeps would have no values
+                    arrays.append(module(*args, **state))
         if (size := sum(x.nbytes for x in returned(arrays).values() if is_tensor(x))) > most:
             sizes = ", ".join(f"{k} = {self.globals.values[k]}" for k in self.globals.sizes)
             raise InputError(

@@ -149,3 +149,17 @@ def test_a_class_with_dropout_is_checked_in_eval_mode(cli):
         "import torch\nModel = torch.nn.Dropout\ndef get_inputs(): return [torch.rand(8)]"
     )
     assert cli("check --like drop.py:Model --impl drop.py:Model --inputs given").status == 0
+
+
+def test_measuring_a_problem_leaves_nothing_in_its_module(cli):
+    Path("lazy.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Module):\n"
+        "    table = None\n"
+        "    def forward(self, x):\n"
+        "        if self.table is None: self.table = torch.arange(8.0, device=x.device)\n"
+        "        return x * self.table\n"
+        "def get_inputs(): return [torch.rand(8)]"
+    )
+    done = cli("check --like lazy.py:Model --impl lazy.py:Model --inputs given")
+    assert done.status == 0, done.err

@@ -34,7 +34,7 @@ def trace(reference: Callable[..., Any], arguments: Arguments) -> Graph:
     tracers = list(map(front.tracer, slots, forms))
     args, kwargs = arguments.template.fill(tracers, arguments.params)
     try:
-        with _restored([reference, args, kwargs]):
+        with restored([reference, args, kwargs]):
             result = front.run(reference, args, kwargs)
     except Exception as error:
         raise InputError(_explained(error) + _hint(error, arguments)) from None
@@ -130,7 +130,7 @@ def _captured(function: FunctionType) -> Iterator[Any]:
 
 
 @contextmanager
-def _restored(roots: Iterable[Any]) -> Iterator[None]:
+def restored(roots: Iterable[Any]) -> Iterator[None]:
     """Undoes assignments such as `self.cache = k`, which would leave a tracer in the user's object."""
     saved = [(x, x.copy() if isinstance(x, list) else dict(x)) for x in _containers(roots)]
     try:

@@ -45,8 +45,8 @@ def _refuse_tolerances(options: Mapping[str, Any]) -> None:
 
 
 def check(
-    op: str | Iterable[str] | None = None,
-    impl: str | Function = "engine",
+    op: str | Iterable[str] | Function | None = None,
+    impl: str | Function | None = None,
     *,
     dtype: Any = None,
     mode: str | Iterable[str] | None = None,
@@ -76,8 +76,17 @@ def check(
 ) -> list[Result]:
     """A result for each op, dtype, mode, param set and output. The keywords are `lastbit check`'s options.
 
-    `impl` is a function, or a name as for `--impl`. Any other keyword is a param of the op.
+    `impl` is a function, or a name as for `--impl`; the engine by default. With `reference` or `like` there
+    is no op to name, so the function may come first. Any other keyword is a param of the op.
     """
+    if callable(op):
+        if impl is not None or (reference is None and like is None):
+            raise InputError(
+                "name the op before the kernel, as in ('div', kernel), or give a reference by its "
+                "keyword, as in (kernel, like=f, args=...) or (kernel, reference=f)"
+            )
+        op, impl = None, op
+    impl = "engine" if impl is None else impl
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
     if not isinstance(samples, int | np.integer) or samples < 1:
@@ -141,9 +150,13 @@ def _asserted(results: list[Result], named: Iterable[str], settings: Settings) -
     return results
 
 
-def assert_accurate(op: str | None, impl: str | Function, **options: Any) -> list[Result]:
+def assert_accurate(
+    op: str | Function | None = None, impl: str | Function | None = None, **options: Any
+) -> list[Result]:
     """`check`, but raises `AssertionError` with the report unless it passes."""
     __tracebackhide__ = True
+    if impl is None and not callable(op):  # the engine would pass in the place of a forgotten kernel
+        raise InputError("assert_accurate needs the kernel to check: give it as impl")
     named = ["op", *(key for key in ("dtype", "mode") if options.get(key) is not None)]
     return _asserted(check(op, impl, **options), named, Settings(seed=options.get("seed", Settings.seed)))
 
@@ -161,7 +174,7 @@ def assert_like(
     The options are those of `check`.
     """
     __tracebackhide__ = True
-    return assert_accurate(None, kernel, like=reference, args=args, kwargs=kwargs, **options)
+    return assert_accurate(impl=kernel, like=reference, args=args, kwargs=kwargs, **options)
 
 
 def assert_close(

@@ -20,7 +20,7 @@ from ..core.errors import InputError, unknown
 from ..core.threads import MAX_THREADS, set_threads
 from ..oracles.bundled import OP_NAMES
 from ..oracles.conventions import CONVENTIONS, read_conventions
-from .destinations import Output, prepare
+from .destinations import Output, or_standard_output, prepare
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
@@ -288,10 +288,10 @@ def _writable(name: str) -> str:
     return name
 
 
-def destination(flag: str, name: str, help: str) -> Decorator:
+def destination(flag: str, name: str, help: str, read: Callable[[str], str] = _writable) -> Decorator:
     """An option that names a file to write. It passes str | None."""
     return click.option(
-        flag, name, type=click.Path(readable=False), callback=reading(_writable), metavar="FILE", help=help
+        flag, name, type=click.Path(readable=False), callback=reading(read), metavar="FILE", help=help
     )
 
 
@@ -300,7 +300,12 @@ def _prepared(**given: Any) -> Output:
 
 
 # json_file: str | None, for a command that has no other format
-json = destination("--json", "json_file", "Write JSON; - is standard output.")
+json = destination(
+    "--json",
+    "json_file",
+    "Write JSON; - is standard output.",
+    lambda name: or_standard_output(_writable(name)),
+)
 _SLOWDOWN = click.option(
     "--max-slowdown",
     type=float,

@@ -19,7 +19,7 @@ from ..checks.reports.report import FORMAT, Comparison, Named, Options, Report, 
 from ..checks.results import Result
 from ..checks.settings import Settings
 from ..core.files import replacing
-from .destinations import Output, read_baseline
+from .destinations import Output, is_step_summary, read_baseline
 from .like import aside
 from .options import impl_args
 from .render import terminal
@@ -30,10 +30,13 @@ from .render.verdict import MEND, Summary
 
 
 def write(destination: str, text: str) -> None:
-    """Write a whole file, or standard output for `-`."""
+    """Write a whole file, or standard output for `-`. A CI step's summary keeps what it holds."""
     if destination == "-":
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode())
+    elif is_step_summary(destination):
+        with open(destination, "ab") as summary:
+            summary.write(b"\n\n" * bool(summary.tell()) + text.encode())
     else:
         with replacing(Path(destination)) as file:
             file.write(text.encode())

@@ -3,9 +3,25 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+
+def is_open_as(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except OSError:
+        return False
+
+
+def _stream(path: Path) -> BinaryIO | None:
+    """A pipe, a device, or a file that the shell opened, as with /dev/stderr and `2>> log`."""
+    named = [int(path.name)] if path.parent.name == "fd" and path.name.isdecimal() else []
+    if path.is_file():
+        # Opened again by name, it would be written from its start.
+        return next((open(os.dup(n), "wb") for n in (*named, 1, 2) if is_open_as(path, n)), None)
+    return path.open("wb") if path.exists() else None
 
 
 @contextmanager
@@ -14,8 +30,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     real = path.resolve()
     draft = real.with_name(f".{secrets.token_hex(8)}.part")
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device is written to, never replaced
-            with path.open("wb") as stream:
+        if stream := _stream(path):  # it is written to, never replaced
+            with stream:
                 yield stream
             return
         with draft.open("xb") as file:
@@ -29,4 +45,5 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()

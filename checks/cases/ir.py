@@ -1,5 +1,6 @@
 """What a scatter IR file asks to be checked."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ...core.formats import Format
 from ...core.ops import SIGNATURES
 from ...engine.ir import ScatterOpIr
 from ..io.arrays import check_shape, naming
+from ..io.kinds import marked_kind, mistaken
 from ..io.literals import Literal, claimed_format, plain, read_operand
 from .given import forward_call
 
@@ -20,7 +22,9 @@ def read_ir(
 ) -> ScatterOpIr:
     """The IR in a file. The ops, dtypes and params named beside it must agree with it."""
     with path.open("rb") as file, naming(path):
-        if len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        if kind := marked_kind(io.BytesIO(text := file.read(MAX_BYTES + 1))):
+            raise InputError(mistaken(kind, "an IR in JSON"))
+        if len(text) > MAX_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
         ir = ScatterOpIr.from_json(text)
         for name, tensor in ir.inputs.items():

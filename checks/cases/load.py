@@ -1,5 +1,6 @@
 """From files and folders to cases. A problem is noted with its place, and spoils no other case."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -14,6 +15,7 @@ from ...core.errors import InputError, unknown
 from ...core.ops import SIGNATURES
 from ...oracles.bundled import HOMES
 from ..io.document import Fields, Flaw, Items, Node, documents, flaw, quoted
+from ..io.kinds import marked_kind, mistaken
 from . import FORMAT
 from .schema import Body, Expect, Generate
 
@@ -96,6 +98,8 @@ def _nodes(path: Path, flaws: list[Flaw]) -> Iterator[Node]:
         flaws.append(Flaw(str(error.strerror), None))
         return
     try:
+        if kind := marked_kind(io.BytesIO(source)):
+            raise Flaw(mistaken(kind, "a case file"), None)
         if len(source) > MAX_BYTES:
             raise Flaw(f"it is larger than the limit of {MAX_BYTES:,} bytes; use {{file: ...}}", None)
         empty = True
@@ -115,6 +119,10 @@ def _cases_in(document: Node, flaws: list[Flaw]) -> Sequence[Node]:
         return [document]
     cases = document
     if isinstance(document, Fields):
+        for key, kind in (("results", "a report or a baseline"), ("calls", "the manifest of an export")):
+            if key in document and "cases" not in document:
+                flaws.append(flaw(document, mistaken(kind, "a case file")))
+                return []
         if (version := document.get("format", str(FORMAT))) != str(FORMAT):
             newer = isinstance(version, str) and version.isdigit() and version.strip("0")
             cause = "needs a newer lastbit" if newer else "is unknown"

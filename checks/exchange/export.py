@@ -13,13 +13,12 @@ from ...core.files import replacing
 from ...core.ops import SIGNATURES
 from ...oracles.ops import ORACLES
 from ...oracles.oracle import end_to_end
-from ..io.arrays import MAX_BYTES, MAX_ELEMENTS, SUFFIXES, save
+from ..io.arrays import MAX_ELEMENTS, SUFFIXES, save
 from ..plan import generated_blocks, generated_calls
 from ..settings import Settings
 from .manifest import FORMAT, Entry, Manifest, Slot, Traced, digest, sidecar, stackable
 
-# What is written must stay within what `judge` reads, headers included.
-MAX_EXPORT = min(MAX_BYTES // 2, MAX_ELEMENTS)
+MAX_EXPORT = MAX_ELEMENTS  # bytes, so that even a stack of one-byte inputs is an array that `judge` reads
 
 
 def export(path: Path, check: Check, settings: Settings) -> Manifest:

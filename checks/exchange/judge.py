@@ -20,7 +20,8 @@ from ...oracles.bundled import op_name
 from ..cases.given import forward_call
 from ..driver import drive
 from ..implementation import Implementation, Raised
-from ..io.arrays import Archive, from_bytes, is_raw, load, naming, read_bytes
+from ..io.arrays import naming
+from ..io.tensors import Archive, Tensor, is_raw, load, raw_size, read_small
 from ..job import Given, Job
 from ..like.planning import bundled_among
 from ..results import Result
@@ -74,7 +75,7 @@ def judge(
     with naming(inputs):
         archive = None if is_raw(inputs) else load(inputs)
         manifest = _manifest(inputs, archive)
-        given = _read(inputs, archive, manifest.inputs)
+        given = _read(inputs, archive, manifest.inputs, hashed=True)
         if digest(given) != manifest.digest:
             raise InputError("its arrays are not those that `lastbit export` wrote")
         oracle = _oracle(like, manifest, given, settings) if like or manifest.like else None
@@ -164,11 +165,14 @@ def _judged(
 
 
 def _manifest(path: Path, archive: Archive | None) -> Manifest:
-    note: str | bytes | None = archive.note if archive else None
+    note: str | bytes | None = archive.note() if archive else None
     if beside := sidecar(path):
         if not path.exists():
             raise InputError("there is no such file")
-        note = read_bytes(beside) if beside.exists() else None
+        if not beside.exists() and archive is None:
+            raw_size(path, 8)  # it says what else the file is
+        with naming(beside.name):
+            note = read_small(beside) if beside.exists() else None
     if note is None:
         where = f"{beside} is missing" if beside else "it has no manifest"
         raise InputError(f"{where}; the first file must be one that `lastbit export` wrote")
@@ -181,26 +185,28 @@ def _manifest(path: Path, archive: Archive | None) -> Manifest:
         raise InputError(f"its manifest is damaged at {list(error['loc'])}: {error['msg']}") from None
 
 
-def _read(path: Path, archive: Archive | None, slots: Sequence[Slot]) -> list[Array]:
-    """The arrays of these slots: by name, in order, stacked in one array, or end to end in raw bytes."""
+def _read(path: Path, archive: Archive | None, slots: Sequence[Slot], hashed: bool = False) -> list[Array]:
+    """The arrays of these slots: by name, in order, stacked in one array, or end to end in raw bytes.
+
+    Raw bytes of the right size that are `hashed` afterwards may look like anything.
+    """
     if archive is None:
-        data = memoryview(read_bytes(path))
-        ends = list(accumulate(slot.size * slot.fmt.bits // 8 for slot in slots))
-        if len(data) != ends[-1]:
-            raise InputError(f"it has {len(data):,} bytes, and must have {ends[-1]:,}, for {_listed(slots)}")
-        spans = zip(slots, [0, *ends], ends, strict=False)
-        return [from_bytes(data[start:end], slot.fmt.dtype, slot.shape) for slot, start, end in spans]
-    found = {name.replace(".", "_"): array for name, array in archive.arrays.items()}
+        *starts, end = accumulate((slot.size * slot.fmt.bits // 8 for slot in slots), initial=0)
+        known = hashed and raw_size(path, None) == end
+        if (size := raw_size(path, None if known else slots[0].fmt.dtype.itemsize)) != end:
+            raise InputError(f"it has {size:,} bytes, and must have {end:,}, for {_listed(slots)}")
+        tensors = [Tensor(path, x.fmt.dtype, x.shape, start) for x, start in zip(slots, starts, strict=True)]
+        return [tensor.holding(tensor.nbytes).read() for tensor in tensors]
+    found = {name.replace(".", "_"): name for name in archive.headers}
     wanted = [slot.name.replace(".", "_") for slot in slots]
     for names in (wanted, [f"arr_{k}" for k in range(len(slots))]):
         if found.keys() >= set(names):
-            return [slot.fit(found[name]) for slot, name in zip(slots, names, strict=True)]
+            return [slot.fit(archive.read(found[name])) for slot, name in zip(slots, names, strict=True)]
     if len(found) == 1 and len(slots) == 1:
-        return [slots[0].fit(*found.values())]
+        return [slots[0].fit(archive.read())]
     if found.keys() == {""} and stackable(slots):
-        whole = Slot(name="the stack", dtype=slots[0].dtype, shape=(len(slots), *slots[0].shape)).fit(
-            found[""]
-        )
+        stack = Slot(name="the stack", dtype=slots[0].dtype, shape=(len(slots), *slots[0].shape))
+        whole = stack.fit(archive.read())
         return [whole[k, ...] for k in range(len(slots))]
     missing = [slot for slot, name in zip(slots, wanted, strict=True) if name not in found]
     raise InputError(

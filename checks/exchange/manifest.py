@@ -12,7 +12,7 @@ from ...core import formats
 from ...core.call import Array, Mode, Recipe
 from ...core.errors import InputError
 from ...core.formats import Format
-from ..io.arrays import NAMED, convert, naming
+from ..io.arrays import NAMED, bytes_of, convert, naming
 
 FORMAT = 1
 
@@ -92,7 +92,8 @@ def sidecar(path: Path) -> Path | None:
 def digest(arrays: Iterable[Array]) -> str:
     total = hashlib.sha256()
     for array in arrays:
-        total.update(array.tobytes())
+        for data in bytes_of(array):
+            total.update(data)
     return total.hexdigest()
 
 

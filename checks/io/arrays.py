@@ -1,59 +1,40 @@
-"""Array files: .npy, .npz, safetensors and raw bytes. Nothing is unpickled, and no header is trusted."""
+"""Arrays on their way to and from files: their limits, their conversion, and their writing."""
 
-import io
 import math
-import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...core import formats
 from ...core.call import Array, Shape
-from ...core.errors import InputError, unknown
+from ...core.errors import InputError
 from ...core.files import replacing
 from ...core.formats import Format
 from ...oracles.numbers.rounding import to_format
 
 MAX_ELEMENTS = 2**28  # in one array
-MAX_BYTES = 2**32  # in one file, unpacked
 MAX_AXES = 32
+BLOCK = 2**16  # elements that are read or converted at a time
 
 NAMED = (".npz", ".safetensors")
 RAW = (".bin", ".raw", ".dat")
 SUFFIXES = (".npy", *NAMED, *RAW)
 
-_NOTE = "lastbit.json"
-
-
-@dataclass
-class Archive:
-    """A file's arrays, in their own dtypes. A .npy file holds one, named ""."""
-
-    arrays: dict[str, Array]
-    note: str | None = None  # what `save` was given
-
-    def pick(self, key: str | None) -> Array:
-        if key is None and len(self.arrays) == 1:
-            return next(iter(self.arrays.values()))
-        if key is None:
-            raise InputError(f"it holds {len(self.arrays)} arrays; name one of {sorted(self.arrays)[:20]}")
-        if key not in self.arrays:
-            raise unknown("array", key, sorted(self.arrays)[:200])
-        return self.arrays[key]
+NOTE = "lastbit.json"
 
 
 @contextmanager
 def naming(place: object) -> Iterator[None]:
-    """Puts `place` before the message of any `InputError`."""
+    """Puts `place` before the message of any `InputError`, unless it is empty."""
     try:
         yield
     except InputError as error:
-        error.args = (f"{place}: {error}",)
+        error.args = (f"{place}: {error}",) if place else error.args
         raise
 
 
@@ -66,85 +47,18 @@ def check_shape(shape: Shape) -> None:
         raise InputError(f"an array of shape {shape} is beyond the limit of {MAX_ELEMENTS:,} elements")
 
 
-def is_raw(path: Path) -> bool:
-    return path.suffix.lower() not in (".npy", *NAMED)
+def in_blocks(array: Array) -> Iterator[Array]:
+    """The elements in C order, as flat and contiguous blocks. A contiguous array is not copied."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return (flat[start : start + BLOCK] for start in range(0, array.size, BLOCK))
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise InputError("it is not a regular file" if path.exists() else "there is no such file")
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(error.strerror) from None
+def bytes_of(array: Array) -> Iterator[memoryview]:
+    return (block.view(np.uint8).data for block in in_blocks(array))
 
 
-def load(path: Path) -> Archive:
-    """The arrays in a .npy, .npz or safetensors file. Errors leave it to the caller to name the file."""
-    suffix = path.suffix.lower()
-    if is_raw(path):
-        raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}; pickles are never read")
-    data = read_bytes(path)
-    try:
-        if suffix == ".npy":
-            return Archive({"": _npy(data)})
-        return _npz(data) if suffix == ".npz" else _safetensors(path, data)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # zipfile, zlib, ast and tokenize each have their own ways to fail
-        raise InputError(f"it is damaged, cut short or no {suffix} file ({str(error)[:200]})") from None
-
-
-def _npy(data: bytes) -> Array:
-    # NumPy writes float8_e5m2 as '<f1', which it cannot read.
-    header = io.BytesIO(data[:16384].replace(b"'descr': '<f1'", b"'descr': '|V1'", 1))
-    npy = np.lib.format
-    read = npy.read_array_header_1_0 if npy.read_magic(header) == (1, 0) else npy.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):
-        shape, fortran, dtype = read(header)
-    if dtype.hasobject:
-        raise InputError("it holds pickled objects, which are never read; save an array of numbers")
-    if dtype.kind != "V" or dtype.names or dtype.subdtype or dtype.itemsize not in (1, 2):
-        formats.of(dtype)
-    return from_bytes(memoryview(data)[header.tell() :], dtype, shape, fortran)
-
-
-def _npz(data: bytes) -> Archive:
-    with zipfile.ZipFile(io.BytesIO(data)) as file:
-        if sum(member.file_size for member in file.infolist()) > MAX_BYTES:
-            raise InputError(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
-        archive = Archive({})
-        for member in file.infolist():
-            with naming(member.filename), file.open(member) as stream:
-                if member.filename == _NOTE:
-                    archive.note = stream.read(member.file_size).decode()
-                elif member.filename.removesuffix(".npy") in archive.arrays:
-                    raise InputError("it is there twice")
-                else:
-                    archive.arrays[member.filename.removesuffix(".npy")] = _npy(stream.read(member.file_size))
-    return archive
-
-
-def _safetensors(path: Path, data: bytes) -> Archive:
-    import safetensors
-
-    arrays = {}
-    for name, tensor in sorted(safetensors.deserialize(data)):  # type: ignore[no-untyped-call]
-        with naming(name):
-            fmt = formats.find("fp4" if tensor["dtype"] == "F4" else re.sub("^F[68]_", "", tensor["dtype"]))
-            arrays[name] = from_bytes(_unpacked(tensor["data"], fmt), fmt.dtype, tuple(tensor["shape"]))
-    with safetensors.safe_open(path, "numpy") as file:
-        return Archive(arrays, (file.metadata() or {}).get(_NOTE))
-
-
-def _unpacked(data: bytes, fmt: Format) -> bytes:
-    """With a byte for each value. Two of 4 bits share one, the first in its low half, as in PyTorch."""
-    if not fmt.padding:
-        return data
-    if 8 % fmt.width:
-        raise InputError(f"safetensors does not say how {fmt} is packed; save it as uint8, one value a byte")
+def unpacked(data: bytes | memoryview) -> bytes:
+    """A byte for each value of 4 bits. Two share one, the first in its low half, as in PyTorch."""
     pairs = np.frombuffer(data, np.uint8)
     return np.stack([pairs & 15, pairs >> 4], -1).tobytes()
 
@@ -154,7 +68,7 @@ def from_codes(array: Array, fmt: Format, shape: Shape) -> Array:
     if fmt not in formats.STORAGE or array.dtype != np.uint8:
         return array
     if fmt.width == 4 and array.ndim and (*array.shape[:-1], 2 * array.shape[-1]) == shape:
-        return from_bytes(_unpacked(array.tobytes(), fmt), fmt.dtype, shape)
+        return np.frombuffer(unpacked(array.tobytes()), fmt.dtype).reshape(shape).copy()
     return array.view(fmt.dtype)
 
 
@@ -168,33 +82,17 @@ def unpadded(array: Array) -> Array:
     return array
 
 
-def from_bytes(
-    data: bytes | memoryview, dtype: np.dtype, shape: Shape | None, fortran: bool = False
-) -> Array:
-    """The array that is exactly these bytes, in native byte order. With no shape it is flat."""
-    shape = (len(data) // dtype.itemsize,) if shape is None else shape
-    check_shape(shape)
-    if len(data) != (needed := math.prod(shape) * dtype.itemsize):
-        raise InputError(
-            f"it has {len(data):,} bytes of data where {dtype} of shape {shape} needs {needed:,}"
-        )
-    array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
-    if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
-        raise InputError("it holds a bool that is neither 0 nor 1")
-    return unpadded(array).astype(dtype if dtype.isnative else dtype.newbyteorder("="))
-
-
-def own_format(array: Array) -> Format:
-    """The format that a file's array claims. Only bfloat16 is saved as two void bytes."""
-    if array.dtype.name == "void8":
+def own_format(dtype: np.dtype) -> Format:
+    """The format that a file's dtype claims. Only bfloat16 is saved as two void bytes."""
+    if dtype.name == "void8":
         raise InputError("it holds one-byte values of no stated type; name the dtype, such as e4m3 or e5m2")
-    return formats.BF16 if array.dtype.name == "void16" else formats.of(array.dtype)
+    return formats.BF16 if dtype.name == "void16" else formats.of(dtype)
 
 
-def holds_bits(array: Array, fmt: Format) -> bool:
+def holds_bits(dtype: np.dtype, fmt: Format) -> bool:
     """Whether this is how a program without the narrow format would dump it."""
-    narrow = fmt.kind == "real" and fmt.bits <= 16 and array.itemsize * 8 == fmt.bits
-    return narrow and (array.dtype.kind in "iu" or array.dtype.name == "void8")
+    narrow = fmt.kind == "real" and fmt.bits <= 16 and dtype.itemsize * 8 == fmt.bits
+    return narrow and (dtype.kind in "iu" or dtype.name == "void8")
 
 
 def convert(array: Array, fmt: Format, exact: bool = False) -> Array:
@@ -204,41 +102,62 @@ def convert(array: Array, fmt: Format, exact: bool = False) -> Array:
     """
     if array.dtype == fmt.dtype:
         return array
-    if holds_bits(array, fmt):
+    if holds_bits(array.dtype, fmt) or own_format(array.dtype) is fmt:
         return unpadded(array.view(fmt.dtype))
-    source = own_format(array)
-    array = array.view(source.dtype)
-    if source is fmt:
-        return array
-    if source.kind == "complex" and fmt.kind != "complex":
+    fortran = np.isfortran(array)
+    return converted(in_blocks(array.T if fortran else array), array.dtype, array.shape, fmt, exact, fortran)
+
+
+def converted(
+    blocks: Iterable[Array],
+    dtype: np.dtype,
+    shape: Shape,
+    fmt: Format | None,
+    exact: bool = False,
+    fortran: bool = False,
+) -> Array:
+    """As `convert`, for an array that comes in flat blocks. With no `fmt` it keeps its dtype."""
+    source = fmt if fmt is None or holds_bits(dtype, fmt) else own_format(dtype)
+    if fmt and source and source.kind == "complex" and fmt.kind != "complex":
         raise InputError(f"it holds {source}, and {fmt} is not complex")
+    result, start = np.empty(math.prod(shape), fmt.dtype if fmt else dtype), 0
+    order: Any = "F" if fortran else "C"
+    for block in blocks:
+        own = block = unpadded(block.view(source.dtype)) if source else block
+        if fmt and source is not fmt:
+            block, changed = _rounded(own, fmt, exact or not fmt.floating)
+            if changed is not None:
+                at = [int(i) for i in np.unravel_index(start + changed, shape, order)]
+                raise InputError(
+                    f"it holds {source}, and its element {at}, {own[changed]}, is no {fmt} value"
+                )
+        result[start : start + len(block)] = block
+        start += len(block)
+    return result.reshape(shape, order=order)
+
+
+def _rounded(block: Array, fmt: Format, exact: bool) -> tuple[Array, int | None]:
+    """With `exact`, also the place of the first value that this changes."""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        if source.kind == "real":
-            array = array.astype(np.float64)
-        result = to_format(array, fmt) if fmt.floating else array.astype(fmt.dtype)
-        if not fmt.nan and np.isnan(array).any():
+        if formats.of(block.dtype).kind == "real":
+            block = block.astype(np.float64)
+        result = to_format(block, fmt) if fmt.floating else block.astype(fmt.dtype)
+        if not fmt.nan and np.isnan(block).any():
             raise InputError(f"it holds a NaN, and {fmt} has none")
-        if exact or not fmt.floating:
-            _same(array, result.astype(np.float64) if fmt.kind == "real" else result, source, fmt)
-    return result
+        if not exact:
+            return result, None
+        wide = result.astype(np.float64) if fmt.kind == "real" else result
+        changed = _differ(block.real, wide.real) | _differ(block.imag, wide.imag)
+    return result, int(changed.argmax()) if changed.any() else None
 
 
-def _same(array: Array, result: Array, source: Format, fmt: Format) -> None:
-    changed = np.zeros(array.shape, bool)
-    for before, after in ((array.real, result.real), (array.imag, result.imag)):
-        changed |= (before != after) & ~(np.isnan(before) & np.isnan(after))
-    if changed.any():
-        at = tuple(int(i) for i in np.unravel_index(changed.argmax(), array.shape))
-        raise InputError(f"it holds {source}, and its element {list(at)}, {array[at]}, is no {fmt} value")
-
-
-def read_file(path: Path, fmt: Format | None, key: str | None = None, shape: Shape | None = None) -> Array:
-    """One array, in the file's own dtype. Raw bytes have none, and are read as `fmt` and `shape`."""
-    if not is_raw(path) or (shape is None and path.suffix.lower() not in RAW):
-        return load(path).pick(key)
-    if fmt is None:
-        raise InputError("raw bytes do not say what they hold; name the dtype")
-    return from_bytes(read_bytes(path), fmt.dtype, shape)
+def _differ(x: Array, y: Array) -> Array:
+    found: Array = (x != y) & ~(np.isnan(x) & np.isnan(y))
+    if (x.dtype.kind == "f") != (y.dtype.kind == "f"):
+        # NumPy compares an integer with a float in float64. Python compares them exactly.
+        large = abs(x.astype(np.float64)) >= 2.0**53
+        found[large] = x[large].astype(object) != y[large].astype(object)
+    return found
 
 
 def save(path: Path, arrays: Mapping[str, Array], note: str | None = None) -> None:
@@ -258,18 +177,18 @@ def save(path: Path, arrays: Mapping[str, Array], note: str | None = None) -> No
             parted = {k: x[..., None].view(np.float64) for k, x in arrays.items() if x.dtype == np.complex128}
             # Its 4-bit and 6-bit types are packed, which not every shape can be.
             padded = {k: x.view(np.uint8) for k, x in arrays.items() if formats.of(x.dtype).padding}
-            file.write(serialize({**arrays, **parted, **padded}, None if note is None else {_NOTE: note}))
+            file.write(serialize({**arrays, **parted, **padded}, None if note is None else {NOTE: note}))
         elif suffix == ".npz":
             with zipfile.ZipFile(file, "w") as archive:
                 for name, x in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, _portable(x))
                 if note is not None:
-                    archive.writestr(zipfile.ZipInfo(_NOTE), note)
+                    archive.writestr(zipfile.ZipInfo(NOTE), note)
         elif suffix == ".npy":
             np.save(file, _portable(*arrays.values()))
         else:
-            file.writelines(x.tobytes() for x in arrays.values())
+            file.writelines(data for x in arrays.values() for data in bytes_of(x))
 
 
 def _portable(array: Array) -> Array:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from . import arrays
 from .document import documents, flaw, quoted
 from .numbers import is_complex, is_number, read_bits, read_number, read_real
 from .stored import lay_out
+from .tensors import Tensor, tensor_in
 
 # A string, list or dict from `document`.
 Literal: TypeAlias = Any
@@ -79,9 +81,8 @@ def _described(literal: dict[str, Literal], fmt: Format | None, folder: Path) ->
         fmt = formats.find(read_text(literal["dtype"]))
     shape = read_shape(literal["shape"]) if "shape" in literal else None
     if "file" in literal:
-        with arrays.naming(read_text(literal["file"])):
-            array = _file(literal, fmt or formats.INT64, shape, folder)
-            array = arrays.convert(array, fmt or arrays.own_format(array))
+        with _file(literal, fmt or formats.INT64, folder) as tensor:
+            array = tensor.read(fmt or arrays.own_format(tensor.dtype))
     elif "key" in literal:
         raise InputError("key names an array in a file, and there is no file")
     else:
@@ -93,9 +94,12 @@ def _described(literal: dict[str, Literal], fmt: Format | None, folder: Path) ->
     return lay_out(array, _layout(literal["layout"])) if "layout" in literal else array
 
 
-def _file(literal: dict[str, Literal], fmt: Format | None, shape: Shape | None, folder: Path) -> Array:
-    key = read_text(literal["key"]) if "key" in literal else None
-    return arrays.read_file(folder / read_text(literal["file"]), fmt, key, shape)
+@contextmanager
+def _file(literal: dict[str, Literal], fmt: Format | None, folder: Path) -> Iterator[Tensor]:
+    name, key = read_text(literal["file"]), read_text(literal["key"]) if "key" in literal else None
+    shape = read_shape(literal["shape"]) if "shape" in literal else None
+    with arrays.naming(name), tensor_in(folder / name, fmt, key, shape) as tensor:
+        yield tensor
 
 
 def _layout(literal: Literal) -> Layout:
@@ -186,9 +190,9 @@ def claimed_format(literal: Literal, folder: Path, likely: Format | None = None)
         if "dtype" in literal:
             return formats.find(read_text(literal["dtype"]))
         if "file" in literal:
-            with arrays.naming(read_text(literal["file"])):
-                array = _file(literal, likely, None, folder)
-                return likely if likely and arrays.holds_bits(array, likely) else arrays.own_format(array)
+            with _file(literal, likely, folder) as tensor:
+                dumped = likely and arrays.holds_bits(tensor.dtype, likely)
+                return likely if dumped else arrays.own_format(tensor.dtype)
         if literal.keys() & {"re", "im"}:
             return formats.C64
         literal = literal.values()

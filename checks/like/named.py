@@ -28,7 +28,8 @@ from ..adapters.isolated import Isolated
 from ..adapters.source import find, home_of, look_up
 from ..adapters.spec import Spec
 from ..implementation import Implementation, Raised
-from ..io.arrays import NAMED, load, naming, own_format
+from ..io.arrays import NAMED, naming, own_format
+from ..io.tensors import load
 from ..settings import Settings
 from .kernel import open_kernel
 from .problem import Problem
@@ -224,13 +225,13 @@ class Reference:
             )
         if path := self.args_file:
             with naming(path):
-                found = {name: x.view(own_format(x).dtype) for name, x in load(path).arrays.items()}
-                # A dump may hold more, such as the outputs.
-                stems = {name: (name, re.sub(r"_\d+$", "", name)) for name in found}
-                known = {*self._parameters, *self._state}
-                arrays = {name: x for name, x in found.items() if known.intersection(stems[name])}
+                found, known, arrays = load(path), {*self._parameters, *self._state}, {}
+                for name in found.headers:  # a dump may hold more, such as the outputs
+                    if known.intersection((name, re.sub(r"_\d+$", "", name))):
+                        with found.tensor(name) as tensor:
+                            arrays[name] = tensor.read(own_format(tensor.dtype))
                 if not arrays:
-                    held, taken = ", ".join(list(found)[:8]), ", ".join(self.names)
+                    held, taken = ", ".join(list(found.headers)[:8]), ", ".join(self.names)
                     raise InputError(f"it holds {held or 'no array'}, and {self.name} takes {taken}")
             return self.oracle_on(arrays, params, settings, derived), {}
         if self.arrays:

@@ -1,5 +1,6 @@
 """Reads stored reports. Importing this module costs the start-up of pydantic."""
 
+import io
 import json
 import math
 import re
@@ -10,10 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...core import formats
 from ...core.errors import InputError
+from ..io.kinds import HEAD, marked_kind, mistaken
 from ..results import EDGES, MAP_KEY, Stored, Tally, Witness
 from .report import FORMAT, Report
 
-MAX_BYTES = 2**29
 REPORT = TypeAdapter(Report)
 WORDS = re.compile(r"[0-9a-fA-F ]*")
 
@@ -34,12 +35,20 @@ def read_report(path: Path) -> Report:
 
 def _parsed(path: Path) -> Report:
     with path.open("rb") as file:
-        if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise InputError(f"a report may be at most {MAX_BYTES >> 20} MiB")
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not JSON: {error}") from None
+        head = file.read(HEAD)  # a pipe cannot be read twice
+        if kind := marked_kind(io.BytesIO(head)):
+            raise InputError(mistaken(kind, "a report in JSON"))
+        # A report may have any size, so that each can be read back. Its start must be that of one.
+        if len(head) == HEAD and not re.match(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{", head):
+            raise InputError("this is not JSON, or no lastbit report: it does not begin with {")
+        try:
+            document = json.loads(head + file.read())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"this is not JSON: {error}") from None
+    if isinstance(document, dict) and "results" not in document:
+        for key, other in (("cases", "a case file"), ("calls", "the manifest of an export")):
+            if key in document:
+                raise InputError(mistaken(other, "a report"))
     if not isinstance(document, dict) or type(document.get("format")) is not int:
         raise InputError("this is no lastbit report: it has no format number")
     if (found := document["format"]) != FORMAT:

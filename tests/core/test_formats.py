@@ -7,8 +7,9 @@ from math import nan
 import lastbit
 import numpy as np
 import pytest
-from lastbit.checks.io.arrays import convert, read_file, save
+from lastbit.checks.io.arrays import convert, save
 from lastbit.checks.io.numbers import read_bits, read_number
+from lastbit.checks.io.tensors import read_file
 from lastbit.checks.io.text import show
 from lastbit.core.errors import InputError
 from lastbit.core.formats import BF16, E2M1, E2M3, E4M3, E5M2, E8M0, F16, F32, F64, STORAGE, find, holds

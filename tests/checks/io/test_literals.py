@@ -84,7 +84,7 @@ def test_files(tmp_path):
         ("{values: [1, 2], layout: {strides: [0]}}", "different values in one place"),
         ("{values: [1, 2], layout: {strides: [1e15]}}", "spreads over"),
         ("absent.npy", "absent.npy: there is no such file"),
-        ("model.pt", "pickles are never read"),
+        ("model.pt", "no such file"),
         ("[" * 40 + "]" * 40, "at most 32 axes"),
         pytest.param("[" * 100_000, "nest", id="deep"),
     ],

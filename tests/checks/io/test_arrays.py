@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lastbit.checks.io import arrays
-from lastbit.checks.io.arrays import convert, load, read_file, save
+from lastbit.checks.io.arrays import convert, save
+from lastbit.checks.io.tensors import load, read_file
 from lastbit.core.errors import InputError
 from lastbit.core.formats import BF16, C64, C128, E4M3, E5M2, F16, F32, FORMATS, find
 from lastbit.oracles.numbers.rounding import round_bits
@@ -57,7 +57,7 @@ def test_what_is_saved_is_read_by_the_libraries(tmp_path):
     data = {"a": np.float32(VALUES).T, "b": np.array([1], E5M2.dtype), "c": np.array(1 + 2j)}
     for name in ("x.npz", "x.safetensors"):
         save(tmp_path / name, data, "a note")
-        assert load(tmp_path / name).note == "a note"
+        assert load(tmp_path / name).note() == "a note"
     with np.load(tmp_path / "x.npz") as file:
         assert (file["a"].T.tolist(), file["b"].tobytes(), file["c"]) == (VALUES, b"\x3c", 1 + 2j)
     with safetensors.safe_open(tmp_path / "x.safetensors", "numpy") as file:
@@ -84,6 +84,9 @@ def test_conversion_agrees_with_exact_rounding(fmt, value):
         (np.float64([1, 1e300]), F32),
         (np.float64([1, 1e-300]), F32),
         (np.complex128([1, complex(np.nan, 0.1)]), C64),
+        (np.int64([1, 2**60 + 1]), F32),
+        (np.uint64([1, 2**64 - 1]), find("f64")),
+        (np.float64([1, 2**63]), find("i64")),
         (np.float64([1, 1.5]), find("i32")),
         (np.float64([1, np.nan]), find("i32")),
         (np.int64([1, -1]), find("u64")),
@@ -108,9 +111,13 @@ def test_nothing_is_unpickled(tmp_path):
     np.save(tmp_path / "objects.npy", trap)
     np.savez(tmp_path / "objects.npz", trap)
     (tmp_path / "pickle.npy").write_bytes(pickle.dumps(trap))
-    for name, cause in (("objects.npy", "pickled"), ("objects.npz", "pickled"), ("pickle.npy", "no .npy")):
+    for name, cause in (
+        ("objects.npy", "pickled"),
+        ("objects.npz", "pickled"),
+        ("pickle.npy", "is a pickle"),
+    ):
         with pytest.raises(InputError, match=cause):
-            load(tmp_path / name)
+            load(tmp_path / name).read()
     assert not (tmp_path / "sprung").exists()
 
 
@@ -132,12 +139,12 @@ def test_a_header_is_not_trusted(tmp_path, descr, shape, cause):
         load(tmp_path / "x.npy")
 
 
-def test_an_archive_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "MAX_BYTES", 10_000)
+def test_an_archive_is_measured_before_it_is_unpacked(tmp_path):
+    np.save(small := io.BytesIO(), np.ones(2))
     with zipfile.ZipFile(tmp_path / "x.npz", "w", zipfile.ZIP_DEFLATED) as file:
-        file.writestr("x.npy", bytes(100_000))
-    with pytest.raises(InputError, match="unpacks to more"):
-        load(tmp_path / "x.npz")
+        file.writestr("x.npy", small.getvalue() + bytes(100_000))
+    with pytest.raises(InputError, match="100,016 bytes of data"):
+        load(tmp_path / "x.npz").read()
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.safetensors"])

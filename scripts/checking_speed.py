@@ -26,7 +26,7 @@ from lastbit.checks.adapters.load import wrap
 from lastbit.checks.guard import run_guarded
 from lastbit.checks.job import Job
 from lastbit.checks.plan import blocks, calls, plan
-from lastbit.checks.run import Talliers, _keep_freed_memory
+from lastbit.checks.run import Talliers, keep_freed_memory
 from lastbit.checks.settings import Settings
 from lastbit.core.call import MODES
 from lastbit.core.threads import set_threads
@@ -174,7 +174,7 @@ def long_sums(word: str) -> None:
     columns = "check | judging, M/s | the script's | ratio | with inputs and kernel | the command, seconds"
     print(f"| {columns} |\n" + "|---" * 6 + "|")
     set_threads(1)
-    _keep_freed_memory()
+    keep_freed_memory()
     for op, dtype, mode, impl in SUMS:
         if word in (name := f"{op} {dtype} {mode}, {impl}"):
             shape, again = SHAPES[op], AGAIN[op]

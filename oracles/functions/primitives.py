@@ -5,10 +5,11 @@ built-in formulas, which apply them to inputs.
 """
 
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from ..numbers.exact import Exact
 from ..numbers.float_ball import FloatBall
+from ..numbers.ordinary import Ordinary
 from ..numbers.real import Condition, Real, where
 from ..numbers.word_ball import WordBall
 from . import on_exact, on_float_ball, on_word_ball
@@ -29,7 +30,20 @@ class _Primitives(Protocol):
     def small_integral(self, x: Real, /) -> Real: ...
 
 
+class _OnOrdinary:
+    """Each is that of a `FloatBall`."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def primitive(x: Ordinary, *args: int) -> Ordinary | tuple[Ordinary, ...]:
+            found = getattr(on_float_ball, name)(x.ball, *args)
+            return tuple(map(x.derived, found)) if isinstance(found, tuple) else x.derived(found)
+
+        return primitive
+
+
 def _on(x: Real) -> _Primitives:
+    if isinstance(x, Ordinary):
+        return _OnOrdinary()
     module = on_exact if isinstance(x, Exact) else on_word_ball if isinstance(x, WordBall) else on_float_ball
     return cast("_Primitives", module)
 
@@ -99,7 +113,7 @@ def refined(condition: Condition, precise: Callable[[], Real], plain: Real) -> R
 
     The fast tier does without it, and the exact tier works out only the form that it needs.
     """
-    if isinstance(plain, FloatBall):
+    if isinstance(plain, FloatBall | Ordinary):
         return plain
     if isinstance(plain, Exact):
         return precise() if condition else plain

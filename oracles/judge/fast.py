@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.call import EDGES, Array, Call
+from ...core.compile.compiler import vector_bytes
 from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
 from ...core.compile.lanes import Lanes, maximum, minimum, usually, where
 from ...core.formats import F32, Format, of
@@ -21,6 +22,7 @@ from ...core.targets.machine import DeviceArray, Tensor
 from ...core.targets.select import machine
 from ..elementwise import Elementwise
 from ..numbers.float_ball import FloatBall
+from ..numbers.ordinary import Ordinary, holding
 from ..numbers.ranges import attainable, unless_unspecified
 from ..numbers.real import Complex, joined, magnitude, parts
 from .fast_counts import Counted, count_in_slices, count_on
@@ -63,8 +65,8 @@ def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) 
 
 def _binned(
     got: Record, values: Sequence[FloatBall], unit: FloatBall, fmt: Format, signed: bool, limits: Record
-) -> Lanes:
-    """The error by norm, where it is surely inside one bin and on one side of the budget; else LEFT."""
+) -> tuple[Lanes, Lanes]:
+    """Whether the error by norm is surely inside one bin and on one side of the budget, and that error."""
     (budget, ceiling), got = limits, [x.to("f64") for x in got]
     least, most = (_binade(maximum(abs(unit.mid) + side * unit.doubt, 0), fmt) for side in (-1, 1))
     per_ulp = _per_ulp(least, fmt)
@@ -81,7 +83,7 @@ def _binned(
     nonzero = reduce(and_, [x.differs(0) for x in got])
     plain = nonzero & (error - doubt > budget) | (passes & nonzero if signed else passes)
     in_range = reduce(and_, [abs(value.mid) + value.doubt <= fmt.largest for value in values])
-    return where(sure & plain & in_range & (error < ceiling), error, LEFT).to("f32")
+    return sure & plain & in_range & (error < ceiling), error.to("f32")
 
 
 def _mark(
@@ -94,9 +96,11 @@ def _mark(
     )
     hit, overflows = reduce(and_, hits), reduce(minimum, marks).equals(SPECIAL)
     if unit is not None:
-        mark = where(hit & overflows, SPECIAL, _binned(got, values, unit, fmt, signed, limits))
+        mark = where(hit & overflows, SPECIAL, where(*_binned(got, values, unit, fmt, signed, limits), LEFT))
     else:
-        binned = [_binned([x], [v], v, fmt, signed, limits) for x, v in zip(got, values, strict=True)]
+        binned = [
+            where(*_binned([x], [v], v, fmt, signed, limits), LEFT) for x, v in zip(got, values, strict=True)
+        ]
         each = [where(*choice) for choice in zip(hits, marks, binned, strict=True)]
         worse = reduce(maximum, each)
         if len(each) == 2:  # a failure's name may depend on both components
@@ -118,31 +122,54 @@ def _kernel(
     *items: tuple[str, Any],
 ) -> Kernel:
     fmt = fmts[-1]
+    usual_format = fmt.nan and fmt.signed
 
-    def body(*records: Record) -> list[Record]:
-        *operands, got = ([widen(x, f) for x in record] for record, f in zip(records, fmts, strict=False))
-        numbers: list[Any] = [joined([FloatBall(x.to("f64")) for x in operand]) for operand in operands]
-        value: Any  # a formula gives the kind of number that it is given
-        scale: Any = None
+    def formula(numbers: Sequence[Any]) -> tuple[Any, Any]:
+        """The value, and its scale if it has one. They are of the kind of number that is given."""
         if mode == "forward":
-            value = oracle.value(*numbers, **dict(items))
-        else:
-            value, scale = oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
-        if not (fmt.nan and fmt.signed):  # only `cast` gives such a format, so there is one exact term
-            mark = _mark(got, attainable(value, fmt), None, fmt, signed, records[-1])
+            return oracle.value(*numbers, **dict(items)), None
+        return oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
+
+    def ordinary_mark(operands: Sequence[Record], got: Record, limits: Record) -> tuple[Lanes, Lanes]:
+        """Whether the element is an ordinary one that is decided here, and if so its mark."""
+        pairs = zip(operands, fmts, strict=False)
+        value, scale = formula([joined([Ordinary.of(x, f) for x in operand]) for operand, f in pairs])
+        balls, usual = [x.ball for x in parts(value)], holding(*parts(value), *filter(None, [scale]))
+        if flat:
+            mark = _mark(got, joined(balls), None, fmt, signed, limits)
+            return usual & mark.differs(LEFT), mark
+        unit = magnitude(value) if scale is None else scale
+        sure, mark = _binned(got, balls, unit.ball, fmt, signed, limits)
+        return sure & holding(unit, *parts(value)), mark
+
+    def any_mark(operands: Sequence[Record], value: Any, scale: Any, got: Record, limits: Record) -> Lanes:
+        if not usual_format:  # only `cast` gives another, so there is one exact term
+            mark = _mark(got, attainable(value, fmt), None, fmt, signed, limits)
             size: Any = unless_unspecified(value.like(0), value, fmt)
             mark = where(size.isnan(), UNSPECIFIED, mark)
-            return [[mark if scale is None else where(value.isfinite(), mark, LEFT)]]
+            return mark if scale is None else where(value.isfinite(), mark, LEFT)
         unit = None if flat else magnitude(value) if scale is None else scale
-        mark = _mark(got, value, unit, fmt, signed, records[-1])
+        mark = _mark(got, value, unit, fmt, signed, limits)
         if scale is None:
-            return [[mark]]
+            return mark
         # What a direction that is not finite must give is for the precise tier to say.
         directed = reduce(and_, [x.isfinite() for operand in operands[oracle.arity :] for x in operand])
         sure = directed & scale.doubt.isfinite()
-        return [[where(scale.isnan(), where(sure, mark.like(UNSPECIFIED), LEFT), mark)]]
+        return where(scale.isnan(), where(sure, mark.like(UNSPECIFIED), LEFT), mark)
 
-    return Kernel(f"the fast tier for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2))
+    def body(*records: Record) -> list[Record]:
+        *operands, got = ([widen(x, f) for x in record] for record, f in zip(records, fmts, strict=False))
+        value, scale = formula([joined([FloatBall(x.to("f64")) for x in operand]) for operand in operands])
+        mark = any_mark(operands, value, scale, got, records[-1])
+        # A real value, or one of a single step, has little radius to save.
+        if not usual_format or (flat and (fmt.kind == "real" or value.re.once)):
+            return [[mark]]
+        sure, quick = ordinary_mark(operands, got, records[-1])
+        return [usually(sure, [quick], [mark])]
+
+    # Several vectors at a time hide the formula's latency. Longer code has registers for fewer.
+    width = vector_bytes() if flat and fmt.kind == "real" else 32
+    return Kernel(f"the fast tier for {fmt}", [slot(f) for f in fmts], body, Slot("f64", 2), width)
 
 
 class FastCounts(NamedTuple):

@@ -18,14 +18,14 @@ from ...core.compile.lanes import Lanes, constant, fma, maximum, minimum, where
 from .guess import chosen_radius, either, guess
 from .real import Condition, Constant, Real
 
-_ROUNDING = 2.0**-52  # twice the rounding error
-_SAFETY = 1 + 2.0**-48  # covers the roundings in working out a radius
+ROUNDING = 2.0**-52  # twice the rounding error
+SAFETY = 1 + 2.0**-48  # covers the roundings in working out a radius
 UNDERFLOW = 2.0**-1000  # covers whatever a midpoint or a radius loses by underflow
 
 
 def _widened(rounding: Lanes, *spreads: Lanes | None) -> Lanes:
     present = [x for x in spreads if x is not None]
-    return fma(reduce(add, present), _SAFETY, rounding) if present else rounding
+    return fma(reduce(add, present), SAFETY, rounding) if present else rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class FloatBall(Real):
         short = exact and (value != value or abs(value) in (0, 0.5, 1, 2, inf))
         return FloatBall(
             constant(float(value), "f64"),
-            None if short else constant(0 if exact else abs(float(value)) * _ROUNDING + UNDERFLOW, "f64"),
+            None if short else constant(0 if exact else abs(float(value)) * ROUNDING + UNDERFLOW, "f64"),
         )
 
     @property
@@ -62,7 +62,7 @@ class FloatBall(Real):
 
     def add(self, other: FloatBall) -> FloatBall:
         mid = self.mid + other.mid
-        radius = _widened(abs(mid) * _ROUNDING, self.radius, other.radius)
+        radius = _widened(abs(mid) * ROUNDING, self.radius, other.radius)
         finite = self.mid.isfinite() & other.mid.isfinite()
         unknown = either(self._unknown, other._unknown)
         rounded = finite if unknown is None else finite | unknown
@@ -70,7 +70,7 @@ class FloatBall(Real):
 
     def _product(self, other: FloatBall, mid: Lanes, *spreads: Lanes | None) -> FloatBall:
         """A product or quotient. With a zero, an infinity or NaN it is exact, if both signs are known."""
-        radius = _widened(fma(abs(mid), _ROUNDING, UNDERFLOW), *spreads)
+        radius = _widened(fma(abs(mid), ROUNDING, UNDERFLOW), *spreads)
         ordinary = reduce(and_, [x.mid.isfinite() & x.mid.differs(0) for x in (self, other)])
         unsure = either(self._sign_unsure, other._sign_unsure)
         rounded = ordinary if unsure is None else ordinary | unsure
@@ -90,7 +90,7 @@ class FloatBall(Real):
 
     def sqrt(self) -> FloatBall:
         mid, unsure = self.mid.sqrt(), self._sign_unsure
-        radius = _widened(mid * _ROUNDING, None if self.radius is None else self.radius / mid)
+        radius = _widened(mid * ROUNDING, None if self.radius is None else self.radius / mid)
         radius = where((mid > 0) & (mid < inf), radius, 0)
         return FloatBall(mid, radius if unsure is None else where(unsure, inf, radius), unsure is None)
 
@@ -125,6 +125,6 @@ class FloatBall(Real):
         other = self.like(other)
         if self.radius is None and other.radius is None:
             return self.mid < other.mid
-        reach = (self.doubt + other.doubt) * _SAFETY
+        reach = (self.doubt + other.doubt) * SAFETY
         overlap = (reach >= abs(self.mid - other.mid)) & (reach > 0)
         return guess(self.mid < other.mid, overlap | reach.isinf())

@@ -11,10 +11,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from lastbit.core.compile.kernel import Kernel, Slot
 from lastbit.core.compile.lanes import ordered
+from lastbit.core.formats import F32
 from lastbit.core.targets.select import machine
 from lastbit.oracles.functions import primitives
 from lastbit.oracles.numbers.exact import Exact, Undecided
 from lastbit.oracles.numbers.float_ball import FloatBall
+from lastbit.oracles.numbers.ordinary import Ordinary, holding
 from lastbit.oracles.numbers.real import where
 from lastbit.oracles.numbers.word_ball import Span, WordBall
 from mpmath import MPContext
@@ -169,6 +171,44 @@ def test_random_expressions_are_enclosed(seed):
             if value != value or abs(value - again) <= abs(value) * mp.ldexp(1, -420):
                 for name, ball in zip(("float", "word", "exact"), (*found, exact(tree, row)), strict=True):
                     assert encloses(ball, value) or lost(tree, row), (name, tree, row)
+
+
+def ordinary_balls(tree, rows):
+    """For each row of float32 inputs, an `Ordinary` as (midpoint, radius); None if it assumes too much."""
+
+    def body(*inputs):
+        found = ours(tree, [Ordinary.of(x, F32) for (x,) in inputs])
+        return [[found.mid], [found.ball.doubt], [holding(found).to("u8")]]
+
+    found = [np.empty(len(rows), kind) for kind in (float, float, bool)]
+    machine("cpu").map(Kernel("an expression", [Slot("f32")] * 3, body), list(rows.T), found)
+    columns = zip(*(x.tolist() for x in found), strict=True)
+    return [(mp.mpf(mid), mp.mpf(radius)) if holds else None for mid, radius, holds in columns]
+
+
+CANCELLING = "sub", ("mul", ("div", 0, 1), 1), 0  # zero, but for its roundings
+ORDINARY = [
+    *(expression(random.Random(seed), 3 + seed % 4) for seed in range(12)),
+    ("mul", ("add", CANCELLING, 2), ("add", CANCELLING, 2)),
+    ("div", ("add", CANCELLING, 1), ("add", CANCELLING, 2)),
+    ("above", ("add", CANCELLING, 2), 1),
+    ("log", ("add", CANCELLING, 2)),
+    ("sqrt", ("add", CANCELLING, 2)),
+]
+
+
+@pytest.mark.parametrize("tree", [*ORDINARY, "powers"], ids=range(len(ORDINARY) + 1))
+def test_an_ordinary_number_encloses_wherever_its_assumptions_hold(tree):
+    tree, rng = ("div", eighth_power(0), eighth_power(1)) if tree == "powers" else tree, random.Random(0)
+    with np.errstate(over="ignore"):
+        rows = np.array(
+            [[*numbers(rng, 2), rng.choice([*numbers(rng, 6), nan, 1e-17])] for _ in range(90)], "f"
+        )
+    found = zip(rows.tolist(), ordinary_balls(tree, rows), strict=True)
+    for row, (mid, radius) in (known := [(row, ball) for row, ball in found if ball]):
+        value = plain(tree, row)  # which must have one
+        assert abs(value - mid) <= radius + mp.ldexp(1, -2000) < inf, (tree, row)
+    assert known
 
 
 def lost(tree, row):

@@ -84,6 +84,7 @@ def test_so_it_does_on_sums(check, inputs, seed, narrow):
 FOR_FAST = [
     *plan(["div", "add"], ["e4m3", "e5m2", "bf16", "f16", "f32", "c64"]),
     *plan(["fma", "rsqrt", "exp", "tanh"], ["bf16", "f32"]),
+    *plan(["silu", "log1p"], ["f32"], ["vjp"]),
     *plan(["cast"], ["f32"], ["forward"], {"to": "f16"}),
 ]
 

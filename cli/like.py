@@ -41,7 +41,7 @@ def is_given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
-def _sizes(pairs: tuple[str, ...]) -> dict[str, int]:
+def read_sizes(pairs: tuple[str, ...]) -> dict[str, int]:
     sizes = options.read_params(pairs)
     for name, text in sizes.items():
         if not re.fullmatch(r"[0-9]{1,12}", text):
@@ -90,15 +90,19 @@ size = click.option(
     "--size",
     "sizes",
     multiple=True,
-    callback=options.reading(_sizes),
+    callback=options.reading(read_sizes),
     metavar="NAME=N",
     help="Set a size of the example: an integer keyword, or a global of a module's file.",
 )
 _WRT = options.listed("--wrt", "wrt", str, (), metavar="NAME,...", help="Check only these arrays' gradients.")
-# like: Reference | None
-reference = options.gathered(
-    "like", _reference, ["like", "example", "sizes", "wrt"], _LIKE, _ARGS, size, _WRT
-)
+
+
+def reference_with(size: options.Decorator) -> options.Decorator:
+    """Passes like: Reference | None. `size` is the option that gives `sizes`."""
+    return options.gathered("like", _reference, ["like", "example", "sizes", "wrt"], _LIKE, _ARGS, size, _WRT)
+
+
+reference = reference_with(size)
 
 
 def bundled(ops: Sequence[str], strict: bool = True) -> dict[str, Reference]:

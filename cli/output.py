@@ -11,6 +11,7 @@ from typing import Any, get_args
 import click
 
 from ..checks.adapters.spec import Spec
+from ..checks.bench.records import Speed
 from ..checks.implementation import Implementation
 from ..checks.reports.baseline import baseline_text, replayer
 from ..checks.reports.compare import Replay, compare
@@ -60,6 +61,7 @@ def deliver(
     extra: dict[str, Any] | None = None,
     reference: Sequence[str] = (),
     shard: Shard | None = None,
+    speed: Speed | None = None,
 ) -> int:
     """Apply the baseline, print the report, write the files, and give the exit status.
 
@@ -73,11 +75,12 @@ def deliver(
     settings = settings or Settings()
     report = Report(
         format=FORMAT,
-        environment=describe([spec.target for spec in specs], settings.seed, bool(out.files)),
+        environment=describe([spec.target for spec in specs], settings.seed, bool(out.files or speed)),
         options=Options.of(settings),
         named=list(get_args(Named) if named is True else named or ()),
         implementations={spec.name: [*impl_args(spec), *reference] for spec in specs},
         shard=shard,
+        speed=speed,
         problems=list(problems),
         results=list(results),
     )

@@ -24,6 +24,10 @@ def _elementwise(name: str, summary: str, inputs: str, formats: tuple[Format, ..
     return Signature(name, summary, _operands(inputs), formats, shapes.elementwise, **more)
 
 
+def _function(name: str, summary: str, **more: Any) -> Signature:
+    return _elementwise(name, summary, "x", REALS, family="functions", **more)
+
+
 def _compounds(op: Signature, inputs: Sequence[Any], given: Params) -> tuple[Sequence[Any], Params]:
     """An input such as `{"vector": array}` sets the param `overload`."""
     if not any(isinstance(x, Mapping) for x in inputs):
@@ -59,20 +63,18 @@ _TABLE = [
     _elementwise("fma", "a * b + c, rounded once", "a b c", REALS),
     _elementwise("sqrt", "the square root of x", "x", REALS),
     _elementwise("rsqrt", "1 / sqrt(x)", "x", REALS),
-    _elementwise("exp", "e^x", "x", REALS),
-    _elementwise("log", "the natural logarithm of x", "x", REALS),
-    _elementwise("log1p", "log(1 + x)", "x", REALS),
-    _elementwise("sin", "the sine of x radians", "x", REALS),
-    _elementwise("cos", "the cosine of x radians", "x", REALS),
-    _elementwise("tanh", "the hyperbolic tangent of x", "x", REALS),
-    _elementwise("sigmoid", "1 / (1 + e^-x)", "x", REALS),
-    _elementwise("softplus", "log(1 + e^x)", "x", REALS),
-    _elementwise("silu", "x sigmoid(x)", "x", REALS),
-    _elementwise(
+    _function("exp", "e^x"),
+    _function("log", "the natural logarithm of x"),
+    _function("log1p", "log(1 + x)"),
+    _function("sin", "the sine of x radians"),
+    _function("cos", "the cosine of x radians"),
+    _function("tanh", "the hyperbolic tangent of x"),
+    _function("sigmoid", "1 / (1 + e^-x)"),
+    _function("softplus", "log(1 + e^x)"),
+    _function("silu", "x sigmoid(x)"),
+    _function(
         "gelu",
         "x Phi(x), with Phi the normal distribution function",
-        "x",
-        REALS,
         params={"approximate": _APPROXIMATE},
     ),
     _elementwise(
@@ -100,6 +102,7 @@ _TABLE = [
         FLOATS,
         shapes.reduced,
         params={"axes": Param(None, read_axes, "the axes to sum, such as 0,2; or all")},
+        family="reductions",
     ),
     Signature(
         "softmax",
@@ -108,8 +111,11 @@ _TABLE = [
         REALS,
         shapes.along_axis,
         params={"axis": Param(-1, integer, "the axis along which the results sum to 1")},
+        family="reductions",
     ),
-    Signature("matmul", "the matrix product a @ b", _operands("a b"), FLOATS, shapes.product),
+    Signature(
+        "matmul", "the matrix product a @ b", _operands("a b"), FLOATS, shapes.product, family="products"
+    ),
     Signature(
         "gather",
         "the elements that the indices name along dim",
@@ -117,6 +123,7 @@ _TABLE = [
         COMPUTED,
         shapes.gathered,
         params={"dim": _DIM},
+        family="indexing",
     ),
     Signature(
         "scatter",
@@ -126,6 +133,7 @@ _TABLE = [
         shapes.scattered,
         params={"dim": _DIM, "update": Param("add", choice("update", *UPDATES), ", ".join(UPDATES))},
         outputs=(Operand("out", _updated),),
+        family="indexing",
     ),
 ]
 _BY_NAME = {op.name: op for op in _TABLE}

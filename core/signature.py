@@ -69,6 +69,7 @@ class Signature:
     # Gives plain arrays and params for inputs that may be compounds, such as `{"vector": array}`.
     unwrap: Callable[[Signature, Sequence[Any], Params], tuple[Sequence[Any], Params]] = _plain
     on_request: tuple[Format, ...] = ()  # those of `formats` that a check covers only when they are named
+    family: str = "arithmetic"  # the ops that `bench` sums up together
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:

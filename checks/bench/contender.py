@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,15 @@ from ..adapters.adapter import Adapter, blamed
 from ..adapters.arrays import Arrays, Run, library
 from ..adapters.source import open_user
 from ..adapters.spec import Spec
-from .inputs import Recipe, sample_places
+from ..run import keep_freed_memory
+from .inputs import Kept, Recipe, sample_places
 
 # Calls are timed in batches at least this long, in seconds: short enough that some escape all
 # interruption, and on a GPU long enough that launches overlap the work.
 BATCH = {"cpu": 3e-4, "cuda": 3e-3}
+# Idle threads spin on the cores that the next contender needs: OpenMP's for some milliseconds, and
+# OpenBLAS's for a tenth of a second. A turn ends when they rest, which is looked at this often.
+PAUSE, MOST_PAUSES = 0.004, 40
 
 
 def confine() -> None:
@@ -31,6 +37,7 @@ def confine() -> None:
     if sys.platform == "linux":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: threads()])
     threadpool_limits(threads())
+    keep_freed_memory()  # or the cost of an allocation would depend on which rows came before
 
 
 class Timer:
@@ -39,26 +46,48 @@ class Timer:
         self.runs: list[Run] = []
         self.scope: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._best: list[float] = []
+        self._others = 0.0
 
     def start(self, runs: list[Run]) -> None:
         """Take these as the ways to do a row's work."""
-        self.runs, self._best = runs, [float("inf")] * len(runs)
+        self.runs, self._best, self._others = runs, [inf] * len(runs), _other_threads()
+
+    def batch(self, run: Run, repeats: int) -> float:
+        """The seconds of one call, from so many."""
+        return self.arrays.clock(run, repeats) / repeats
 
     def time(self, seconds: float) -> float:
-        """The shortest time of one call so far, after calling for about this much longer."""
-        batch = BATCH[self.arrays.target]
+        """One turn: the shortest time of one call, after calling for about this long."""
+        batch, shortest = BATCH[self.arrays.target], inf
         gc.disable()
-        with blamed(), self.scope():
-            for i, run in enumerate(self.runs):
-                end, best = time.perf_counter() + seconds / len(self.runs), self._best[i]
-                while True:
-                    repeats = int(batch / best) + 1
-                    best = min(best, max(self.arrays.clock(run, repeats) / repeats, 1e-8))
-                    if time.perf_counter() > end:
-                        break
-                self._best[i] = best
-        gc.enable()
-        return min(self._best)
+        try:
+            with blamed(), self.scope():
+                for i, run in enumerate(self.runs):
+                    end = time.perf_counter() + seconds / len(self.runs)
+                    for done in count(1):
+                        found = max(self.batch(run, int(batch / self._best[i]) + 1), 1e-8)
+                        self._best[i], shortest = min(self._best[i], found), min(shortest, found)
+                        # The first batch finds the cache cold and the threads asleep.
+                        if time.perf_counter() > end and (done > 1 or found > 2 * seconds):
+                            break
+        finally:
+            gc.enable()
+        self._let_threads_rest()
+        return shortest
+
+    def _let_threads_rest(self) -> None:
+        if (before := _other_threads()) - self._others < 1e-4:  # none has worked on this row
+            return
+        for _ in range(MOST_PAUSES):
+            time.sleep(PAUSE)
+            if (now := _other_threads()) - before < PAUSE * 0.75:
+                break
+            before = now
+
+
+def _other_threads() -> float:
+    """The processor time of this process outside this thread."""
+    return time.process_time() - time.thread_time()
 
 
 @dataclass
@@ -81,7 +110,7 @@ class Contender(Timer):
         self._adapter = _adapter(spec)
         super().__init__(self._adapter.arrays)
         self.arrays.use_threads()
-        self._held: dict[object, Any] = {}
+        self._held: Kept = {}
 
     def lacks(self, check: Check, transposed: bool) -> str | None:
         if transposed and not self.arrays.strided:

@@ -15,6 +15,9 @@ from .workloads import Operand, Work
 # A prime, so that rows of any usual width differ; long enough that no branch predictor learns it.
 PERIOD = 65_521
 SAMPLE = 4096
+SPARE = 2**26  # bytes of earlier rows' arrays that are kept for later ones
+# Arrays by their operand, dtype and first values.
+Kept = dict[tuple[Operand, np.dtype[Any], bytes], Any]
 
 
 @dataclass(frozen=True)
@@ -24,19 +27,21 @@ class Recipe:
     out_shape: Shape
     out_format: Format
 
-    def build(self, held: dict[object, Any] | None = None, put: Callable[[Array], Any] = np.asarray) -> Call:
+    def build(self, held: Kept | None = None, put: Callable[[Array], Any] = np.asarray) -> Call:
         """The whole call. `held` keeps its arrays, as `put` gives them, for a next call that shares some."""
         call, operands, held = self.pattern, self.work.operands, {} if held is None else held
         sources: list[tuple[Array | None, Operand]]
         sources = [*zip(call.inputs, operands, strict=True), *zip(call.tangents, operands, strict=False)]
         sources += [(grad, Operand(self.out_shape)) for grad in call.grads]
         keys = [None if x is None else (operand, x.dtype, x[:256].tobytes()) for x, operand in sources]
-        for key in held.keys() - set(keys):
-            del held[key]
+        spare = 0
+        for old in [old for old in reversed(held) if old not in keys]:
+            if (spare := spare + prod(old[0].shape) * old[1].itemsize) > SPARE:
+                del held[old]
         for key, (pattern, operand) in zip(keys, sources, strict=True):
-            if pattern is not None and key not in held:
-                held[key] = put(_spread(pattern, operand))
-        arrays: list[Any] = [held.get(key) for key in keys]
+            if key and pattern is not None:  # it goes last, as the latest to be used
+                held[key] = held.pop(key) if key in held else put(_spread(pattern, operand))
+        arrays: list[Any] = [key and held[key] for key in keys]
         inputs, rest = tuple(arrays[: len(operands)]), tuple(arrays[len(operands) :])
         return replace(
             call, inputs=inputs, tangents=rest[: len(call.tangents)], grads=rest[len(call.tangents) :]
@@ -75,6 +80,7 @@ def pattern_of(values: str, fmt: Format, seed: int) -> Array:
     return (real + 1j * imaginary if fmt.kind == "complex" else real).astype(fmt.dtype)  # type: ignore[no-any-return]
 
 
+@lru_cache(maxsize=64)
 def sample_places(size: int) -> Array:
     """The flat places at which an output is verified: both ends, and others all over."""
     if size <= SAMPLE:

@@ -14,6 +14,7 @@ from ...core.formats import F32
 from ...core.ops import SIGNATURES
 from ...engine import api
 from ..plan import plan
+from . import workloads
 from .engine import EngineAdapter
 from .inputs import Recipe, pattern_of
 from .workloads import DEFAULT_DTYPES, DEFAULT_PARAMS, Layout, Work, layouts_of
@@ -57,6 +58,29 @@ def rows_of(
                 if found and (decided := found[0].work.params.keys() & params.keys()):
                     raise InputError(f"in bench, --layout decides {op}'s {min(decided)}")
     return rows
+
+
+def survey_rows(
+    ops: Sequence[str],
+    dtypes: Sequence[str],
+    modes: Sequence[str],
+    params: Params,
+    sizes: Sequence[int],
+    layouts: tuple[str, ...],
+    outputs: Sequence[str],
+) -> list[Row]:
+    """`rows_of`, with a survey's defaults. One dtype and size come at a time, so that ops share arrays."""
+    dtypes, modes = dtypes or workloads.SURVEY_DTYPES, modes or workloads.SURVEY_MODES
+    names = dict.fromkeys(check.op for check in plan(ops, dtypes, modes, params))
+    ranked = []
+    for op in names:
+        own = {name: value for name, value in params.items() if name in SIGNATURES[op].params}
+        variants = None if own else workloads.SURVEY_PARAMS.get(op)
+        for rank, size in enumerate(sizes or workloads.SURVEY_OWN_SIZES.get(op, workloads.SURVEY_SIZES)):
+            for row in rows_of([op], dtypes, modes, own, [size], layouts, outputs or ["new"]):
+                if not variants or row.check.params in variants:
+                    ranked.append((dtypes.index(row.check.fmt.name), rank, row))
+    return [row for *_, row in sorted(ranked, key=lambda item: item[:2])]
 
 
 def _rows(check: Check, name: str, layout: Layout, size: int, outputs: Sequence[str]) -> Iterator[Row]:
@@ -109,6 +133,11 @@ def traffic(row: Row) -> int:
     A small run of the engine shows which inputs the result depends on, and which gradients pass through.
     """
     engine, whole = EngineAdapter("cpu"), recipe_of(row.check, row.work)
+    inputs = zip(row.work.operands, whole.pattern.inputs, strict=True)
+    sizes = [prod(x.shape) * given.itemsize for x, given in inputs]
+    out_size = prod(whole.out_shape) * whole.out_format.dtype.itemsize
+    if row.check.mode == "forward":
+        return sum(sizes) + out_size
     call, other = (recipe_of(row.check, row.small, seed).build() for seed in (0, 100))
     outputs = engine(call)
 
@@ -116,10 +145,6 @@ def traffic(row: Row) -> int:
         changed = engine(replace(call, inputs=(*call.inputs[:k], other.inputs[k], *call.inputs[k + 1 :])))
         return any(x is not None and not _same(x, y) for x, y in zip(outputs, changed, strict=True))
 
-    sizes = [prod(x.shape) * given.itemsize for x, given in zip(row.work.operands, call.inputs, strict=True)]
-    out_size = prod(whole.out_shape) * whole.out_format.dtype.itemsize
-    if call.mode == "forward":
-        return sum(sizes) + out_size
     read = sum(size for k, size in enumerate(sizes) if matters(k))
     if call.mode == "jvp":
         return (

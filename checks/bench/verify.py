@@ -15,7 +15,7 @@ from ...oracles.ops import ORACLES
 from ...oracles.oracle import Standard
 from ..diagnosis.estimates import estimates
 from .contender import Sample
-from .inputs import Recipe, sample_places
+from .inputs import Kept, Recipe, sample_places
 
 # Where an element is a sum, this many are verified, or as many as hold this many terms.
 SUMS, TERMS = 24, 2**18
@@ -26,7 +26,7 @@ class Referee:
     """It keeps the last row's arrays, which the next one mostly shares."""
 
     def __init__(self) -> None:
-        self._held: dict[object, Array] = {}
+        self._held: Kept = {}
 
     def expect(self, recipe: Recipe) -> Callable[[Sequence[Sample | None]], str | None]:
         """A function that says what is wrong with a contender's samples, if anything is."""

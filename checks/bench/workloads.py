@@ -26,6 +26,7 @@ class Work:
     operands: tuple[Operand, ...]
     elements: int
     params: Params = field(default_factory=dict)  # those that the shapes decide
+    blas: bool = False  # a matrix product, whose yardstick is BLAS and not a copy
 
 
 # From the size, the number of inputs and the params; None where the layout makes no sense for them.
@@ -81,7 +82,7 @@ def _product(batched: bool, size: int, arity: int, params: Params) -> Work:
     """Its elements are multiply-adds, eight times `size` of them: 2^24 is a product of order 512."""
     order = max(round((8 * size) ** (1 / 3) / 8) * 8, 2)
     shape = (max(8 * size // 32**3, 1), 32, 32) if batched else (order, order)
-    return Work((Operand(shape, "factors"), Operand(shape, "terms")), prod(shape) * shape[-1])
+    return Work((Operand(shape, "factors"), Operand(shape, "terms")), prod(shape) * shape[-1], blas=True)
 
 
 ELEMENTWISE: Mapping[str, Layout] = {
@@ -109,6 +110,18 @@ LAYOUTS = tuple(dict.fromkeys(name for layouts in (ELEMENTWISE, *SPECIAL.values(
 # Unless others are named. Ops with many layouts would otherwise have thousands of rows.
 DEFAULT_PARAMS: Mapping[str, Params] = {"scatter": {"update": "add"}}
 DEFAULT_DTYPES = {"scatter": ("bfloat16", "float32"), "gather": ("bfloat16", "float32")}
+
+# A survey of every op: a format of each width, the two passes of training, and sizes at which the cost
+# of a call, the cache and memory decide in turn. None is a power of two, to which kernels tend to be tuned.
+SURVEY_DTYPES, SURVEY_MODES = ("bfloat16", "float32", "float64"), ("forward", "vjp")
+SURVEY_SIZES = (1000, 90_000, 4_000_000)
+# Larger, so that the largest arrays of a batch of products are as large as other ops' are.
+SURVEY_OWN_SIZES = {"matmul": tuple(4 * size for size in SURVEY_SIZES)}
+# Of an op with many variants, it takes these.
+SURVEY_PARAMS: Mapping[str, tuple[Params, ...]] = {
+    "cast": tuple({"to": name} for name in SURVEY_DTYPES),
+    "div_approx": ({"overload": "scalar/scalar"}, {"overload": "vector/scalar"}),
+}
 
 
 def layouts_of(op: str, named: tuple[str, ...]) -> dict[str, Layout]:

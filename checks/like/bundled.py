@@ -1,6 +1,6 @@
 """A bundled reference, named as an op is. It brings its own example."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,9 +10,10 @@ from ...core.errors import InputError, unknown
 from ...oracles.bundled.definition import Definition, definition_of
 from ...oracles.bundled.oracle import Bundled
 from ...oracles.like.oracle import Like
+from ..adapters.arrays import library
 from ..adapters.isolated import Isolated
 from ..adapters.load import Direct, load
-from ..adapters.spec import Spec
+from ..adapters.spec import ARRAYS, Spec
 from ..implementation import Implementation
 from ..settings import Settings
 from .kernel import Calling, LikeKernel, open_kernel
@@ -27,6 +28,21 @@ class _Itself(LikeKernel):
         if self.target != "cpu":
             return f"the engine has no {check.op}, and its reference runs on the CPU"
         return None if check.mode == "forward" else "the reference is NumPy, which has no autodiff"
+
+
+class _Offered(LikeKernel):
+    """A library's own version, which then takes only the gradients that a user's kernel takes."""
+
+    def __init__(self, op: str, calling: Calling, spec: Spec) -> None:
+        self._library = library(spec.name).ADAPTER(spec.target)
+        super().__init__(spec.name, calling, self._library.functions.get(op), None, None)
+
+    def lacks(self, check: Check) -> str | None:
+        return self._library.lacks(check)  # type: ignore[no-any-return]
+
+
+def _itself(op: str, calling: Calling, spec: Spec) -> LikeKernel:
+    return _Itself("reference", calling, definition_of(op).function, None, None)
 
 
 def _calling(oracle: Like, library: Any, target: Target) -> Calling:
@@ -64,11 +80,20 @@ class BundledReference(Reference):
         )
         return oracle, params
 
+    def opener(self, spec: Spec, oracle: Like) -> Callable[[Spec], LikeKernel]:
+        if spec.name == "engine":
+            return partial(_itself, self.like, _calling(oracle, "numpy", spec.target))
+        if spec.name in ARRAYS:
+            return partial(_Offered, self.like, _calling(oracle, spec.name, spec.target))
+        if spec.built_in or spec.is_c:
+            raise InputError(f"{spec.name} has no {self.like}")
+        return partial(open_kernel, _calling(oracle, spec.arrays, spec.target))
+
     def kernel(self, spec: Spec | Direct, oracle: Like) -> Implementation:
         if isinstance(spec, Spec) and spec.built_in:
             if spec.name != "engine":
                 return load(spec)
-            return _Itself("reference", _calling(oracle, "numpy", spec.target), self.function, None, None)
+            return self.opener(spec, oracle)(spec)
         if isinstance(spec, Spec) and spec.is_c:
             raise InputError(f"{self.like} is no function of scalars; `lastbit export` serves a kernel in C")
         if spec.target != "cpu" and spec.arrays == "numpy":

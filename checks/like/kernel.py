@@ -1,7 +1,9 @@
 """A user's kernel, called as its example says: each array in its own library, dtype and device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from ...core.errors import InputError
 from ...core.formats import of
 from ...oracles.graph.arguments import Form, Template, is_tensor, on_host, returned
 from ..adapters.adapter import blamed
-from ..adapters.arrays import Arrays, Function, as_returned, library
+from ..adapters.arrays import Arrays, Function, Run, as_returned, library
 from ..adapters.dynamo import always_compiled
 from ..adapters.source import find, rules_of
 from ..adapters.spec import Spec
@@ -76,15 +78,22 @@ class LikeKernel(UserFunction):
         """A tangent or a gradient, in the library and on the device of what it belongs to."""
         return None if array is None else self._put(array, Form.of(native))
 
-    def _outputs(self, inputs: Sequence[Any], call: Call) -> list[Any]:
+    def _bound(self, inputs: Sequence[Any], call: Call) -> Run:
         args, kwargs = self.calling.template.fill(inputs, call.params)
         forward = with_params(self._forward, call.params) if self.calling.by_name else self._forward
-        found = self.calling.in_order(forward(*args, **kwargs))
-        written = [inputs[k] for k in self.calling.written]
-        if len(found) != len(self.calling.names):  # a kernel that works in place may also return its inputs
-            found = [y for y in found if not any(y is x for x in written)]
-        # A kernel may also return new arrays where its reference works in place.
-        return found if written and len(found) == len(self.calling.names) + len(written) else found + written
+        written, count = [inputs[k] for k in self.calling.written], len(self.calling.names)
+
+        def run() -> list[Any]:
+            found = self.calling.in_order(forward(*args, **kwargs))
+            if len(found) != count:  # a kernel that works in place may also return its inputs
+                found = [y for y in found if not any(y is x for x in written)]
+            # A kernel may also return new arrays where its reference works in place.
+            return found if written and len(found) == count + len(written) else found + written
+
+        return run
+
+    def _outputs(self, inputs: Sequence[Any], call: Call) -> Sequence[Any]:
+        return self._bound(inputs, call)()
 
     def _inputs(self, call: Call) -> list[Any]:
         inputs = list(map(self._put, call.inputs, self.calling.template.forms))
@@ -97,16 +106,20 @@ class LikeKernel(UserFunction):
         return inputs
 
     def _run_on(self, inputs: Sequence[Any], call: Call) -> Sequence[Any]:
+        return self._staged(inputs, call)()
+
+    def _staged(self, inputs: Sequence[Any], call: Call) -> Run:
+        """Does all but the work of the call's mode, which a benchmark times."""
         if call.mode == "forward":
-            return self._outputs(inputs, call)
-        rule = self._rules[call.mode]
+            return self._bound(inputs, call)
+        rule = (own := self._rules[call.mode]) and with_params(own, call.params)
         if call.mode == "jvp":
             tangents = tuple(map(self._beside, call.tangents, inputs))
             if rule:
-                return self.calling.in_order(with_params(rule, call.params)(tuple(inputs), tangents))
+                return lambda: self.calling.in_order(rule(tuple(inputs), tangents))
             if self.calling.template.library == "jax":
-                return self.arrays.jvp(*self._of_wrt(inputs, call), [tangents[k] for k in self.calling.wrt])()
-            return self.arrays.jvp(lambda *duals: tuple(self._outputs(duals, call)), inputs, tangents)()
+                return self.arrays.jvp(*self._of_wrt(inputs, call), [tangents[k] for k in self.calling.wrt])
+            return self.arrays.jvp(lambda *duals: tuple(self._outputs(duals, call)), inputs, tangents)
         outputs = self._outputs(inputs, call)
         if [np.shape(y) for y, g in zip(outputs, call.grads, strict=False) if g is not None] != [
             g.shape for g in call.grads if g is not None
@@ -114,12 +127,15 @@ class LikeKernel(UserFunction):
             raise Raised("its outputs have other shapes than the reference's, so no gradient fits them")
         grads = list(map(self._beside, call.grads, outputs))
         if rule:
-            found = with_params(rule, call.params)(tuple(inputs), as_returned(grads), as_returned(outputs))
+            pull: Run = partial(rule, tuple(inputs), as_returned(grads), as_returned(outputs))
         elif self.calling.template.library == "jax":
-            found = self.arrays.vjp(*self._of_wrt(inputs, call), grads)()
+            pull = self.arrays.vjp(*self._of_wrt(inputs, call), grads)
         else:
-            found = library("torch").gradients_of(outputs, grads, [inputs[k] for k in self.calling.wrt])
-        return self._by_input(list(found) if isinstance(found, tuple | list) else [found], call)
+            leaves = [inputs[k] for k in self.calling.wrt]
+            pull = partial(library("torch").gradients_of, outputs, grads, leaves)
+        return lambda: self._by_input(
+            list(found) if isinstance(found := pull(), tuple | list) else [found], call
+        )
 
     def _of_wrt(self, inputs: Sequence[Any], call: Call) -> tuple[Function, list[Any]]:
         """The kernel as a function of the arrays whose derivatives are checked, and those arrays."""
@@ -146,10 +162,16 @@ class LikeKernel(UserFunction):
         with self.calling.template.precision(call.inputs):
             return self._run_on(self._inputs(call), call)
 
-    def run(self, call: Call) -> Outputs:
+    @contextmanager
+    def scope(self, call: Call) -> Iterator[None]:
         template = self.calling.template
         scope = template.precision(call.inputs) if template.library == "jax" else self.arrays.scope(call)
-        with blamed(), always_compiled(), scope, np.errstate(all="ignore"):
+        with always_compiled(), scope, np.errstate(all="ignore"):
+            yield
+
+    def run(self, call: Call) -> Outputs:
+        template = self.calling.template
+        with blamed(), self.scope(call):
             inputs = self._inputs(call)
             found = self._run_on(inputs, call)
             outputs = self.fetch(found)

@@ -6,7 +6,7 @@ import inspect
 import pickle
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -31,7 +31,7 @@ from ..implementation import Implementation, Raised
 from ..io.arrays import NAMED, naming, own_format
 from ..io.tensors import load
 from ..settings import Settings
-from .kernel import open_kernel
+from .kernel import LikeKernel, open_kernel
 from .problem import Problem
 from .subject import calling_of, example_call, oracle_of
 
@@ -251,8 +251,8 @@ class Reference:
         again = Example(example.reference, example.args, example.kwargs, example.sizes, example.seed)
         return _digest(again.given.arrays) != _digest(example.given.arrays)
 
-    def kernel(self, spec: Spec, oracle: Like) -> Implementation:
-        """In a child process, which examples that are called alike share."""
+    def opener(self, spec: Spec, oracle: Like) -> Callable[[Spec], LikeKernel]:
+        """What a child process calls to get the kernel."""
         if spec.built_in or spec.is_c:
             raise InputError(
                 f"--like checks a Python function, as in --impl FILE.py:NAME, and not {spec.name}"
@@ -260,13 +260,17 @@ class Reference:
         calling = calling_of(oracle)
         if self.target not in ("cpu", calling.target):
             raise InputError(f"--target {self.target}: the tensors of {self.args} stay on their own device")
-        make = partial(self._problem.blueprint.open if self._problem else open_kernel, calling)
+        return partial(self._problem.blueprint.open if self._problem else open_kernel, calling)
+
+    def kernel(self, spec: Spec, oracle: Like) -> Implementation:
+        """In a child process, which examples that are called alike share."""
+        make = self.opener(spec, oracle)
         try:
             key = spec, pickle.dumps(make)
         except Exception as error:  # an object's own way to pickle itself may raise anything
             raise InputError(f"--args: an argument cannot be sent to the kernel's process: {error}") from None
         if key not in self._kernels:
-            self._kernels[key] = Isolated(replace(spec, target=calling.target), make)
+            self._kernels[key] = Isolated(replace(spec, target=calling_of(oracle).target), make)
         return self._kernels[key]
 
     def words(self, params: Params) -> list[str]:

@@ -117,6 +117,10 @@ def _joined(reports: dict[str, Report]) -> Report:
             raise InputError(
                 f"{name} was held to a baseline, so it renders alone; `compare` takes a joined one"
             )
+        if report.speed:
+            raise InputError(
+                f"{name} holds times, which mean nothing beside another run's, so it renders alone"
+            )
         for key, result in zip(keys_of(report.results), report.results, strict=True):
             if (other := homes.setdefault((key, result.impl), name)) != name:
                 about = f"{result.op} {result.dtype} {result.mode} of {result.impl}"

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...core import formats
 from ...core.errors import InputError
+from ..bench.records import Speed
 from ..io.kinds import HEAD, marked_kind, mistaken
 from ..results import EDGES, MAP_KEY, Stored, Tally, Witness
 from .report import FORMAT, Report
@@ -79,7 +80,15 @@ def _checked(report: Report) -> Report:
         if change.place is not None and not 0 <= change.place < len(report.results):
             raise InputError("its comparison names a result that it does not hold")
         _check_witness(change.witness)
+    if report.speed:
+        _check_speed(report.speed, bool(report.results))
     return report
+
+
+def _check_speed(speed: Speed, checked: bool) -> None:
+    names = {*speed.subjects, *speed.peers}
+    if not (checked and speed.subjects and all(names <= row.timings.keys() for row in speed.rows)):
+        raise InputError("its times do not fit its results and its implementations")
 
 
 def _check_tally(tally: Tally) -> None:

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal
 from ...core import formats
 from ...core.call import Mode, Shape, Target
 from ...core.errors import InputError
+from ..bench.records import Speed
 from ..results import Result, Witness
 from ..settings import Settings
 
@@ -167,6 +168,7 @@ class Report:
     # Faults in the input that did not stop the run, such as a broken case among good ones.
     problems: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
+    speed: Speed | None = None  # from `bench`
     results: list[Result]
 
 
@@ -244,5 +246,8 @@ def lay_out(head: dict[str, Any], results: Sequence[dict[str, Any]]) -> str:
 
 
 def to_json(report: Report, extra: dict[str, Any] | None = None) -> str:
+    if report.speed and not report.results:  # a benchmark of built-in ops is no report of accuracy
+        document = {"format": report.format, "environment": report.environment, **vars(report.speed)}
+        return json.dumps(document, indent=1, allow_nan=False, default=vars) + "\n"
     head = {key: value for key, value in vars(report).items() if key != "results"}
     return lay_out(head | (extra or {}), [vars(result) for result in report.results])

@@ -7,7 +7,7 @@ from ...checks.reports.report import Comparison, Report
 from ...checks.results import EDGES, Result, Tally, Verdict
 from ...core import formats
 from ...oracles.conventions import CONVENTIONS
-from . import audit, like
+from . import audit, bench_table, like
 from .failure import bias_text, mode_text
 from .sheet import Cell, Sheet, grouped, largest
 from .text import amount, counted, params_text, printable, ulps
@@ -291,6 +291,7 @@ def sheets(report: Report, verbose: bool) -> list[Sheet]:
         return [sheet for sheet in (*audit.sheets(results, verbose), conventions(results)) if sheet.rows]
     found = [accuracy(results, verbose), complex_errors(results), consistency(results, verbose)]
     found += [conventions(results), skips(results), notes(results)]
+    found += bench_table.sheets(report, verbose)
     return [sheet for sheet in found if sheet.rows]
 
 

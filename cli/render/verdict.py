@@ -8,7 +8,7 @@ from functools import cached_property
 from ...checks.reports.coverage import BAD
 from ...checks.reports.report import Change, Report
 from ...checks.results import Result, Verdict
-from . import audit
+from . import audit, bench_table
 from .failure import change_text, coverage, failure_text, headline, mode_text, subject
 from .sheet import grouped
 from .status import BAD_INPUT, FAILED
@@ -106,6 +106,8 @@ class Summary:
 
     @cached_property
     def empty(self) -> bool:
+        if self.report.speed and not self.report.results:  # a benchmark of built-in ops checks nothing
+            return False
         return not self.report.shard and all(result.verdict == "skipped" for result in self.report.results)
 
     @cached_property
@@ -116,7 +118,7 @@ class Summary:
             return FAILED
         if self.empty and not (self.unmet and {"dtype", "mode"} & set(self.report.named)):
             return BAD_INPUT
-        return FAILED if self.failing else 0
+        return FAILED if self.failing or (self.report.speed and self.report.speed.fails) else 0
 
     def _options(self, result: Result) -> list[str] | None:
         """Those that name its kernel. Against a reference, None would mean a call from Python."""
@@ -151,6 +153,7 @@ class Summary:
                 name = mode_text if first.failures else subject
                 text += _same_in([printable(r.name or "") if r.audit else name(r) for r in rest])
             yield Finding(text, "fail" if first.verdict == "skipped" else first.verdict)
+        yield from (Finding(text, tone) for text, tone in bench_table.findings(self.report.speed))
 
     def known_failures(self, verbose: bool) -> Iterator[Finding]:
         for place in self.known:
@@ -186,7 +189,8 @@ class Summary:
         report, comparison = self.report, self.report.comparison
         lines = [f"Covered {coverage(report.results)}."] if any(r.ranks for r in report.results) else []
         lines += audit.closing(report.results) if audit.is_audit(report.results) else []
-        lines.append(totals(report.results))
+        lines += [totals(report.results)] if report.results or not report.speed else []
+        lines += bench_table.closing(report)
         if report.shard:
             lines.append(
                 f"This is shard {report.shard.number} of {report.shard.total}; `lastbit report` merges them."

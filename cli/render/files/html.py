@@ -250,7 +250,13 @@ def to_html(summary: Summary, verbose: bool) -> str:
     )
     return template.render(
         failed=bool(summary.status),
-        impls=[printable(impl) for impl in grouped(report.results, lambda r: r.impl)],
+        topic="Accuracy" if not report.speed else "Speed and accuracy" if report.results else "Speed",
+        impls=list(
+            map(
+                printable,
+                report.speed.subjects if report.speed else grouped(report.results, lambda r: r.impl),
+            )
+        ),
         closing=summary.closing(),
         problems=[printable(problem, lines=True) for problem in report.problems],
         charts={title: image for title, image in charts.items() if image},

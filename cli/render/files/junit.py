@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ....checks.reports.report import Change, last_line
 from ....checks.results import Result
+from .. import bench_table
 from ..failure import subject
 from ..like import share_text
 from ..text import printable, ulps
@@ -76,6 +77,10 @@ def to_junit(summary: Summary) -> str:
     for rate in comparison.rates if comparison and not comparison.accepted else ():
         if rate.fails:
             _mark(case(rate.op, "throughput", rate.impl), "failure", f"{1 - rate.new / rate.old:.0%} slower")
+    for op, name, impl, fault in bench_table.cases(report.speed):
+        test = case(op, printable(name), impl)
+        if fault:
+            _mark(test, "failure", last_line(fault), fault)
     for number, problem in enumerate(report.problems or ["nothing was checked"] * summary.empty, 1):
         _mark(case("input", f"problem {number}"), "error", problem.partition("\n")[0], problem)
     for element in (root, *suites.values()):

@@ -4,9 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lastbit.checks.adapters.spec import Spec
 from lastbit.checks.bench import contender
-from lastbit.checks.bench.rows import recipe_of, rows_of, traffic
+from lastbit.checks.bench.rows import recipe_of, rows_of, survey_rows, traffic
 from lastbit.checks.bench.verify import Referee
+from lastbit.checks.bench.yardsticks import blas_format
+from lastbit.core import formats
 from lastbit.core.errors import InputError
+from lastbit.core.ops import SIGNATURES
 
 
 def rows(op, mode="forward", layout="all", size=4096, outputs=("new",), **params):
@@ -63,3 +66,16 @@ def test_the_referee_passes_numpy_and_sees_a_wrong_last_element(op, monkeypatch)
         assert "out has" in judge(samples)
         samples[0].values = samples[0].values.astype(np.float64)
         assert "is not float32" in judge(samples)
+
+
+def test_a_survey_has_every_op_in_each_of_its_dtypes_and_modes():
+    found = {(x.check.op, x.check.fmt.name, x.check.mode) for x in survey_rows([], [], [], {}, [], (), [])}
+    dtypes, modes = ("bfloat16", "float32", "float64"), ("forward", "vjp")
+    assert found == {(op, dtype, mode) for op in SIGNATURES.names for dtype in dtypes for mode in modes}
+    narrowed = survey_rows(["cast", "add"], ["float32"], ["forward"], {"to": "float16"}, [5], (), [])
+    assert [(x.check.params, x.work.elements) for x in narrowed] == [({"to": "float16"}, 5), ({}, 5)]
+
+
+def test_the_blas_product_is_the_one_that_makes_products_exact():
+    found = [blas_format(formats.find(name)).name for name in ("bf16", "f16", "f32", "f64", "c64")]
+    assert found == ["float32", "float32", "float64", "float64", "complex128"]

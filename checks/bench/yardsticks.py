@@ -1,13 +1,14 @@
-"""The best copy that this machine reaches, by whichever of several means is fastest at a size."""
+"""The yardsticks: the best copy that this machine reaches at a size, and the product of its BLAS."""
 
 from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
 
-from ...core.call import Target
+from ...core.call import Shape, Target
 from ...core.compile.cache import sources
 from ...core.compile.kernel import Kernel, Slot
+from ...core.formats import C128, F32, F64, Format
 from ...core.targets.cpu import Task, compile_task, run_task
 from ...core.targets.machine import restride
 from ...core.targets.select import machine
@@ -29,10 +30,15 @@ def _memcpy() -> int:
 
         return task
 
-    return compile_task("parallel copy", sources("core/*/*.py", "checks/bench/bandwidth.py"), make)
+    return compile_task("parallel copy", sources("core/*/*.py", "checks/bench/yardsticks.py"), make)
 
 
-class Copier(Timer):
+def blas_format(fmt: Format) -> Format:
+    """The narrowest of BLAS's formats in which this one's products are exact, or else its widest."""
+    return C128 if fmt.kind == "complex" else F32 if fmt.bits < 32 else F64
+
+
+class Yardstick(Timer):
     """It lives in a process of its own, as a contender does."""
 
     arrays: Resident
@@ -44,7 +50,7 @@ class Copier(Timer):
         self._kernel = Kernel("copy", [Slot("u64")], lambda x: [x])
         self._buffers: list[Any] = []
 
-    def prepare(self, traffic: int) -> int:
+    def copy(self, traffic: int) -> int:
         """Set up a copy that reads and writes about this many bytes in all, and give the exact number."""
         words = max(traffic // 128, 1) * 8
         if not self._buffers or self._buffers[0].size < words:
@@ -63,3 +69,9 @@ class Copier(Timer):
                 means.append(partial(np.copyto, target, source))
         self.start(means)
         return 16 * words
+
+    def multiply(self, shapes: list[Shape], fmt: Format, products: int) -> None:
+        """Set up so many matrix products by NumPy's BLAS, between arrays that already exist."""
+        a, b = (np.ones(shape, fmt.dtype) for shape in shapes)
+        outs = [a @ b for _ in range(products)]
+        self.start([lambda: [np.matmul(a, b, out=out) for out in outs]])

@@ -111,7 +111,7 @@ class _Trial:
             subject=_subject(row),
             ruling="held",
             floor=terms.min_ratio,
-            stored=stored and stored.ratio,
+            stored=stored.ratio if stored else None,
         )
         if stored and not terms.updating:
             floor = stored.ratio * (1 - terms.slack / 100) / (1 + stored.spread)

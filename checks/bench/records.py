@@ -151,8 +151,8 @@ def compare(row: Measured, peers: Sequence[str]) -> None:
         timing.elements_per_second, timing.bytes_per_second = row.elements / time, row.bytes / time
         timing.copy_share = row.copy_bytes_per_second and timing.bytes_per_second / row.copy_bytes_per_second
         timing.blas_share = row.blas_seconds and row.blas_seconds / time
-        if row.fastest_peer and name not in peers and not timing.bad:
-            timing.ratio = seconds[row.fastest_peer] / time
+        if row.fastest_peer and name not in peers:
+            timing.ratio = None if timing.bad else seconds[row.fastest_peer] / time
         if name == row.fastest_peer:
             row.memory_bound = (timing.copy_share or 0) >= MEMORY_BOUND
 

@@ -80,7 +80,7 @@ def _ratio(row: Measured, timing: Timing) -> Cell:
 
 def _accuracy(results: list[Result], row: Measured, impl: str) -> list[Cell | str]:
     own = [r for r in results if (r.impl, r.op, r.dtype, r.mode) == (impl, row.op, row.dtype, row.mode)]
-    verdict = min((r.verdict for r in own), key=_VERDICTS.index, default="skipped")
+    verdict = _VERDICTS[min((_VERDICTS.index(r.verdict) for r in own), default=-1)]
     return [Cell(verdict, verdict), share_cell(largest(r.max_share for r in own))]
 
 

@@ -26,13 +26,31 @@ class Layout:
 
 
 @dataclass
+class Excerpt:
+    """What is kept of an array of a large call."""
+
+    head: str  # its first elements, as in `Stored.bits`
+    crc32: int  # of all its bytes, in C order
+
+
+@dataclass
+class Source:
+    """How the block of a witness's call was drawn. With its `origin`, that gives the call again."""
+
+    inputs: str  # the input class
+    seed: int
+    samples: int
+
+
+@dataclass
 class Stored:
-    """An array, bit for bit."""
+    """An array, bit for bit; or, with no `bits`, an excerpt."""
 
     dtype: str
     shape: list[int]
     bits: str  # hex words in C order, parted by spaces; a complex element is two, the real part first
     layout: Layout | None = None  # None where the array is C-contiguous
+    excerpt: Excerpt | None = None
 
 
 @dataclass
@@ -59,6 +77,7 @@ class Witness:
     grads: dict[str, Stored] = field(default_factory=dict)  # for one with several, by the output's name
     # (block, call, flat index) in the run. Of two equally bad elements the earlier one is kept.
     origin: list[int] = field(default_factory=list)
+    source: Source | None = None  # None for a call that was given
     # The rest is for a check against a reference, whose witness holds its inputs only if they are small.
     share: float | None = None  # the error over the element's allowance, up to 2^100
     allowance: float | None = None
@@ -76,6 +95,11 @@ class Witness:
             *filter(None, [self.grad]),
             *self.grads.values(),
         ]
+
+    @property
+    def whole(self) -> bool:
+        """Whether it holds its call."""
+        return bool(self.inputs) and not any(x.excerpt for x in self.arrays)
 
     @property
     def badness(self) -> tuple[bool, float, list[int]]:

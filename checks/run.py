@@ -23,6 +23,7 @@ from .plan import calls
 from .results import Outcome, Problem, Tally, sizes_text
 from .standards import judge_for, nearest_judge
 from .tally import Tallier
+from .witness import sourced
 
 _EXACT_UP_TO = 64  # elements in a given call; mpmath is then quicker than compiling the other tiers
 
@@ -135,7 +136,7 @@ def run_block(job: Job, block: Block) -> Outcome:
     keep_freed_memory()
     if not job.given:
         talliers = Talliers(job, block.number)
-        return attempt(talliers, partial(_generated, job, block, talliers))
+        return sourced(attempt(talliers, partial(_generated, job, block, talliers)), job, block)
     given = job.given[block.number]
     dues = filter(None, SIGNATURES[given.call.op].due(given.call))
     size = sum(x.size for x in given.call.arrays) + sum(prod(due.shape) for due in dues)

@@ -1,7 +1,9 @@
 """A witness: one element with its exact value, and the small call that gives it, written down."""
 
+from dataclasses import replace
 from decimal import Context, Decimal, Inexact
 from fractions import Fraction
+from itertools import islice
 from math import isnan
 
 import numpy as np
@@ -15,9 +17,11 @@ from ..oracles.judge.element import Element, ExactMark
 from ..oracles.judge.escalate import Judge
 from ..oracles.numbers.exact import FAR, Exact, best_estimate
 from ..oracles.numbers.rounding import round_bits
-from .io.stored import hex_words, store_call
+from .io.stored import call_of, hex_words, store_call
 from .io.text import join_complex, show_words
-from .results import Value, Witness
+from .job import Block, Job
+from .plan import calls
+from .results import Outcome, Source, Value, Witness
 
 
 def _decimal(x: Fraction | float, digits: int) -> str:
@@ -61,6 +65,30 @@ def witness(element: Element, found: ExactMark, origin: list[int]) -> Witness:
         origin=origin,
         **store_call(call),
     )
+
+
+def sourced(outcome: Outcome, job: Job, block: Block) -> Outcome:
+    """Tells each witness of a generated block how that was drawn."""
+    source = Source(block.inputs, job.settings.seed, job.settings.samples)
+    for tally in outcome.tallies.values():
+        for found in filter(None, (tally.worst, *tally.examples.values())):
+            found.source = source
+    return outcome
+
+
+def _met_in(job: Job, found: Witness) -> Call | None:
+    """The whole call in which the job met a witness, made again."""
+    if job.given or not (source := found.source):
+        return job.given[found.origin[0]].call if job.given else None
+    job = replace(job, settings=replace(job.settings, seed=source.seed, samples=source.samples))
+    call = next(islice(calls(job, Block(source.inputs, found.origin[0])), found.origin[1], None), None)
+    return call.map(np.ravel) if call and source.inputs == "exhaustive" else call
+
+
+def recalled(job: Job, found: Witness) -> Call | None:
+    """A witness's own call; or, if it holds only excerpts, the one in which it was met."""
+    check = job.check
+    return call_of(found, check.op, check.fmt.name, check.mode) if found.whole else _met_in(job, found)
 
 
 def first_witnesses(judge: Judge, call: Call, outputs: Outputs, output: int, count: int) -> list[Witness]:

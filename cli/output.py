@@ -16,7 +16,17 @@ from ..checks.implementation import Implementation
 from ..checks.reports.baseline import baseline_text, replayer
 from ..checks.reports.compare import Replay, compare
 from ..checks.reports.coverage import why_not_covered
-from ..checks.reports.report import FORMAT, Comparison, Named, Options, Report, Shard, describe, to_json
+from ..checks.reports.report import (
+    FORMAT,
+    Comparison,
+    Named,
+    Options,
+    Report,
+    Shard,
+    describe,
+    to_json,
+    with_excerpts,
+)
 from ..checks.results import Result
 from ..checks.settings import Settings
 from ..core.files import replacing
@@ -87,7 +97,7 @@ def deliver(
     if out.baseline:
         with aside("--like" in reference):
             hold_to_baseline(report, out, replayer(impls, settings))
-    return publish(report, out, show=show, extra=extra)
+    return publish(with_excerpts(report), out, show=show, extra=extra)
 
 
 def hold_to_baseline(report: Report, out: Output, replay: Replay | None = None) -> None:

@@ -1,17 +1,22 @@
-"""The calls on which a kernel failed against a reference, gathered while that reference is an op."""
+"""Failing calls that their results do not hold: large ones, and those of a reference while it is an op."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...core import formats
 from ...core.call import Array, Call, Check, Outputs, Recipe
-from ...oracles.inputs.around import GIVEN
-from ...oracles.like.oracle import Like
+from ...core.ops import SIGNATURES
 from ..io.stored import call_of
-from ..job import Block
+from ..job import Block, Job
 from ..plan import draw
 from ..results import Result, Witness
 from ..settings import Settings
+from ..witness import recalled
+
+if TYPE_CHECKING:
+    from ...oracles.like.oracle import Like
 
 
 class Draft(NamedTuple):
@@ -25,7 +30,36 @@ class Draft(NamedTuple):
     arrays: dict[str, dict[str, Array]]
 
 
+def arrays_of(call: Call) -> dict[str, dict[str, Array]]:
+    op = SIGNATURES[call.op]
+    groups: list[tuple[str, Sequence[str], Outputs]] = [
+        ("inputs", op.input_names, call.inputs),
+        ("tangents", op.input_names, call.tangents),
+        ("grad", [y.name for y in op.outputs] if op.outputs[1:] else [""], call.grads),
+    ]
+    return {
+        key: {name: x for name, x in zip(names, own, strict=True) if x is not None}
+        for key, names, own in groups
+        if own
+    }
+
+
+def draft_of(result: Result, witness: Witness, settings: Settings, call: Call) -> Draft:
+    params = {key: value for key, value in call.params.items() if value is not None}
+    return Draft(result, witness, settings, {"params": params} if params else {}, arrays_of(call))
+
+
+def large_drafts(job: Job, results: Iterable[Result]) -> Iterator[Draft]:
+    """For each of a job's results, its worst failure of which it holds only excerpts."""
+    for result in results:
+        failed = (x for x in (result.worst, *result.examples.values()) if x and x.failed and x.inputs)
+        if (witness := next((x for x in failed if not x.whole), None)) and (call := recalled(job, witness)):
+            yield draft_of(result, witness, job.settings, call)
+
+
 def _call(result: Result, witness: Witness | None, oracle: Like, settings: Settings) -> Call | None:
+    from ...oracles.inputs.around import GIVEN
+
     if witness and witness.inputs:
         return call_of(witness, result.op, result.dtype, result.mode)
     recipe = witness and witness.recipe
@@ -54,19 +88,5 @@ def drafts_of(
         }
         if oracle.bundled:  # the other two are options of the kernel
             keys = {"params": keys["params"]}
-        outputs = [y.name for y in op.outputs] if op.outputs[1:] else [""]
-        groups: list[tuple[str, Sequence[str], Outputs]] = (
-            [
-                ("inputs", op.input_names, call.inputs),
-                ("tangents", op.input_names, call.tangents),
-                ("grad", outputs, call.grads),
-            ]
-            if call
-            else []
-        )
-        arrays = {
-            key: {name: x for name, x in zip(names, own, strict=True) if x is not None}
-            for key, names, own in groups
-            if own
-        }
+        arrays = arrays_of(call) if call else {}
         yield Draft(result, witness, settings, {key: x for key, x in keys.items() if x}, arrays)

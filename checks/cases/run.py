@@ -16,6 +16,7 @@ from ..job import Given, Job
 from ..plan import plan
 from ..results import Outcome, Problem, Result
 from ..settings import Settings
+from .drafts import Draft, large_drafts
 from .expect import held_to, read_expected
 from .given import forward_call, jvp_call, read_inputs, vjp_call
 from .load import Case, FileProblem
@@ -28,10 +29,11 @@ def run_case(
     settings: Settings,
     dtypes: Collection[str] = (),
     modes: Collection[Mode] = (),
-) -> Iterator[Result | FileProblem]:
+) -> Iterator[Result | FileProblem | Draft]:
     """The case in those of its dtypes and modes that are named; with none named, in all.
 
     Its own `max_ulp` and `out_dtype` go before those in `settings`, and its `allow` adds to them.
+    A failure on a large call also gives the case that would save it.
     """
     body = case.body
     settings = replace(
@@ -47,7 +49,8 @@ def run_case(
         try:
             check_widening(fmt, body.out_dtype or settings.out_format)
             for result in run(impl, case, fmt, wanted, settings):
-                result.name = case.name
+                if isinstance(result, Result):
+                    result.name = case.name
                 yield result
         except InputError as error:
             yield case.problem(error)
@@ -55,18 +58,19 @@ def run_case(
 
 def _generated(
     impl: Implementation, case: Case, fmt: Format, modes: list[Mode], settings: Settings
-) -> Iterator[Result]:
+) -> Iterator[Result | Draft]:
     body = case.body
     settings = replace(settings, **dict(body.generate or ()))
     for check in plan([body.op], [fmt.name], body.mode, body.params):
         asked = body.mode or check.mode == "forward"  # unasked, a derivative is checked where there is one
         if check.mode in modes and (asked or not impl.lacks(check)):
-            yield from drive([Job(impl, check, settings)])
+            yield from (results := drive([job := Job(impl, check, settings)]))
+            yield from large_drafts(job, results)
 
 
 def _given(
     impl: Implementation, case: Case, fmt: Format, modes: list[Mode], settings: Settings
-) -> Iterator[Result]:
+) -> Iterator[Result | Draft]:
     body, folder = case.body, case.path.parent
     forward = forward_call(body.op, fmt, _operands(case, fmt), body.params)
     calls = [forward]
@@ -77,8 +81,9 @@ def _given(
     expected = [read_expected(body, call, folder) for call in calls]
     for call, arrays in zip(calls, expected, strict=True):
         if call.mode in modes:
-            results = drive([Job(impl, call.check, settings, [Given(call)])])
-            yield from (held_to(arrays, body, call, result) for result in results)
+            job = Job(impl, call.check, settings, [Given(call)])
+            yield from (results := [held_to(arrays, body, call, result) for result in drive([job])])
+            yield from large_drafts(job, results)
 
 
 def _refused(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
@@ -21,21 +21,18 @@ from ...core.formats import Format
 from ...core.ops import SIGNATURES
 from ...oracles.numbers.rounding import round_bits
 from ...oracles.ops import ORACLES
-from ..io.arrays import save
-from ..io.stored import layout_of, store
+from ..io.arrays import bytes_of, save
+from ..io.stored import MOST_STORED, call_of, layout_of, size_of, store
 from ..io.text import join_complex, nest, show
 from ..results import Result, Stored, Witness
 from ..settings import Settings
 from . import FORMAT
-
-if TYPE_CHECKING:
-    from .drafts import Draft
+from .drafts import Draft, draft_of
 
 # An array with more elements is written as bits: nobody reads it, and its shortest decimals take long.
 _LONG = 1024
-# Of long witnesses in one file, which must stay within a reader's limits. The rest are saved as sweeps.
-_MOST_WORDS = 2**20
-_MOST_INLINE = 2**12  # elements of a call of a reference; a larger one goes into a file of arrays
+# Elements in one case file, which must stay within a reader's limits. After that, only few stay in it.
+_MOST_INLINE, _FEW = 2**18, 16
 _MARK = "LONG_LIST_OF_WORDS"
 
 
@@ -146,17 +143,32 @@ def _name(subject: str, witness: Witness) -> str:
     return f"{subject}, {witness.output}{witness.index or ''} is {witness.got.text} for {witness.exact.text}"
 
 
-def _cases(result: Result, settings: Settings, fits: Callable[[Witness], bool]) -> Iterator[dict[str, Any]]:
+def _cases(
+    path: Path, result: Result, settings: Settings, fits: Callable[[int], bool], drafted: bool
+) -> Iterator[dict[str, Any]]:
     subject, head, tail = _frame(result, settings)
     generated = result.name is None and not result.classes.keys() & {"given", "search"}
-    seen: list[object] = []
+    seen: list[object] = [None] * drafted
     for witness in (result.worst, *result.examples.values()):
-        if witness and witness.failed and (call := (witness.params, witness.arrays)) not in seen:
-            if generated and not fits(witness):
-                continue
-            seen.append(call)
-            name = _name(subject, witness)
-            yield {"name": name, **head, **_params(witness.params), **literals_of(result, witness), **tail}
+        if (
+            witness
+            and witness.failed
+            and witness.whole
+            and (key := (witness.params, witness.arrays)) not in seen
+        ):
+            seen.append(key)
+            if fits(size_of(witness)):
+                name = _name(subject, witness)
+                yield {
+                    "name": name,
+                    **head,
+                    **_params(witness.params),
+                    **literals_of(result, witness),
+                    **tail,
+                }
+            else:
+                call = call_of(witness, result.op, result.dtype, result.mode)
+                yield from _drafted(path, [draft_of(result, witness, settings, call)], lambda _: False)
     # Where it raised, or has a fault that is no number, the whole sweep shows that.
     if result.name is None and (not seen or (generated and result.message)):
         sweep = {"inputs": settings.inputs, "samples": settings.samples, "seed": settings.seed}
@@ -168,8 +180,8 @@ def _beside(path: Path, arrays: dict[str, dict[str, Array]]) -> dict[str, dict[s
     """Literals for arrays that go into a file, whose name is from its bytes and so replaces no other."""
     flat = {f"{key}.{name}".rstrip("."): x for key, own in arrays.items() for name, x in own.items()}
     total = hashlib.sha256(repr([(name, x.dtype, x.shape) for name, x in flat.items()]).encode())
-    for x in flat.values():
-        total.update(x.tobytes())
+    for data in (data for x in flat.values() for data in bytes_of(x)):
+        total.update(data)
     save(file := path.with_name(f"{path.stem}-{total.hexdigest()[:12]}.npz"), flat)
 
     def literal(key: str) -> Any:
@@ -179,14 +191,14 @@ def _beside(path: Path, arrays: dict[str, dict[str, Array]]) -> dict[str, dict[s
     return {key: {name: literal(f"{key}.{name}".rstrip(".")) for name in own} for key, own in arrays.items()}
 
 
-def _drafted(path: Path, drafts: Iterable[Draft]) -> Iterator[dict[str, Any]]:
+def _drafted(path: Path, drafts: Iterable[Draft], fits: Callable[[int], bool]) -> Iterator[dict[str, Any]]:
     """A call on which several outputs or kernels fail is saved once."""
-    seen: list[object] = []
+    seen = set[str]()
     for result, witness, settings, keys, arrays in drafts:
         (subject, head, tail), fmt = _frame(result, settings), formats.find(result.dtype)
         if not arrays:
             found = {"generate": _texts({"inputs": settings.inputs, "seed": settings.seed})}
-        elif sum(x.size for own in arrays.values() for x in own.values()) > _MOST_INLINE:
+        elif not fits(sum(x.size for own in arrays.values() for x in own.values())):
             found = _beside(path, arrays)
         else:  # a reader knows the dtype of a tangent or a gradient
             found = {
@@ -197,8 +209,8 @@ def _drafted(path: Path, drafts: Iterable[Draft]) -> Iterator[dict[str, Any]]:
                 for key, own in arrays.items()
             }
         case = {**head, **_texts(keys), **{key: own.get("", own) for key, own in found.items()}, **tail}
-        if case not in seen:
-            seen.append(case)
+        if (text := repr(case)) not in seen:
+            seen.add(text)
             yield {"name": _name(subject, witness) if witness else subject, **case}
 
 
@@ -233,24 +245,27 @@ def save_cases(
     """Write the failures among `results`, and count the cases. With none, the file is left as it is.
 
     `settings` are those of the run. Its budget, conventions and output dtype go into each case.
-    The failures against a reference come as `drafts`.
+    The failures against a reference come as `drafts`, and so do those with large calls.
     """
-    room = _MOST_WORDS
+    path, room, drafted = Path(path), _MOST_INLINE, set[int]()
 
-    def fits(witness: Witness) -> bool:
+    def fits(size: int) -> bool:
         nonlocal room
-        words = sum(x.bits.count(" ") + 1 for x in witness.arrays)
-        if words > max(room, _LONG):
+        if size > min(max(room, _FEW), MOST_STORED):
             return False
-        room -= words
+        room -= size
         return True
 
-    failed = (
-        result for result in results if result.verdict in ("fail", "error") and result.measure != "allowance"
-    )
-    cases = [case for result in failed for case in _cases(result, settings or Settings(), fits)]
-    cases += _drafted(Path(path), drafts)
+    def noted() -> Iterator[Draft]:
+        for draft in drafts:
+            drafted.add(id(draft.result))
+            yield draft
+
+    last = list(_drafted(path, noted(), fits))
+    failed = (x for x in results if x.verdict in ("fail", "error") and x.measure != "allowance")
+    cases = [case for x in failed for case in _cases(path, x, settings or Settings(), fits, id(x) in drafted)]
+    cases += last
     if cases:
-        with replacing(Path(path)) as file:
+        with replacing(path) as file:
             file.write(_text(cases).encode())
     return len(cases)

@@ -10,10 +10,10 @@ from itertools import groupby
 import numpy as np
 
 from ...core.call import Call
-from ..io.stored import call_of
 from ..job import Block, Job
 from ..plan import calls
 from ..results import Result, Witness
+from ..witness import recalled
 from . import places, regions, remedies, roundings, sums, symptoms, variants
 from .evidence import SHARE, Exhibit, Trial, UnderTest, exhibits_of, matches, spaced
 from .shrink import shrink
@@ -58,10 +58,13 @@ def _witnesses(result: Result) -> Iterator[tuple[str, Witness]]:
 
 def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, Trial]]:
     """The calls of each block that holds a witness."""
-    check, origins = tested.job.check, {(name, x.origin[0], x.origin[1]): x for name, x in _witnesses(result)}
+    found_in = sorted(
+        _witnesses(result), key=lambda pair: not pair[1].whole
+    )  # excerpts need their whole call
+    origins = {(name, x.origin[0], x.origin[1]): x for name, x in found_in}
     for (name, block), keys in groupby(sorted(origins), lambda key: key[:2]):
         if name == "search":  # its calls depend on the clock, and cannot be made again
-            again = {key[2]: call_of(origins[key], check.op, check.fmt.name, check.mode) for key in keys}
+            again = {key[2]: call for key in keys if (call := recalled(tested.job, origins[key]))}
         else:
             again = dict(enumerate(calls(tested.job, Block(name, block))))
         for number, call in again.items():

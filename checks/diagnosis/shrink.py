@@ -9,13 +9,13 @@ from ...core.call import Array, Call
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ...oracles.judge import marks
-from ..io.stored import call_of, lay_out, layout_of, store_call
+from ..io.stored import MOST_STORED, call_of, lay_out, layout_of, store_call
 from ..results import Witness
 from ..witness import witness
 from .evidence import Trial, UnderTest
 
 MOST_CALLS = 32  # of the implementation, for one witness; a library may compile for every shape
-MOST_STORED = 2**20  # elements in one array of a witness
+MOST_HELD = 2**21  # elements of a shrunk call, which no seed gives again, that a witness holds in memory
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,12 @@ def shrink(tested: UnderTest, found: Witness, source: Trial | None, most: float,
     check, search = tested.job.check, _Search(tested, found, most)
     # A kernel for one shape may not be given another.
     free = not tested.job.settings.shapes
-    failure = search.fails(call_of(found, check.op, check.fmt.name, check.mode)) if free else None
+    focused = call_of(found, check.op, check.fmt.name, check.mode) if found.whole else None
+    if source and not focused and free:
+        output = SIGNATURES[check.op].returned(check.mode).index(found.output)
+        oracle = tested.judge.oracle
+        focused = oracle.focus(oracle.observed(source.call, source.outputs), output, found.origin[-1])[0]
+    failure = search.fails(focused) if free and focused else None
     if failure and max(x.size for x in failure.trial.call.arrays) <= (4 if fully else 256):
         return found
     if failure is None and source:
@@ -43,7 +48,9 @@ def shrink(tested: UnderTest, found: Witness, source: Trial | None, most: float,
         return found
     if free:
         failure = search.reduce(failure)
-    return search.record(failure) if max(x.size for x in failure.trial.call.arrays) <= MOST_STORED else found
+    # Where the shape is fixed, an element's own operands say more than excerpts would.
+    vast = not free and found.whole and sum(x.size for x in failure.trial.call.arrays) > MOST_HELD
+    return found if vast and tested.judge.oracle.flat(failure.trial.call) else search.record(failure)
 
 
 class _Search:
@@ -121,7 +128,9 @@ class _Search:
         return replace(
             witness(element, judge.exactly(element), self.found.origin),
             index=[int(i) for i in np.unravel_index(failure.index, got.shape)],
-            **store_call(call),
+            source=self.found.source,
+            # A call of a fixed shape is as it was drawn, so its seed gives it again.
+            **store_call(call, MOST_STORED if self.tested.job.settings.shapes else MOST_HELD),
         )
 
 

@@ -17,6 +17,7 @@ from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ...core.signature import Due, Operand
 from ...oracles.bundled import op_name
+from ..cases.drafts import Draft, drafts_of, large_drafts
 from ..cases.given import forward_call
 from ..driver import drive
 from ..implementation import Implementation, Raised
@@ -30,7 +31,6 @@ from .manifest import FORMAT, Manifest, Slot, digest, sidecar, stackable
 
 if TYPE_CHECKING:
     from ...oracles.like.oracle import Like
-    from ..cases.drafts import Draft
     from ..like.named import Reference
 
 
@@ -60,7 +60,7 @@ class _Versioned(BaseModel):
 class Judged(NamedTuple):
     results: list[Result]
     manifest: Manifest
-    drafts: Sequence[Draft] = ()  # of the failures against a reference
+    drafts: Sequence[Draft] = ()  # of the failures that the results do not hold
 
 
 def judge(
@@ -80,13 +80,13 @@ def judge(
             raise InputError("its arrays are not those that `lastbit export` wrote")
         oracle = _oracle(like, manifest, given, settings) if like or manifest.like else None
     if oracle is None:
-        return Judged(_judged(inputs, outputs, manifest, given, settings, target, any_age)[0], manifest)
-    from ..cases.drafts import drafts_of
+        results, job, _ = _judged(inputs, outputs, manifest, given, settings, target, any_age)
+        return Judged(results, manifest, list(large_drafts(job, results)))
     from ..like.subject import registered
 
     with registered(oracle):
         named = manifest.model_copy(update={"op": oracle.name})
-        results, calls = _judged(inputs, outputs, named, given, settings, target, any_age)
+        results, _, calls = _judged(inputs, outputs, named, given, settings, target, any_age)
         return Judged(results, manifest, list(drafts_of(results, oracle, settings, calls)))
 
 
@@ -140,7 +140,7 @@ def _judged(
     settings: Settings,
     target: Target,
     any_age: bool,
-) -> tuple[list[Result], list[Call]]:
+) -> tuple[list[Result], Job, list[Call]]:
     with naming(inputs):
         check = Check(
             SIGNATURES[manifest.op].name, formats.find(manifest.dtype), manifest.mode, manifest.params
@@ -161,7 +161,8 @@ def _judged(
         if not any_age and outputs.stat().st_mtime_ns < inputs.stat().st_mtime_ns:
             raise InputError(f"it is older than {inputs}; run the kernel again, or pass --any-age")
     pieces = list(_pieces(manifest, calls, iter(got)))
-    return drive([Job(Recorded(outputs.name, target, pieces), check, settings, pieces)]), calls
+    job = Job(Recorded(outputs.name, target, pieces), check, settings, pieces)
+    return drive([job]), job, calls
 
 
 def _manifest(path: Path, archive: Archive | None) -> Manifest:

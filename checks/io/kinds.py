@@ -10,9 +10,8 @@ import re
 import zlib
 from typing import BinaryIO
 
-from .numbers import REAL
-
 HEAD = 2**16  # the bytes that are looked at
+_NUMBER = re.compile(r"([-+]?((\d++\.?\d*+|\.\d++)(e[-+]?\d++)?|0x[\da-f.p]++|inf|nan)j?){1,2}")
 
 NPY, NPZ, SAFETENSORS = "a .npy file", "a .npz archive", "a safetensors file"
 TEXT, JSON = "text", "JSON text"
@@ -135,7 +134,7 @@ def _text_kind(head: bytes, itemsize: int) -> str | None:
     if itemsize <= 2 and len(set(text)) <= 3:  # an array of one or two values
         return None
     words = re.findall(r'[^\s,;()\[\]"]+', text.lower())
-    numbers = [word for word in words if REAL.fullmatch(word[:100].removesuffix("j"))]
+    numbers = [word for word in words if _NUMBER.fullmatch(word)]
     lines, decimals = "\n" in text, sum("." in word for word in numbers)
     if _is_json(text):
         return JSON

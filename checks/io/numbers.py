@@ -20,7 +20,7 @@ _PLAIN = (
     rf"|(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[+-]?[0-9]+)?)"
 )
 _UNSIGNED = rf"(?:{_PLAIN}(?:\s*/\s*[+-]?{_PLAIN})?|\.?inf(?:inity)?|\.?nan)"
-REAL = re.compile(rf"[+-]?{_UNSIGNED}")
+_REAL = re.compile(rf"[+-]?{_UNSIGNED}")
 _IMAGINARY = re.compile(rf"()([+-]?)({_UNSIGNED})?[ij]")
 _COMPLEX = re.compile(rf"([+-]?{_UNSIGNED})\s*([+-])\s*({_UNSIGNED})?[ij]")
 _BITS = re.compile(rf"0x{_HEX}|0b[01]+(?:_[01]+)*")
@@ -43,13 +43,13 @@ def is_complex(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
-    return is_complex(text) or REAL.fullmatch(_clean(text)) is not None
+    return is_complex(text) or _REAL.fullmatch(_clean(text)) is not None
 
 
 def read_real(text: str) -> Fraction | float:
     """The exact value of a real number's text. Only zeros, infinities and NaN come as floats."""
     clean = _clean(text)
-    if not REAL.fullmatch(clean):
+    if not _REAL.fullmatch(clean):
         if re.search(r"[0-9],[0-9]", clean):
             hint = "; write a decimal point for a decimal comma, and a list as [1, 2]"
         elif re.search(r"[0-9];?\s+[-+.0-9]|;", clean):

@@ -1,6 +1,9 @@
 """Arrays and calls to their bit-for-bit records, and back."""
 
+import math
+import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,13 @@ from ...core.call import Array, Call, Mode, Outputs
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ...core.signature import Operand
-from ..results import Layout, Stored, Witness
-from .arrays import unpadded
+from ..results import Excerpt, Layout, Stored, Witness
+from .arrays import bytes_of, in_blocks, unpadded
 
 # A layout may spread an array over this many elements.
 MAX_SPREAD = 2**28
+MOST_STORED = 2**12  # elements of a call that a report or a case file spells out
+_HEAD = 16  # elements in an excerpt
 
 
 def layout_of(array: Array) -> Layout | None:
@@ -45,7 +50,7 @@ def lay_out(array: Array, layout: Layout | None) -> Array:
         [s * array.itemsize for s in layout.strides],
     )
     view[...] = array
-    if view.tobytes() != array.tobytes():
+    if any(x.tobytes() != y.tobytes() for x, y in zip(in_blocks(view), in_blocks(array), strict=True)):
         raise InputError("the layout puts different values in one place")
     return view
 
@@ -60,6 +65,35 @@ def store(array: Array) -> Stored:
     return Stored(formats.of(array.dtype).name, list(array.shape), hex_words(array), layout_of(array))
 
 
+def _excerpt(array: Array) -> Stored:
+    if array.size <= _HEAD:
+        return store(array)
+    crc = 0
+    for data in bytes_of(array):
+        crc = zlib.crc32(data, crc)
+    kept = Excerpt(hex_words(array.flat[:_HEAD]), crc)
+    return Stored(formats.of(array.dtype).name, list(array.shape), "", layout_of(array), kept)
+
+
+def size_of(witness: Witness) -> int:
+    return sum(math.prod(x.shape) for x in witness.arrays)
+
+
+def abridged(witness: Witness) -> Witness:
+    """As a report keeps it."""
+    if not witness.whole or size_of(witness) <= MOST_STORED:
+        return witness
+
+    def cut(x: Stored) -> Stored:
+        return replace(_excerpt(restore(replace(x, layout=None))), layout=x.layout)
+
+    groups: dict[str, Any] = {
+        key: {name: cut(x) for name, x in getattr(witness, key).items()}
+        for key in ("inputs", "tangents", "grads")
+    }
+    return replace(witness, **groups, grad=witness.grad and cut(witness.grad))
+
+
 def restore(stored: Stored) -> Array:
     fmt = formats.find(stored.dtype)
     try:
@@ -70,12 +104,12 @@ def restore(stored: Stored) -> Array:
     return lay_out(unpadded(array), stored.layout)
 
 
-def store_call(call: Call) -> dict[str, Any]:
-    """The fields of a witness that record its call."""
-    op = SIGNATURES[call.op]
+def store_call(call: Call, most: int = MOST_STORED) -> dict[str, Any]:
+    """The fields of a witness that record its call; of one with more than `most` elements, excerpts."""
+    op, keep = SIGNATURES[call.op], store if sum(x.size for x in call.arrays) <= most else _excerpt
 
     def named(operands: Sequence[Operand], arrays: Outputs) -> dict[str, Stored]:
-        return {own.name: store(x) for own, x in zip(operands, arrays, strict=False) if x is not None}
+        return {own.name: keep(x) for own, x in zip(operands, arrays, strict=False) if x is not None}
 
     grads = named(op.outputs, call.grads)
     return {
@@ -88,7 +122,7 @@ def store_call(call: Call) -> dict[str, Any]:
 
 
 def call_of(witness: Witness, op: str, dtype: str, mode: Mode) -> Call:
-    """The call that a witness records."""
+    """The call of a witness that is whole."""
     tangents = [witness.tangents.get(name) for name in witness.inputs] if mode == "jvp" else []
     grads = (
         [witness.grad or witness.grads.get(y.name) for y in SIGNATURES[op].outputs] if mode == "vjp" else []

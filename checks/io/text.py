@@ -68,9 +68,10 @@ def show_nested(items: Any) -> str:
 def show_array(stored: Stored, limit: int | None = None) -> str:
     """The array as a literal such as `[[1, 2], [3, 4]]`; past `limit` elements, its start and its shape."""
     fmt = formats.find(stored.dtype)
-    if limit is not None and math.prod(stored.shape) > limit:
-        count = limit * (fmt.bits // fmt.part.bits)
-        first = show_words(" ".join(stored.bits.split(maxsplit=count)[:count]), fmt)
+    if stored.excerpt or (limit is not None and math.prod(stored.shape) > limit):
+        words = stored.excerpt.head if stored.excerpt else stored.bits
+        count = (limit or len(words)) * (fmt.bits // fmt.part.bits)
+        first = show_words(" ".join(words.split(maxsplit=count)[:count]), fmt)
         return f"[{', '.join([*first, '...'])}] (shape {'x'.join(map(str, stored.shape))})"
     if 0 in stored.shape[:-1]:  # nested lists stop at the first empty axis
         return f"{{values: [], shape: {stored.shape}}}"

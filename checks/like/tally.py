@@ -20,7 +20,7 @@ from ...oracles.like.oracle import Like
 from ...oracles.like.stochastic import bias_against, either_way
 from ...oracles.numbers.exact import Exact
 from ...oracles.ops import ORACLES
-from ..io.stored import hex_words, store_call
+from ..io.stored import MOST_STORED, hex_words, store_call
 from ..io.text import show_words
 from ..job import Job
 from ..results import MAP_EDGES, MAP_KEY, Tally, Value, Witness
@@ -29,7 +29,6 @@ from ..witness import exact_value
 from .confirm import Suspect, confirm, confirm_slope
 from .places import where
 
-MOST_STORED = 2**12  # elements of a call that a witness holds; the seed and its recipe give a larger one
 _MOST_SHARE = 2.0**100  # JSON has no infinity
 
 

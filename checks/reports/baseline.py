@@ -1,10 +1,11 @@
 """A baseline: a report cut down to what a comparison needs, and the replay of its worst inputs."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from ...core import formats
+from ...core.call import Check
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ..implementation import Implementation
@@ -92,11 +93,13 @@ def _tally(tally: Tally) -> dict[str, Any]:
 def _witness(witness: Witness, searched: bool) -> dict[str, Any] | None:
     if not witness.inputs:
         return None
-    if not searched and sum(math.prod(array.shape) for array in witness.arrays) > MAX_KEPT:
+    from ..io.stored import abridged, size_of
+
+    if not searched and size_of(witness) > MAX_KEPT:
         return None
-    optional = ("fault", "params", "tangents", "grad", "grads")
+    witness, optional = abridged(witness), ("fault", "params", "tangents", "grad", "grads")
     kept = {key: value for key, value in vars(witness).items() if value or key not in optional}
-    for key in ("origin", "shape", "where", "map"):
+    for key in ("shape", "where", "map", *["origin", "source"] * witness.whole):
         del kept[key]
     kept = {key: value for key, value in kept.items() if value is not None or key == "ulp"}
     for key in ("inputs", "tangents", "grads"):
@@ -142,7 +145,7 @@ def replayer(impls: Iterable[tuple[str, Implementation]], settings: Settings) ->
     def replay(old: Result, new: Result) -> Result | None:
         from ...oracles.ops import ORACLES
         from ..driver import drive
-        from ..io.stored import call_of
+        from ..witness import recalled
 
         if old.worst is None or new.verdict in ("skipped", "error") or (new.op, new.impl) not in by_name:
             return None
@@ -156,8 +159,12 @@ def replayer(impls: Iterable[tuple[str, Implementation]], settings: Settings) ->
         same = replace(settings, allow=frozenset(new.conventions))
         if new.name is not None:  # a case may set its own budget
             same = replace(same, max_ulp=new.budget)
-        call = call_of(replace(old.worst, params=params), new.op, new.dtype, new.mode)
-        if ORACLES[new.op].invalid(call, same.allow):  # only a convention that is gone gave it a meaning
+        if not old.worst.whole and "search" not in old.classes:  # the run itself has that call
+            return None
+        check = Check(new.op, formats.find(new.dtype), new.mode, new.params, new.every_axis)
+        call = recalled(Job(by_name[new.op, new.impl], check, same), replace(old.worst, params=params))
+        # Only a convention that is gone gave an invalid call a meaning.
+        if not call or ORACLES[new.op].invalid(call, same.allow):
             return None
         results = drive([Job(by_name[new.op, new.impl], call.check, same, [Given(call, "replay")])])
         again = next(result for result in results if result.output == new.output)

@@ -109,6 +109,10 @@ def _check_tally(tally: Tally) -> None:
 def _check_witness(witness: Witness | None) -> None:
     for stored in witness.arrays if witness else ():
         _check_array(stored)
+    if witness and witness.source and not witness.whole and witness.allowance is None:
+        source = witness.source
+        if len(witness.origin) != 3 or min(*witness.origin, source.seed, source.samples - 1) < 0:
+            raise InputError("the seed and the place of its worst input are none")
     if witness and witness.map:
         even = (
             len(set(map(len, witness.map))) == 1
@@ -121,10 +125,14 @@ def _check_witness(witness: Witness | None) -> None:
 
 def _check_array(stored: Stored) -> None:
     fmt = formats.find(stored.dtype)
-    words = math.prod(stored.shape) * (fmt.bits // fmt.part.bits)
-    length = max(0, words * (fmt.part.bits // 4 + 1) - 1)
+    bits, count, step = stored.bits, math.prod(stored.shape), fmt.part.bits // 4 + 1
+    if stored.excerpt:
+        bits = stored.excerpt.head
+        count = (len(bits) + 1) // step // (fmt.bits // fmt.part.bits)
+    words = count * (fmt.bits // fmt.part.bits)
     sizes_fit = min(stored.shape, default=0) >= 0 and len(stored.shape) <= 64
-    if not (sizes_fit and len(stored.bits) == length and len(stored.bits.split()) == words):
+    spaced = bits.count(" ") == bits[step - 1 :: step].count(" ") == max(words - 1, 0)
+    if not (sizes_fit and spaced and len(bits) == max(0, words * step - 1)):
         raise InputError(f"the stored bits are no {fmt} array of shape {stored.shape}")
-    if not WORDS.fullmatch(stored.bits):
+    if not WORDS.fullmatch(bits):
         raise InputError("the stored bits are not hexadecimal")

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from ...core import formats
@@ -216,6 +216,22 @@ def keys_of(results: Sequence[Result]) -> list[Key]:
         keys.append((*subject, seen[subject, result.impl]))
         seen[subject, result.impl] += 1
     return keys
+
+
+def with_excerpts(report: Report) -> Report:
+    """As it is stored: a large call that was held for saving is cut to excerpts."""
+    from ..io.stored import abridged
+
+    results = [
+        replace(
+            x, worst=x.worst and abridged(x.worst), examples={k: abridged(w) for k, w in x.examples.items()}
+        )
+        for x in report.results
+    ]
+    if comparison := report.comparison:
+        changes = [replace(x, witness=x.witness and abridged(x.witness)) for x in comparison.changes]
+        comparison = replace(comparison, changes=changes)
+    return replace(report, results=results, comparison=comparison)
 
 
 def last_line(message: str | None) -> str:

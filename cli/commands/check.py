@@ -163,10 +163,14 @@ def _identity(like: Reference | None, oracles: dict[str, Like]) -> str:
 
 
 def _drafts(results: list[Result], jobs: list[Job], oracles: dict[str, Like]) -> Iterator[Draft]:
-    for op, settings in {job.check.op: job.settings for job in jobs if job.check.op in oracles}.items():
-        from ...checks.cases.drafts import drafts_of
+    from ...checks.cases.drafts import drafts_of, large_drafts
 
+    for op, settings in {job.check.op: job.settings for job in jobs if job.check.op in oracles}.items():
         yield from drafts_of([result for result in results if result.op == op], oracles[op], settings)
+    failed = [result for result in results if result.failures]
+    for job in jobs:
+        own = job.impl.name, job.check.op, job.check.fmt.name, job.check.mode, job.check.params
+        yield from large_drafts(job, (x for x in failed if (x.impl, x.op, x.dtype, x.mode, x.params) == own))
 
 
 def _refuse_conflicts(settings: Settings, spread: Spread, out: Output, save: str | None) -> None:

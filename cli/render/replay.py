@@ -42,7 +42,7 @@ def replay_command(
     """
     settings = settings or Settings()
     terms = ["--dtype", result.dtype, *_terms(settings), *impl_args]
-    if witness.allowance is None and sum(len(x.bits) for x in witness.arrays) <= MAX_DIGITS:
+    if witness.allowance is None and witness.whole and sum(len(x.bits) for x in witness.arrays) <= MAX_DIGITS:
         literals = literals_of(result, witness)
         words = ["lastbit", "run", result.op, *map(one_line, literals["inputs"].values())]
         for tangent in literals.get("tangents", {}).values():

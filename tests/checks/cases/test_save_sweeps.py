@@ -70,9 +70,10 @@ def test_a_long_array_is_saved_as_its_bits(tmp_path, fmt):
     assert store(read_array(case.body.inputs["x"], F32, tmp_path)) == store(x)
 
 
-def test_witnesses_that_would_make_the_file_too_large_become_sweeps(tmp_path, monkeypatch):
-    monkeypatch.setattr(save, "_MOST_WORDS", 3000)
-    save.save_cases(tmp_path / "s.yaml", [failure(np.ones(n, "f")) for n in (2000, 2000, 3)])
-    cases = load([tmp_path / "s.yaml"]).cases
-    assert [case.body.generate is None for case in cases] == [True, False, True]
-    assert cases[1].body.params == {"axes": "all"}
+def test_arrays_that_would_make_the_file_too_large_go_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(save, "_MOST_INLINE", 3000)
+    arrays = [np.arange(n, dtype="f")[::-1] for n in (5000, 2000, 2001, 3)]
+    save.save_cases(tmp_path / "s.yaml", map(failure, arrays))
+    literals = [case.body.inputs["x"] for case in load([tmp_path / "s.yaml"]).cases]
+    assert ["file" in literal for literal in literals] == [True, False, True, False]
+    assert [store(read_array(x, F32, tmp_path)) for x in literals] == list(map(store, arrays))

@@ -14,6 +14,7 @@ import click
 from click.core import ParameterSource
 
 from ..checks.adapters.spec import Spec
+from ..checks.isolation.kept import keep_own_processes
 from ..checks.settings import Settings
 from ..core.call import LIKE_CLASSES, Target
 from ..core.errors import InputError
@@ -150,9 +151,15 @@ def words(reference: str | None, like: Reference | None, params: dict[str, str] 
 
 @contextmanager
 def aside(needed: object = True) -> Iterator[None]:
-    """Standard output belongs to the report, so what a reference prints goes to standard error."""
+    """Standard output belongs to the report, so what a reference prints goes to standard error.
+
+    A process that it starts ends with the command.
+    """
     with ExitStack() as stack:
         if needed:
+            ctx = click.get_current_context(silent=True)
+            if ctx and ctx.obj == sys.argv[1:]:  # and not where another program calls `main`
+                keep_own_processes()
             sys.stdout.flush()
             stack.callback(os.close, kept := os.dup(1))
             stack.callback(os.dup2, kept, 1)
@@ -169,4 +176,4 @@ def _flush() -> None:
     import ctypes
 
     sys.stdout.flush()
-    ctypes.CDLL(None).fflush(None)  # what C code printed
+    ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)  # what C code printed

@@ -61,10 +61,11 @@ def open_checkpoint(sweep: Sweep, spread: Spread) -> Checkpoint:
         note(f"{error.filename}: {error.strerror}; this run goes on, but cannot be resumed.")
 
     identity = "{}-{}-of-{}".format(sweep.identity, *sweep.shard)
-    path = Path(spread.checkpoint) if spread.checkpoint else cache_folder() / f"{identity}.checkpoint"
-    if not spread.checkpoint:
+    path = Path(spread.checkpoint) if spread.checkpoint else None
+    if path is None and (folder := cache_folder()):
+        path = folder / f"{identity}.checkpoint"
         with suppress(OSError):  # opening the file tells why
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     checkpoint = Checkpoint(path, identity, spread.resume, on_error, named=bool(spread.checkpoint))
     if len(checkpoint):
         note(f"Resuming after {counted(len(checkpoint), 'finished block')}.")

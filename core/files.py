@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,9 +42,19 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
         if real.exists():
             draft.chmod(real.stat().st_mode)
-        draft.replace(real)
+        _rename(draft, real)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _rename(draft: Path, real: Path) -> None:
+    """Windows refuses while either file is open, and a virus scanner opens each new one for a moment."""
+    for pause in (0.01, 0.05, 0.25):
+        with suppress(PermissionError):
+            draft.replace(real)
+            return
+        time.sleep(pause)
+    draft.replace(real)

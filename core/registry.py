@@ -23,6 +23,9 @@ class Registry(Generic[T]):
         """For a user's op, under a lower-case name. It is found by that name, but is none of `names`."""
         self._found[name] = item
 
+    def forget(self, name: str) -> None:
+        del self._found[name]
+
     @contextmanager
     def lending(self, name: str, item: T) -> Iterator[None]:
         """`register`, for a while and for this thread. The name may be that of a built-in op."""

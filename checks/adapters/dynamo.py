@@ -4,10 +4,13 @@ Dynamo compiles a function for at most eight kinds of input, and then runs its P
 far more kinds than that, and is about the compiled code.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+
+from ..implementation import Raised
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "torch._dynamo.config": {
@@ -20,16 +23,29 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     # A vjp keeps its graph, which a backward pass that reuses the saved tensors refuses.
     "torch._functorch.config": {"donated_buffer": False},
 }
+_LIMIT = re.compile(r"(recompile|cache.size).limit")
+_limits_met = 0  # how often Dynamo had given up, when its caches were last cleared
 
 
 @contextmanager
 def always_compiled() -> Iterator[None]:
     """For one call. A setting that this version of PyTorch lacks is left out."""
+    global _limits_met
+    # A function that has met the limit, as in a warm-up while its file loads, is never compiled again.
+    if (before := _give_ups()) != _limits_met:
+        sys.modules["torch"].compiler.reset()
+        _limits_met = before
     with ExitStack() as stack:
         for name, settings in _SETTINGS.items():
             if config := sys.modules.get(name):
                 stack.enter_context(config.patch({k: v for k, v in settings.items() if hasattr(config, k)}))
         yield
+    if _give_ups() > before:  # the settings miss other threads, and a Dynamo that the call itself imports
+        raise Raised("torch.compile met its recompile limit, so this call did not run compiled")
+
+
+def _give_ups() -> int:
+    return sum(count for reason, count in _counts("unimplemented").items() if _LIMIT.search(reason))
 
 
 def _counts(topic: str) -> dict[str, int]:
@@ -38,13 +54,7 @@ def _counts(topic: str) -> dict[str, int]:
 
 @contextmanager
 def clean_slate() -> Iterator[None]:
-    """For checks in the user's process. Dynamo's caches are cleared, but only where they would do harm.
-
-    A function that has met the limit is never compiled again. And what a check compiles would count towards
-    the limit in the user's later calls.
-    """
-    if any("limit" in reason for reason in _counts("unimplemented")):
-        sys.modules["torch"].compiler.reset()
+    """For checks in the user's process: what they compile would count towards the limit in later calls."""
     before = _counts("stats")
     try:
         yield

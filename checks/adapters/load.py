@@ -58,12 +58,12 @@ def cache_jax() -> None:
 
     It reads these variables on import, in a child process too.
     """
-    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ or not (folder := cache_folder()):
         return
-    with suppress(OSError, RuntimeError):  # without a cache folder it only takes longer
-        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(cache_folder(), os.W_OK):
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "jax")
+    with suppress(OSError):  # without a cache folder it only takes longer
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "jax")
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from functools import cache
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -45,8 +46,7 @@ def find(spec: Spec, text: str) -> Function:
 
 def home_of(spec: Spec, text: str) -> ModuleType:
     home, _ = spec.locate(text)
-    # Python takes bytecode for fresh if size and second agree, so a quick edit could go unseen.
-    sys.dont_write_bytecode = True
+    _keep_no_bytecode_of_users()
     return _file(home) if isinstance(home, Path) else _module(home)
 
 
@@ -59,6 +59,23 @@ def look_up(spec: Spec, text: str) -> Any:
             names = [key for key, value in vars(owner).items() if callable(value) and key[0] != "_"]
             raise InputError(f"{text}: {unknown('function', part, names[:1000])}")
     return found
+
+
+@cache
+def _keep_no_bytecode_of_users() -> None:
+    """Python takes bytecode for fresh if size and second agree, so a quick edit could go unseen.
+
+    Installed libraries keep theirs: without it, PyTorch takes seconds longer to import.
+    """
+    write, library = SourceFileLoader.set_data, sysconfig.get_path("stdlib")
+
+    def set_data(loader: SourceFileLoader, *args: Any, **kwargs: Any) -> None:
+        source = Path(loader.path)
+        installed = {"site-packages", "dist-packages"}.intersection(source.parts)
+        if installed or source.is_relative_to(library) or loader.name.startswith("lastbit."):
+            write(loader, *args, **kwargs)
+
+    SourceFileLoader.set_data = set_data  # type: ignore[method-assign,assignment]
 
 
 @cache

@@ -1,5 +1,6 @@
 """An implementation as the user names it. This module imports nothing heavy."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,10 +54,10 @@ class Spec:
         home, _, name = (text[2:] if _is_c(text) else text).rpartition(":")
         if not home or not name:
             raise InputError(f"{text!r} is none of FILE.py:NAME, MODULE:NAME and c:LIBRARY:SYMBOL")
-        path = Path(home).expanduser()
+        path = Path(os.path.expanduser(home))  # pathlib's raises where there is no such home
         if self.folder:
             path = self.folder / path.name
-        is_file = "/" in home or (path.is_file() if _is_c(text) else home.endswith(".py"))
+        is_file = "/" in home or "\\" in home or (path.is_file() if _is_c(text) else home.endswith(".py"))
         return (path.absolute() if is_file else home), name
 
     def files(self) -> tuple[Path, ...]:
@@ -69,4 +70,5 @@ class Spec:
 
 
 def _is_c(text: str) -> bool:
-    return text.startswith("c:") and text.count(":") > 1
+    """On Windows a Python file's path may start with c: too."""
+    return text.startswith("c:") and text.count(":") > 1 and not text.rpartition(":")[0].endswith(".py")

@@ -1,8 +1,6 @@
 """One contender's side of a benchmark. All of this runs in its own process."""
 
 import gc
-import os
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,12 +11,14 @@ from math import inf
 from typing import Any
 
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_limits
 
 from ...core.call import Array, Check, Shape
 from ...core.threads import threads
 from ..adapters.adapter import Adapter, blamed
 from ..adapters.arrays import Arrays, Run, library
+from ..adapters.dynamo import always_compiled
 from ..adapters.source import open_user
 from ..adapters.spec import Spec
 from ..run import keep_freed_memory
@@ -34,8 +34,8 @@ PAUSE, MOST_PAUSES = 0.004, 40
 
 def confine() -> None:
     """Hold every library to the same cores. XLA has no thread count, but counts those that it may use."""
-    if sys.platform == "linux":
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: threads()])
+    if hasattr(process := psutil.Process(), "cpu_affinity"):  # macOS has none
+        process.cpu_affinity(sorted(process.cpu_affinity())[: threads()])
     threadpool_limits(threads())
     keep_freed_memory()  # or the cost of an allocation would depend on which rows came before
 
@@ -61,7 +61,7 @@ class Timer:
         batch, shortest = BATCH[self.arrays.target], inf
         gc.disable()
         try:
-            with blamed(), self.scope():
+            with blamed(), always_compiled(), self.scope():
                 for i, run in enumerate(self.runs):
                     end = time.perf_counter() + seconds / len(self.runs)
                     for done in count(1):
@@ -125,7 +125,7 @@ class Contender(Timer):
         if flips:
             recipe = replace(recipe, pattern=pattern.conjugated())
         self.scope = partial(self.arrays.scope, pattern)
-        with blamed(), self.scope():
+        with blamed(), always_compiled(), self.scope():
             call, run = recipe.build(self._held, self.arrays.put), None
             if into:
                 out = self.arrays.put(np.zeros(recipe.out_shape, recipe.out_format.dtype))

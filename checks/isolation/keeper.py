@@ -106,7 +106,8 @@ def _keep(owner: int, command: list[str], note: FileIO) -> None:
     """The owner writes to `note` to ask for the end. We leave the command's exit status in it."""
     adopting = bool(command) and _adopt_orphans()
     child = subprocess.Popen(command, start_new_session=True) if command else None
-    waiter = threading.Thread(target=lambda: _wait(child, adopting) if child else threading.Event().wait())
+    # With no command, the end of standard input tells at once that the owner has gone.
+    waiter = threading.Thread(target=lambda: _wait(child, adopting) if child else os.read(0, 1))
     waiter.start()
     import psutil  # only now, so that the command need not wait for it
 

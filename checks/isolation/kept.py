@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 from . import keeper
 
@@ -29,13 +30,12 @@ class Kept:
         note = scratch_path()
         self._note, self._litter = keeper.open_scratch(note, "x+"), [note, *litter]
         order = {"owner": os.getpid(), "command": command, "note": note, "litter": litter}
-        ends = subprocess.PIPE if command else subprocess.DEVNULL
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", keeper.__file__, json.dumps(order | {"path": import_path()})],
                 bufsize=0,
-                stdin=ends,
-                stdout=ends,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE if command else subprocess.DEVNULL,
                 env=os.environ | self.mark,
                 start_new_session=True,  # a signal to our whole group must leave it to clean up
             )
@@ -54,6 +54,8 @@ class Kept:
 
     def end(self) -> None:
         """Returns when all is cleaned up."""
+        if self.process.stdin:
+            self.process.stdin.close()
         if self.process.poll() is None:
             self._note.truncate(1)  # which needs no room on the disk
             with suppress(subprocess.TimeoutExpired):
@@ -64,6 +66,14 @@ class Kept:
         self._note.close()
         for path in self._litter:
             keeper.remove(path)
+
+
+@cache
+def keep_own_processes() -> Kept:
+    """Programs that this process starts from now on end with it. Only for a process that is lastbit's own."""
+    kept = Kept()
+    os.environ.update(kept.mark)
+    return kept
 
 
 def import_path() -> list[str]:

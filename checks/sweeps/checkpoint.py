@@ -20,17 +20,20 @@ class Checkpoint:
     """The first line names the sweep. Each other holds a checksum, a block's key and its outcome."""
 
     def __init__(
-        self, path: Path, identity: str, resume: bool, on_error: Callable[[OSError], None], named: bool
+        self, path: Path | None, identity: str, resume: bool, on_error: Callable[[OSError], None], named: bool
     ) -> None:
         """`on_error` hears that the file cannot be written. If it returns, the sweep goes on without one.
 
         A file that the user `named` is refused if it holds something else. Any other is started afresh.
+        Without a `path`, nothing is kept.
         """
         self.path, self._on_error = path, on_error
         self._head = MARK + identity.encode() + b"\n"
         self._kept: dict[str, bytes] = {}
         self._file: BinaryIO | None = None
         self._empty = False
+        if path is None:
+            return
         try:
             self._file = path.open("a+b")
             self._read(self._file, resume, named)
@@ -108,7 +111,7 @@ class Checkpoint:
                 self._file.close()
         self._file = None
         with suppress(OSError):
-            if (remove or self._empty) and self.path.is_file():
+            if (remove or self._empty) and self.path and self.path.is_file():
                 self.path.unlink()
 
     def _give_up(self, error: OSError) -> None:

@@ -1,22 +1,25 @@
 """Runs a sweep's blocks on the workers of a dask.distributed scheduler."""
 
-import tempfile
+import gc
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ...core.call import Check
 from ...core.errors import InputError
+from ...oracles.ops import ORACLES
 from ..adapters.load import load
 from ..adapters.spec import Spec
 from ..driver import Answers, Runner, Unit
 from ..implementation import Implementation
+from ..isolation.kept import Kept, scratch_path
 from ..job import Block, Job
 from ..results import Outcome, Problem
 from ..run import run_block
@@ -27,11 +30,10 @@ CONNECT_SECONDS = 30
 AHEAD = 4  # blocks in flight for each worker thread
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parcel:
     """What a worker needs for every block."""
 
-    sweep: str
     release: str
     settings: Settings
     files: dict[str, bytes]
@@ -47,7 +49,7 @@ def _pack(sweep: Sweep) -> Parcel:
     for path, data in sweep.files.items():
         if files.setdefault(path.name, data) != data:
             raise InputError(f"two files are called {path.name}, and a worker keeps them in one folder")
-    return Parcel(sweep.identity, release(), sweep.settings, files, sweep.reference)
+    return Parcel(release(), sweep.settings, files, sweep.reference)
 
 
 @contextmanager
@@ -104,37 +106,41 @@ def _refuse_other(found: object, parcel: Parcel, worker: str) -> None:
         raise InputError(f"{worker} has {has}, and this is {parcel.release}; install the same on both")
 
 
-@dataclass
 class _Bench:
-    """What a worker keeps between the blocks of one sweep."""
+    """What a worker keeps between the blocks of one sweep: the user's files, and their processes."""
 
-    folder: tempfile.TemporaryDirectory[str]
-    impls: dict[Spec, Implementation] = field(default_factory=dict)
+    def __init__(self, parcel: Parcel) -> None:
+        self.folder, self._held = Path(scratch_path()), ExitStack()
+        self._impls: dict[Spec, Implementation] = {}
+        # The scheduler frees the parcel when the command ends, however it ends.
+        self.close = weakref.finalize(parcel, self._held.close)
+        self._held.callback(Kept(litter=[str(self.folder)]).end)
+        self.folder.mkdir(mode=0o700)
+        for name, data in parcel.files.items():
+            (self.folder / name).write_bytes(data)
+        if parcel.reference:
+            from ..reference import register_reference
+
+            home, name = Spec(parcel.reference, folder=self.folder).locate(parcel.reference)
+            op = register_reference(f"{home}:{name}")
+            self._held.callback(gc.collect)  # the reference's processes end with its oracle
+            self._held.callback(ORACLES.forget, op)
+
+    def impl(self, spec: Spec) -> Implementation:
+        if spec not in self._impls:
+            self._impls[spec] = self._held.enter_context(closing(load(replace(spec, folder=self.folder))))
+        return self._impls[spec]
 
 
-_benches: dict[str, _Bench] = {}
+_benches: weakref.WeakKeyDictionary[Parcel, _Bench] = weakref.WeakKeyDictionary()
 _turn = threading.Lock()  # one block already uses all of a worker's cores
 
 
 def _work(parcel: Parcel, spec: Spec, check: Check, inputs: str, number: int) -> Outcome:
     _refuse_other(release(), parcel, "a worker that joined later")
     with _turn:
-        if parcel.sweep not in _benches:
-            _benches.clear()
-            _benches[parcel.sweep] = _unpack(parcel)
-        bench = _benches[parcel.sweep]
-        if spec not in bench.impls:
-            bench.impls[spec] = load(replace(spec, folder=Path(bench.folder.name)))
-        return run_block(Job(bench.impls[spec], check, parcel.settings), Block(inputs, number))
-
-
-def _unpack(parcel: Parcel) -> _Bench:
-    bench = _Bench(tempfile.TemporaryDirectory(prefix="lastbit-"))
-    for name, data in parcel.files.items():
-        Path(bench.folder.name, name).write_bytes(data)
-    if parcel.reference:
-        from ..reference import register_reference
-
-        home, name = Spec(parcel.reference, folder=Path(bench.folder.name)).locate(parcel.reference)
-        register_reference(f"{home}:{name}")
-    return bench
+        if parcel not in _benches:
+            while _benches:  # another sweep's reference may have the same name
+                _benches.popitem()[1].close()
+            _benches[parcel] = _Bench(parcel)
+        return run_block(Job(_benches[parcel].impl(spec), check, parcel.settings), Block(inputs, number))

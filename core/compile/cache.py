@@ -16,8 +16,15 @@ from ..files import replacing
 PACKAGE = Path(__file__).parents[2]
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("LASTBIT_CACHE") or user_cache_path("lastbit"))
+def cache_folder() -> Path | None:
+    """None without a home folder. A shared temporary one will not do: lastbit runs what the cache holds."""
+    if named := os.environ.get("LASTBIT_CACHE"):
+        return Path(named)
+    try:
+        folder = user_cache_path("lastbit")
+    except (RuntimeError, KeyError, ValueError, OSError):
+        return None
+    return folder if folder.is_absolute() else None  # some versions of platformdirs leave the ~ in it
 
 
 @cache
@@ -32,7 +39,8 @@ def sources(*patterns: str) -> str:
 
 def cached(key: object, build: Callable[[], bytes]) -> bytes:
     """The stored bytes for `key`. A missing or damaged entry is built again."""
-    folder = cache_folder()
+    if (folder := cache_folder()) is None:
+        return build()
     name = hashlib.sha256(repr((key, sys.implementation.cache_tag)).encode()).hexdigest()[:40]
     with suppress(OSError):
         entry = (folder / name).read_bytes()

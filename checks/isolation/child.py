@@ -33,8 +33,9 @@ GRACE = 5.0  # the child ends itself at the timeout; this much later it is kille
 OURS = (str(Path(__file__).parent.parent), "<")
 _HELLO = b"lastbit's messages follow\n"  # what comes before it, a start-up script of Python's has printed
 # Before any import can print, the pipes move aside. Standard output belongs to the report, so the child's
-# goes to standard error.
-_START = """import os, sys
+# goes to standard error. Ctrl-C is the parent's to report.
+_START = """import os, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 null = os.open(os.devnull, os.O_RDWR)
 pipes = os.dup(0), os.dup(1)
 os.dup2(null, 0), os.dup2(2, 1)
@@ -167,7 +168,6 @@ def _stop(
 
 def serve(requests: int, answers: int, *files: str) -> None:
     """The child's side. It ends when the parent closes the pipe, or is gone."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
     with suppress(ImportError):  # a system without it writes no core files
         import resource
 

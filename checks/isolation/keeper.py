@@ -76,7 +76,7 @@ def _descendants(since: float | None) -> set[Any]:
     me = psutil.Process()
     found = set(me.children(recursive=True))
     if since is not None:
-        ours = {me.pid, os.getppid()}  # in a Windows venv, a launcher with our mark stands above us
+        ours = {me.pid, me.ppid()}  # in a Windows venv, a launcher with our mark stands above us
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 young = process.pid not in ours and process.create_time() >= since

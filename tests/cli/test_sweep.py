@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 LINE = "check div --dtype f32,f64 --mode forward --samples 2000 --impl k.py:divide"
@@ -15,6 +16,7 @@ LINE = "check div --dtype f32,f64 --mode forward --samples 2000 --impl k.py:divi
 KERNEL = """
 import os, time
 from pathlib import Path
+import psutil
 
 def claimed(stall, count):
     try:
@@ -28,10 +30,10 @@ def divide(a, b):
         calls.write(b".")
         count = calls.tell()
     if claimed(folder / "stall", count):
-        parent = os.getppid()  # read once, since the test may kill it as soon as it is named
+        parent = psutil.Process().parent().ppid()  # past the keeper
         (folder / "pid").write_text(str(parent))
         (folder / "pid").rename(folder / "stalled")
-        while os.getppid() == parent and (folder / "stalled").exists():
+        while (folder / "stalled").exists():
             time.sleep(0.02)
     return a / b
 """
@@ -158,6 +160,8 @@ def test_a_cluster_survives_a_killed_worker_and_refuses_another_version(cli, who
         ThreadPoolExecutor() as pool,
     ):
         client.run(os.chdir, "/")  # so that k.py is found only if it is sent
+        (scratch := tmp_path / "scratch").mkdir()
+        client.run(exec, f"import tempfile; tempfile.tempdir = {str(scratch)!r}", {})
         workers = set(client.run(os.getpid).values())
 
         def kill():
@@ -177,9 +181,27 @@ def test_a_cluster_survives_a_killed_worker_and_refuses_another_version(cli, who
         assert results("there.json") == results("here.json")
         assert results("there.json")[0]["count"] >= 50
 
+        # The workers keep neither the copies of the files nor any process of the kernel or the reference.
+        deadline, alive = time.monotonic() + 30, list(map(psutil.Process, client.run(os.getpid).values()))
+        while any(worker.children() for worker in alive) or list(scratch.glob("lastbit-*")):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
         client.run(exec, "import lastbit.checks.sweeps.cluster as c; c.version = lambda name: '0.0.1'", {})
         run = cli(f"{LINE} --scheduler {cluster.scheduler_address}")
         assert (run.status, "has lastbit 0.0.1" in run.err) == (2, True)
+
+
+def test_the_documented_worker_may_use_the_machines_memory():
+    from distributed import system, worker_memory
+
+    page = (Path(__file__).parents[2] / "docs/sweeps.md").read_text(encoding="utf-8")
+    words = next(line for line in page.splitlines() if line.startswith("dask worker")).split()
+    given = dict(zip(words[3::2], words[4::2], strict=True))
+    limit = worker_memory.parse_memory_limit(
+        given.get("--memory-limit", "auto"), int(given["--nthreads"]), 64, logger=worker_memory.worker_logger
+    )
+    assert limit in (None, system.MEMORY_LIMIT)
 
 
 def test_without_a_scheduler_nothing_binds_a_port():

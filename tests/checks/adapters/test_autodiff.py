@@ -87,6 +87,48 @@ def test_every_call_runs_compiled(tmp_path, child):
         assert lastbit.check("sqrt", impl, arrays="torch", mode="forward", **FEW)[0].verdict == verdict
 
 
+FALLING_BACK = """
+from concurrent.futures import ThreadPoolExecutor
+import torch
+
+def doubling(graph, _):
+    return lambda *inputs: [2 * y for y in graph(*inputs)]
+
+def reference(x):
+    return x.double().sqrt().float()
+
+# Past the limit after a warm-up on other dtypes. Its source is right, and its compiled code is wrong.
+warmed = torch.compile(lambda x: x.double().sqrt().float(), backend=doubling)
+for rank in range(torch._dynamo.config.recompile_limit + 1):
+    warmed(torch.ones([2] * rank, dtype=torch.int32))
+
+inner = torch.compile(lambda x: x.double().sqrt().float(), backend="eager", dynamic=False)
+
+def threaded(x):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(inner, x).result()
+"""
+
+
+def test_a_function_that_met_its_limit_as_its_file_loaded_is_judged_compiled(tmp_path, capsys):
+    path = tmp_path / "falling_back.py"
+    path.write_text(FALLING_BACK + "example = (torch.rand(4, 8),)")
+    line = f"check --like {path}:reference --args {path}:example --impl {path}:warmed --inputs given"
+    assert main([*line.split(), "--mode", "forward", "--json", "-"]) == 1
+    assert [result["verdict"] for result in json.loads(capsys.readouterr().out)["results"]] == ["fail"]
+
+
+def test_a_fallback_on_another_thread_does_not_pass():
+    exec(FALLING_BACK, here := {})
+    before = torch._dynamo.utils.counters["unimplemented"].total()
+    (result,) = lastbit.check("sqrt", here["threaded"], arrays="torch", mode="forward", **FEW)
+    # Where Dynamo's settings reach other threads, it never falls back.
+    fell_back = torch._dynamo.utils.counters["unimplemented"].total() > before
+    assert (result.verdict, "recompile limit" in (result.message or "")) == (
+        ("error", True) if fell_back else ("pass", False)
+    )
+
+
 def test_a_function_past_its_limit_is_compiled_again_and_the_users_limit_stays():
     exec(COMPILED, here := {})
     kernel, limit = here["sound"], torch._dynamo.config.recompile_limit

@@ -118,6 +118,6 @@ def test_a_program_that_a_reference_starts_ends_with_the_command(system, survivo
     Path("r.py").write_text(
         "import k, subprocess\nk.note(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)"
     )
-    line = "check --like r.py:absent --args r.py:absent"
+    line = "check --like r.py:absent --args r.py:absent --impl r.py:absent"
     done = subprocess.run([sys.executable, "-m", "lastbit", *line.split()], capture_output=True, timeout=60)
     assert (done.returncode, survivors()) == (2, [])

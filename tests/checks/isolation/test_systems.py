@@ -28,7 +28,7 @@ COMMANDS = {
     "run div 1 3 --dtype bf16 --vjp 1": 0,
     f"check div --impl kérnel.py:divide {FEW} --save-cases cases.yaml --json report.json": 1,
     "report report.json --markdown report.md": 1,
-    "check --like k.py:rms_norm --args k.py:example --impl k.py:wrong_tail --inputs given --mode forward": 1,
+    "check --like k.py:rms_norm --args k.py:example --impl k.py:wrong_eps --inputs given --mode forward": 1,
     f"{GATE} --update-baseline": 0,
     f"{GATE} --update-baseline --threads 2": 0,
     "bench div --dtype f32 --mode forward --size 2^10 --rounds 1": 0,

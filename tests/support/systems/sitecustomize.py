@@ -18,7 +18,7 @@ ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(__file__)
 OURS = tuple(os.path.join(ROOT, name) for name in ("api", "checks", "cli", "core", "engine", "oracles"))
 LIBRARY = (os.path.dirname(os.__file__), "<frozen", __file__)
 LINUX_ONLY = "memfd_create sched_getaffinity sched_setaffinity posix_fallocate pidfd_open O_TMPFILE SIGRTMIN"
-POSIX_ONLY = """fork register_at_fork killpg setsid getpgid getuid geteuid wait WNOHANG pread pwrite sysconf
+POSIX_ONLY = """fork killpg setsid getpgid getuid geteuid wait WNOHANG pread pwrite sysconf
     uname nice getloadavg fchmod SIGKILL SIGHUP SIGPIPE SIGALRM alarm setitimer pthread_sigmask"""
 ABSENT = {*LINUX_ONLY.split(), *POSIX_ONLY.split() * WINDOWS}
 VALUES = {("sys", "platform"): SYSTEM, ("os", "name"): "nt" if WINDOWS else "posix"}
@@ -46,7 +46,8 @@ def disguise(module, name, value=None):
 
 
 for module in (os, signal, sys):
-    module.__class__ = type("Module", (types.ModuleType,), {})
+    # importlib makes each new module with `type(sys)`.
+    module.__class__ = type("Module", (types.ModuleType,), {"__new__": lambda _, *a: types.ModuleType(*a)})
     for name in ABSENT.intersection(vars(module)):
         disguise(module, name)
 for (home, name), value in VALUES.items():
@@ -61,9 +62,8 @@ real_import, real_stat, real_popen, real_cdll = (
 
 
 def refuse_linux_files(path):
-    if isinstance(path, str | os.PathLike) and str(path).startswith(("/proc/", "/sys/", "/dev/shm")):
-        if ours(through_library=True):
-            raise FileNotFoundError(2, "No such file or directory", path)
+    if str(path).startswith(("/proc/", "/sys/", "/dev/shm")) and ours(through_library=True):
+        raise FileNotFoundError(2, "No such file or directory", path)
 
 
 def stat(path, **options):
@@ -78,7 +78,7 @@ def importing(name, *args, **options):
 
 
 def popen(self, *args, **options):
-    if ours():
+    if ours(through_library=True):
         assert not options.keys() & {"pass_fds", "preexec_fn", "process_group"}, "not supported on Windows"
         options["start_new_session"] = False
     real_popen(self, *args, **options)

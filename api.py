@@ -12,8 +12,10 @@ from .checks.adapters.load import Direct
 from .checks.adapters.spec import Spec
 from .checks.driver import drive
 from .checks.like.planning import Source, bundled_among, planned
+from .checks.plan import blocks
 from .checks.results import Result
 from .checks.settings import Settings
+from .checks.sweeps.workers import workers
 from .core import formats
 from .core.call import INPUT_CLASSES, TARGETS, Target
 from .core.errors import InputError, unknown
@@ -133,7 +135,9 @@ def check(
         _refuse_tolerances(params)
     chosen = _names(dtype), _names(mode), params
     with planned(ops, references, [spec], *chosen, settings, inputs is None) as work, clean_slate():
-        return drive(work.jobs)
+        each = dict(enumerate(map(blocks, work.jobs)))
+        with workers([spec], work.jobs, each, own_process=False) as runner:
+            return drive(work.jobs, each, runner)
 
 
 def _asserted(results: list[Result], named: Iterable[str], settings: Settings) -> list[Result]:

@@ -30,7 +30,7 @@ from .witness import witness
 
 FAST_FROM = 2**17  # shorter calls do not repay the fast tier's compilation
 _PIECE = 2**16
-_SAMPLE = 512
+_HEAD, _SAMPLE = 4096, 512
 _AUDITS = 3
 
 _SMALL, _MOST_WAITING = 2**13, 128  # elements in a call that waits to be judged with others; such calls
@@ -42,10 +42,16 @@ Locate = Callable[[int, int], tuple[Call, int, int]]
 
 def fingerprint(call: Call) -> bytes:
     """For a tally's digest: a CRC, which is far quicker than a hash, and of a long array only the head."""
-    heads = (take(x, range(4096)) if x.size >= FAST_FROM else x for x in call.arrays)
+    heads = (_head(x) if x.size >= FAST_FROM else x for x in call.arrays)
     return "".join(
         repr((x.shape, zlib.crc32(head.tobytes()))) for x, head in zip(call.arrays, heads, strict=True)
     ).encode()
+
+
+def _head(x: Array) -> Array:
+    while isinstance(x, np.ndarray) and x.size >= _HEAD * len(x):  # a row's places are quicker to find
+        x = x[0]
+    return take(x, range(_HEAD))
 
 
 class _Origin(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, fields
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,19 +74,18 @@ def open_checkpoint(sweep: Sweep, spread: Spread) -> Checkpoint:
 
 
 def run_sweep(sweep: Sweep, spread: Spread, checkpoint: Checkpoint) -> list[Result]:
-    from ..checks.driver import Runner, drive, run_here
-    from ..checks.sweeps.workers import workers, worth_sharing
+    from ..checks.driver import drive
+    from ..checks.sweeps.workers import workers
     from .render.console import progress
 
     with ExitStack() as stack:
         stack.enter_context(closing(checkpoint))
-        runner: Runner = partial(run_here, sweep.jobs)
         if spread.scheduler:
             from ..checks.sweeps.cluster import cluster
 
             runner = stack.enter_context(cluster(spread.scheduler, sweep))
-        elif worth_sharing(sweep):
-            runner = stack.enter_context(workers(sweep.jobs))
+        else:
+            runner = stack.enter_context(workers(sweep.impls, sweep.jobs, sweep.work))
         advance = stack.enter_context(progress(1))
         try:
             return drive(

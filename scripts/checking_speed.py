@@ -7,14 +7,21 @@ part of the work, at the best of several block sizes.
 The second table is of long sums. There both sides get the same calls, those of the command, and their
 processor time is taken on one thread. lastbit's time includes mpmath's on the worst elements.
 
-    python scripts/checking_speed.py [WORD]    # only the rows whose name holds WORD
+The third is of whole commands at their default settings. "Cores" is processor time over wall time.
+
+    python scripts/checking_speed.py
+    python scripts/checking_speed.py "div float32 vjp" "check scatter"    # the rows that hold one of these
+    python scripts/checking_speed.py "tanh float32" --rounds 1 --scale 0.3    # with other sample counts
 """
 
+import argparse
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
+from math import log2
 from time import perf_counter, process_time
 from typing import Any
 
@@ -35,7 +42,6 @@ from threadpoolctl import threadpool_limits
 
 BLOCKS = (2**13, 2**14, 2**20)
 SECONDS = 0.4
-ROUNDS = 2
 rng = np.random.default_rng(0)
 
 VALUES: dict[str, Callable[..., Any]] = {"add": np.add, "div": np.divide, "exp": np.exp, "tanh": np.tanh}
@@ -90,23 +96,30 @@ ROWS = [
     ("div", bfloat16, "forward", None, numpy_script, 10),
     ("exp", np.float32, "forward", None, numpy_script, 10),
     ("div", np.float32, "forward", 2**30, numpy_script, 5),
+    ("div", np.float32, "vjp", 2**29, numpy_script, 5),
     ("div", np.float32, "jvp", 2**29, numpy_script, 5),
     ("div", bfloat16, "vjp", 2**29, numpy_script, 5),
     ("tanh", np.float32, "vjp", 2**28, numpy_script, 5),
     ("div", np.complex64, "forward", 2**27, numpy_script, 5),
     ("div", np.float64, "forward", 2**27, mpmath_script, 200),
     ("exp", np.float64, "forward", 2**27, mpmath_script, 200),
-    ("div", np.complex128, "forward", 2**26, mpmath_script, 200),
+    ("div", np.complex128, "forward", 2**26, mpmath_script, 1000),
 ]
 
 
-def command_rate(op: str, dtype: str, mode: str, samples: int | None) -> tuple[float, float]:
-    options = ["--inputs", "typical", "--samples", str(samples)] if samples else ["--exhaustive"]
-    words = [sys.executable, "-m", "lastbit", "check", op, "--dtype", dtype, "--mode", mode, *options]
-    start = perf_counter()
-    done = subprocess.run([*words, "--json", "-"], capture_output=True, check=True)
-    seconds, (result,) = perf_counter() - start, json.loads(done.stdout)["results"]
-    return (result["count"] + result["unspecified"]) / seconds, seconds
+COMMANDS = ["", "scatter", "matmul", "div_approx", "--impl numpy"]
+
+
+def command(*options: str) -> tuple[float, float, float]:
+    """Of `lastbit check`: the elements a second, the seconds, and the cores that it kept busy."""
+    words = [sys.executable, "-m", "lastbit", "check", *options, "--json", "-"]
+    before, start = os.times(), perf_counter()
+    done = subprocess.run(words, capture_output=True, text=True)
+    seconds, after = perf_counter() - start, os.times()
+    assert done.returncode in (0, 1 if "--impl" in options else 0), done.stderr
+    count = sum(x["count"] + x["unspecified"] for x in json.loads(done.stdout)["results"])
+    busy = after.children_user + after.children_system - before.children_user - before.children_system
+    return count / seconds, seconds, busy / seconds
 
 
 def script_rate(script: Callable[..., int], *row: Any) -> float:
@@ -170,47 +183,71 @@ def sums_seconds(job: Job, again: Callable[..., Any]) -> tuple[int, float, float
     return count, ours, theirs, process_time() - start - ours - theirs
 
 
-def long_sums(word: str) -> None:
-    columns = "check | judging, M/s | the script's | ratio | with inputs and kernel | the command, seconds"
-    print(f"| {columns} |\n" + "|---" * 6 + "|")
-    set_threads(1)
-    keep_freed_memory()
+def long_sums(wanted: Callable[[str], bool], rounds: int, scale: float) -> Iterator[list[str]]:
     for op, dtype, mode, impl in SUMS:
-        if word in (name := f"{op} {dtype} {mode}, {impl}"):
+        if wanted(name := f"{op} {dtype} {mode}, {impl}"):
             shape, again = SHAPES[op], AGAIN[op]
             options = ["--dtype", dtype, "--mode", mode, "--impl", impl, "--shape", "x".join(map(str, shape))]
             kernel = Engine() if impl == "engine" else wrap(np.errstate(all="ignore")(lambda a, b: a @ b))
             job = Job(kernel, plan([op], [dtype], [mode])[0], Settings(shapes=(shape,)))
+            set_threads(1)
+            keep_freed_memory()
             with threadpool_limits(1):
-                rounds = [sums_seconds(job, again) for _ in range(ROUNDS)]
-            count, ours, theirs, shared = map(min, zip(*rounds, strict=True))
-            start = perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "lastbit", "check", op, *options], capture_output=True, check=True
-            )
-            rates = f"{count / ours / 1e6:.3g} | {count / theirs / 1e6:.3g} | {theirs / ours:.2f}"
-            whole = f"{(theirs + shared) / (ours + shared):.2f} | {perf_counter() - start:.1f}"
-            print(f"| {name} | {rates} | {whole} |", flush=True)
+                each = [sums_seconds(job, again) for _ in range(rounds)]
+            count, ours, theirs, shared = map(min, zip(*each, strict=True))
+            rates = [f"{count / ours / 1e6:.3g}", f"{count / theirs / 1e6:.3g}", f"{theirs / ours:.2f}"]
+            yield [
+                name,
+                *rates,
+                f"{(theirs + shared) / (ours + shared):.2f}",
+                f"{command(op, *options)[1]:.1f}",
+            ]
 
 
-def elementwise(word: str) -> None:
-    print("| check | inputs | seconds | M/s | script | its M/s | ratio | aim |\n" + "|---" * 8 + "|")
+def elementwise(wanted: Callable[[str], bool], rounds: int, scale: float) -> Iterator[list[str]]:
     for op, dtype, mode, samples, script, aim in ROWS:
-        if word in (name := f"{op} {np.dtype(dtype)} {mode}"):
+        if wanted(name := f"{op} {np.dtype(dtype)} {mode}"):
+            options = ["--exhaustive"]
+            if samples:
+                options = ["--inputs", "typical", "--samples", str(samples := round(samples * scale))]
             ours, theirs = [], []
-            for _ in range(ROUNDS):
-                ours.append(command_rate(op, np.dtype(dtype).name, mode, samples))
+            for _ in range(rounds):
+                ours.append(command(op, "--dtype", np.dtype(dtype).name, "--mode", mode, *options))
                 theirs += [script_rate(script, op, dtype, mode, not samples, block) for block in BLOCKS]
-            (rate, seconds), other = max(ours), max(theirs)
-            inputs = f"2^{samples.bit_length() - 1}" if samples else "all 2^32"
-            kind = "NumPy" if script is numpy_script else "mpmath"
-            figures = (
-                f"{seconds:.1f} | {rate / 1e6:,.0f} | {kind} | {other / 1e6:.3g} | {rate / other:.1f} | {aim}"
-            )
-            print(f"| {name} | {inputs} | {figures} |", flush=True)
+            (rate, seconds, cores), other = max(ours), max(theirs)
+            yield [
+                name,
+                f"2^{log2(samples):.3g}" if samples else "all 2^32",
+                *(f"{seconds:.1f}", f"{cores:.2f}", f"{rate / 1e6:,.0f}"),
+                "NumPy" if script is numpy_script else "mpmath",
+                *(f"{other / 1e6:.3g}", f"{rate / other:.1f}", str(aim)),
+            ]
 
+
+def commands(wanted: Callable[[str], bool], rounds: int, scale: float) -> Iterator[list[str]]:
+    for options in COMMANDS:
+        if wanted(name := f"check {options or 'all ops'}"):
+            _, seconds, cores = max(command(*options.split()) for _ in range(rounds))
+            yield [name, f"{seconds:.1f}", f"{cores:.2f}"]
+
+
+TABLES = {
+    elementwise: "check | inputs | seconds | cores | M/s | script | its M/s | ratio | aim",
+    long_sums: "check | judging, M/s | the script's | ratio | with inputs and kernel | the command, seconds",
+    commands: "command | seconds | cores",
+}
 
 if __name__ == "__main__":
-    for table in (elementwise, long_sums):
-        table("".join(sys.argv[1:2]))
-        print()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("words", nargs="*", default=[""])
+    parser.add_argument(
+        "--rounds", type=int, default=2, help="the best counts; the first may have to compile"
+    )
+    parser.add_argument("--scale", type=float, default=1, help="a factor on the number of samples")
+    given = parser.parse_args()
+    for table, columns in TABLES.items():
+        rows = table(lambda name: any(word in name for word in given.words), given.rounds, given.scale)
+        for count, row in enumerate(rows):
+            if not count:
+                print(f"\n| {columns} |\n" + "|---" * len(row) + "|")
+            print(f"| {' | '.join(row)} |", flush=True)

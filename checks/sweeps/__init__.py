@@ -1,1 +1,1 @@
-"""Long runs: shards, checkpoints and clusters."""
+"""Long runs: shards, checkpoints, local processes and clusters."""

@@ -1,91 +1,135 @@
-"""Many short checks of the engine, shared among processes: most of their time is Python's, on one core."""
+"""Keeps every core busy. Compiled loops have threads, but the rest of a check is Python's, on one core.
+
+Many blocks are shared among processes whole, kernel and all. But a user's kernel may keep state, or own a
+file or a device, so it stays in one process and gets its calls in order. Then, and where the blocks are few,
+only the exact tier's elements are shared.
+"""
 
 import gc
-import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from itertools import groupby, islice
+from time import thread_time
 
+from ...core.call import Check
+from ...core.ops import SIGNATURES
 from ...core.threads import set_threads, threads
-from ..adapters.spec import MAX_TIMEOUT
-from ..driver import Answers, Runner, Unit
-from ..implementation import Died
-from ..isolation.child import Child
-from ..job import Job
+from ...oracles.judge.element import Element
+from ...oracles.judge.escalate import SHARING, Criterion, Judge
+from ...oracles.judge.exact import Mark
+from ...oracles.ops import ORACLES
+from ..adapters.load import Direct, load
+from ..adapters.spec import Spec
+from ..driver import Answers, Runner, Unit, run_here
+from ..isolation.flushing import Flushing, refuse_flushing_in_pool
+from ..job import Block, Job
 from ..results import Outcome
 from ..run import run_block
-from .sweep import Sweep
+from ..settings import Settings
+from .crew import Crew, Task, crew
 
-_FEWEST_JOBS = 16  # with fewer, the work is done before a new process is ready
-_MOST_SAMPLES = 2**17  # beyond this, compiled code takes most of the time, and that runs on every core
+_STATELESS = ("engine", "numpy", "torch", "jax")
 _MOST_PROCESSES = 8
-_AHEAD = 64  # jobs
+_FEWEST_BLOCKS = 64  # with fewer, the work is done before a new process is ready
+_EXACT_SECONDS = 0.5  # the same for the exact tier
+_BLOCKS, _ELEMENTS = 4, 16  # in one task
 # New objects between two searches for garbage. At Python's 700, those take a twentieth of the time.
 _GARBAGE = 100_000
 
 
-def worth_sharing(sweep: Sweep) -> bool:
-    settings = sweep.settings
-    short = settings.samples <= _MOST_SAMPLES and not (
-        settings.exhaustive or settings.search or settings.shapes
-    )
-    ours = all((spec.name, spec.target) == ("engine", "cpu") for spec in sweep.impls)
-    return short and ours and not sweep.traced and threads() > 1 and len(sweep.work) >= _FEWEST_JOBS
-
-
-class _Worker:
-    def __init__(self) -> None:
-        gc.set_threshold(_GARBAGE)
-
-    def run(self, job: Job, units: Sequence[Unit]) -> list[Outcome]:
-        return [run_block(job, unit.block) for unit in units]
-
-
 @contextmanager
-def workers(jobs: Sequence[Job]) -> Iterator[Runner]:
-    """A runner on this process and a few more, with one thread each."""
-    count, own, thresholds = threads(), threading.local(), gc.get_threshold()
-    set_threads(1)
-    children = [Child(_Worker, timeout=MAX_TIMEOUT) for _ in range(min(count, _MOST_PROCESSES) - 1)]
-    idle = list(children)
+def workers(
+    specs: Sequence[Spec | Direct],
+    jobs: Sequence[Job],
+    work: Mapping[int, Sequence[Block]],
+    own_process: bool = True,
+) -> Iterator[Runner]:
+    """A runner for jobs that take the `specs` by turns.
 
-    def hire() -> None:
-        own.child = idle.pop()
-        with suppress(Died, OSError):  # its first job reports that, if any is left
-            own.child.ready()  # until then this thread takes no job, and so holds none up
+    In a user's process a library may have been set up in ways that another process would not know of.
+    """
+    processes, names = min(threads(), _MOST_PROCESSES), _STATELESS if own_process else ("engine",)
+    shareable = all(isinstance(x, Spec) and x.name in names and x.target == "cpu" for x in specs)
+    with ExitStack() as stack:
+        if processes > 1 and shareable and sum(map(len, work.values())) >= _FEWEST_BLOCKS and _portable(jobs):
+            stack.callback(set_threads, threads())
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            set_threads(threads() // processes)
+            yield partial(_run_shared, stack.enter_context(crew(processes)), specs, jobs)
+            return
+        if processes > 1:
+            stack.callback(SHARING.reset, SHARING.set(_ExactTier(stack, processes).marks))
+        yield partial(run_here, jobs)
 
-    def there(units: Sequence[Unit]) -> list[Outcome]:
-        try:
-            return own.child.ask("run", jobs[units[0].job], units)  # type: ignore[no-any-return]
-        except (Died, OSError) as error:
-            raise OSError(f"a worker process is gone, and --threads 1 does without them: {error}") from None
 
-    def run(units: Iterable[Unit]) -> Answers:
-        parcels = (list(group) for _, group in groupby(units, lambda unit: unit.job))
-        flying: deque[tuple[list[Unit], Future[list[Outcome]]]] = deque()
-        done_here: dict[int, list[Outcome]] = {}
-        while True:
-            flying.extend((one, pool.submit(there, one)) for one in islice(parcels, _AHEAD - len(flying)))
-            if not flying:
-                return
-            # While the first is not ready, this process takes those that no other has begun.
-            for parcel, future in flying:
-                if flying[0][1].done():
-                    break
-                if not future.done() and future.cancel():
-                    done_here[parcel[0].job] = _Worker().run(jobs[parcel[0].job], parcel)
-            parcel, future = flying.popleft()
-            outcomes = done_here.pop(parcel[0].job) if future.cancelled() else future.result()
-            yield from zip(parcel, outcomes, strict=True)
-
-    pool = ThreadPoolExecutor(len(children), initializer=hire)
+def _portable(jobs: Sequence[Job]) -> bool:
+    """Arrays of a user's shapes may be too large to hold in several processes."""
+    if any(job.settings.search or job.settings.shapes or not _is_built_in(job.check.op) for job in jobs):
+        return False
     try:
-        yield run
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for child in children:
-            child.close()
-        set_threads(count)
-        gc.set_threshold(*thresholds)
+        refuse_flushing_in_pool()
+    except Flushing:  # every block must say so
+        return False
+    return True
+
+
+def _is_built_in(op: str) -> bool:
+    return op in SIGNATURES.names and not ORACLES[op].traced
+
+
+def _run_shared(
+    hired: Crew, specs: Sequence[Spec | Direct], jobs: Sequence[Job], units: Iterable[Unit]
+) -> Answers:
+    asked: deque[Unit] = deque()
+
+    def tasks() -> Iterator[Task[list[Outcome]]]:
+        for place, own in groupby(units, lambda unit: unit.job):
+            spec, job = specs[place % len(specs)], jobs[place]
+            while few := list(islice(own, _BLOCKS)):
+                asked.extend(few)
+                yield partial(_outcomes, spec, job.check, job.settings, [x.block for x in few])
+
+    for outcomes in hired.answers(tasks()):
+        for outcome in outcomes:
+            yield asked.popleft(), outcome
+
+
+_loaded = cache(load)
+
+
+def _outcomes(
+    spec: Spec | Direct, check: Check, settings: Settings, blocks: Sequence[Block]
+) -> list[Outcome]:
+    gc.set_threshold(_GARBAGE)
+    job = Job(_loaded(spec), check, settings)
+    return [run_block(job, block) for block in blocks]
+
+
+class _ExactTier:
+    """It starts the processes once it has had enough to do."""
+
+    def __init__(self, stack: ExitStack, processes: int) -> None:
+        self._hired, self._seconds = cache(lambda: stack.enter_context(crew(processes))), 0.0
+
+    def marks(self, judge: Judge, elements: Sequence[Element]) -> list[Mark]:
+        found: list[Mark] = []
+        shareable = len(elements) > _ELEMENTS and _is_built_in(elements[0].call.op)
+        for element in elements:
+            if shareable and self._seconds >= _EXACT_SECONDS:
+                break
+            start = thread_time()
+            found.append(judge.exactly(element).mark)
+            self._seconds += thread_time() - start
+        if starts := range(len(found), len(elements), _ELEMENTS):
+            tasks = (
+                partial(_marks, judge.criteria, judge.conjugates, elements[k : k + _ELEMENTS]) for k in starts
+            )
+            found += [mark for marks in self._hired().answers(tasks) for mark in marks]
+        return found
+
+
+def _marks(criteria: Sequence[Criterion], conjugates: bool, elements: Sequence[Element]) -> list[Mark]:
+    judge = Judge(ORACLES[elements[0].call.op], criteria, conjugates)
+    return [judge.exactly(element).mark for element in elements]

@@ -1,6 +1,7 @@
 """Marks for every element of a call: each tier hands on to the next what it leaves open."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -21,6 +22,10 @@ from .precise import precise_marks
 
 _REMEMBERED = 256
 _SLICE_COST = 2**16  # of judging one element alone, as so many terms of a long call
+# If set, it gives the exact tier's marks for many elements, which it may share among processes.
+SHARING: "ContextVar[Callable[[Judge, Sequence[Element]], list[Mark]] | None]" = ContextVar(
+    "sharing", default=None
+)
 
 
 def flush(x: Array) -> Array:
@@ -154,7 +159,9 @@ class Judge:
     def _exact_marks(self, call: Call, output: int, got: Array, places: Sequence[int]) -> list[Mark]:
         elements = [self.element(call, output, place, got) for place in places]
         distinct = {element.key: element for element in elements}  # narrow formats have few values
-        found = {key: self.exactly(element).mark for key, element in distinct.items()}
+        each, sharing = list(distinct.values()), SHARING.get()
+        marked = sharing(self, each) if sharing else [self.exactly(element).mark for element in each]
+        found = dict(zip(distinct, marked, strict=True))
         return [found[element.key] for element in elements]
 
 

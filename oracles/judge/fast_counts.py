@@ -89,7 +89,7 @@ def count_in_slices(
     parts = parts_for(8 * len(buffer))
     found = np.zeros((parts, 32), np.int64)  # a thread's row has its own cache lines
     found[:, WORST] = -1
-    left, sampled, span = [np.empty(0, np.int64)], [], np.zeros(2, np.int64)
+    left, sampled, span = [np.empty(0, np.int64)], [np.empty(0, np.float32)], np.zeros(2, np.int64)
     cuts = np.searchsorted(sample, np.arange(0, length + rows, rows) * row).tolist()
     for k, first in enumerate(range(0, length, rows)):
         pieces = [x[first : first + rows] for x in operands]
@@ -97,7 +97,8 @@ def count_in_slices(
         machine("cpu").map(kernel, pieces, [buffer[:count].reshape(pieces[-1].shape)], limits)
         run_task(_scan(), (buffer, span, levels, found, places), parts)
         left += [places[count * i // parts :][:n].copy() for i, n in enumerate(found[:, LEFTS].tolist()) if n]
-        sampled.append(buffer[sample[cuts[k] : cuts[k + 1]] - start])
+        if cuts[k] < cuts[k + 1]:
+            sampled.append(buffer[sample[cuts[k] : cuts[k + 1]] - start])
         if errors is not None:
             np.maximum(errors[start : start + count], buffer[:count], out=errors[start : start + count])
     return _gathered(found, np.concatenate(left), np.concatenate(sampled))

@@ -17,7 +17,7 @@ from ..core.targets.select import machine
 from ..oracles.ops import ORACLES
 from .guard import SHORT, differing, fitting, guarded_runs, keeping
 from .implementation import Died, Misbehaved, Raised, Severed, Unsupplied, Untaken
-from .isolation.flushing import Flushing, refuse_flushing_here, refuse_flushing_in_pool
+from .isolation.flushing import Flushing, refuse_flushing
 from .job import Block, Given, Job
 from .plan import calls
 from .results import Outcome, Problem, Tally, sizes_text
@@ -93,7 +93,7 @@ def attempt(talliers: Talliers, work: Callable[[], None]) -> Outcome:
     """The tallies that `work` adds to, or what the implementation did instead of giving numbers."""
     outcome, start = Outcome(), perf_counter()
     try:
-        with _trusted(talliers):
+        with _trusted():
             try:
                 work()
             except (Died, Flushing):  # a diagnosis would wait for the same hang again
@@ -112,15 +112,13 @@ def attempt(talliers: Talliers, work: Callable[[], None]) -> Outcome:
 
 
 @contextmanager
-def _trusted(talliers: Talliers) -> Iterator[None]:
+def _trusted() -> Iterator[None]:
     """Flushing can also make the tiers disagree, and is then the error to report."""
-    small = all(tallier.exactly for tallier in talliers.each.values())  # such work starts no threads
-    refuse = refuse_flushing_here if small else refuse_flushing_in_pool
-    refuse()
+    refuse_flushing()
     try:
         yield
     finally:
-        refuse()
+        refuse_flushing()
 
 
 @cache

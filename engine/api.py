@@ -3,32 +3,37 @@
 Results come back on the device if any input was there, and otherwise on the host.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..core import formats
-from ..core.call import Mode, Params, Shape
+from ..core.call import Params, Shape
 from ..core.errors import InputError
 from ..core.formats import Format
 from ..core.targets.machine import DeviceArray, Machine, Tensor, address_of
+from ..core.targets.recording import record, repeater
 from ..core.targets.select import machine
 from .arguments import as_array, bind, bind_tangents, on_device, shaped, unwrapped
+from .borrowing import Loan
 from .copies import convert
 from .op import Op
 from .ops import OPS
-from .replay import call_key, recorded, replayed
+
+# What a mode does with the op, the operands, `out` and the machine.
+_Mode = Callable[[Op, tuple[Any, ...], Any, Machine], Any]
 
 
 def _to_caller(on: Machine, result: Tensor, given: Sequence[Any]) -> Any:
     return result if on.target == "cpu" or any(map(on_device, given)) else on.get(result)
 
 
-def _writable(on: Machine, out: Any, shape: Shape, fmt: Format) -> Tensor:
-    if not isinstance(out, np.ndarray) and not on_device(out):
-        raise InputError(f"out must be an array, not {type(out).__name__}")
-    target = out if isinstance(out, np.ndarray) else as_array(on, out, "out")
+def _writable(target: Any, shape: Shape, fmt: Format) -> Tensor:
+    if not isinstance(target, np.ndarray | DeviceArray):
+        raise InputError(f"out must be an array, not {type(target).__name__}")
     if target.shape != shape or target.dtype != fmt.dtype:
         raise InputError(
             f"out is {target.dtype} of shape {target.shape}, and the result is {fmt} of shape {shape}"
@@ -53,23 +58,23 @@ def _same_memory(x: Tensor, y: Tensor) -> bool:
     )
 
 
-def _apply(op: Op, on: Machine, inputs: Sequence[Any], out: Any, given: Params) -> Sequence[Any]:
+def _apply(given: Params, op: Op, inputs: Sequence[Any], out: Any, on: Machine) -> Any:
     fmt, params, arrays = bind(op.signature, on, inputs, given)
     shape, result_format = op.out_shape([x.shape for x in arrays], params), op.out_format(fmt, params)
-    result = None if out is None else _writable(on, out, shape, result_format)
+    result = None if out is None else _writable(out, shape, result_format)
     if result is None or (on.target == "cuda" and isinstance(result, np.ndarray)):
         result = op.result(on, fmt, params, arrays, shape)
         if out is None:
-            return [_to_caller(on, result, inputs)]
+            return _to_caller(on, result, inputs)
         out[...] = on.get(result)
-        return [out]
+        return out
 
     def apart(x: Tensor) -> Tensor:
         clash = on.overlap(x, result) and not (op.in_place and _same_memory(x, result))
         return convert(on, x, formats.of(x.dtype)) if clash else x
 
     op.forward(on, fmt, params, list(map(apart, arrays)), result)
-    return [out]
+    return out
 
 
 def _differentiable(
@@ -83,16 +88,17 @@ def _differentiable(
     return fmt, params, arrays, op.out_shape([x.shape for x in arrays], params), result_format
 
 
-def _jvp(op: Op, on: Machine, inputs: Sequence[Any], tangents: Sequence[Any], given: Params) -> Sequence[Any]:
+def _jvp(given: Params, count: int, op: Op, operands: Sequence[Any], out: None, on: Machine) -> Any:
+    inputs, tangents = operands[:count], operands[count:]
     fmt, params, arrays, _, _ = _differentiable(op, on, inputs, given)
     result = op.jvp(on, fmt, params, arrays, bind_tangents(op.signature, on, fmt, arrays, tangents))
-    return [_to_caller(on, result, inputs)]
+    return _to_caller(on, result, inputs)
 
 
 def _vjp(
-    op: Op, on: Machine, inputs: Sequence[Any], more: tuple[Any, Sequence[bool] | None], given: Params
-) -> Sequence[Any]:
-    grad, needs = more
+    given: Params, needs: Sequence[bool] | None, op: Op, operands: Sequence[Any], out: None, on: Machine
+) -> tuple[Any, ...]:
+    *inputs, grad = operands
     fmt, params, arrays, shape, result_format = _differentiable(op, on, inputs, given)
     if needs is not None and len(needs) != len(arrays):
         raise InputError(
@@ -101,7 +107,7 @@ def _vjp(
     wanted = (
         op.differentiable
         if needs is None
-        else [a and bool(b) for a, b in zip(op.differentiable, needs, strict=True)]
+        else [a and b for a, b in zip(op.differentiable, needs, strict=True)]
     )
     grad = shaped(on, unwrapped(grad), result_format, shape, "the gradient")
     results = []
@@ -109,35 +115,48 @@ def _vjp(
         if gradient is None:
             gradient = on.empty((0,), fmt.dtype)
         elif x is not bound and hasattr(unwrapped(x), "dtype"):
-            own = formats.of(as_array(on, unwrapped(x), "an input").dtype)
+            own = formats.of(as_array(unwrapped(x), "an input").dtype)
             gradient = gradient if own is fmt else convert(on, gradient, own)
         results.append(_to_caller(on, gradient, inputs))
-    return results
+    return tuple(results)
 
 
-def _run(
-    mode: Mode,
-    name: str,
-    target: str,
-    inputs: Sequence[Any],
-    more: Any,
-    params: Params,
-    key: object,
-    operands: Sequence[Any],
-) -> Sequence[Any]:
-    op, run = OPS[name], _MODES[mode]
-    if key is not None and op.elementwise:
-        return recorded(key, operands, lambda on: run(op, on, inputs, more, params))
-    return run(op, machine(target), inputs, more, params)
+def _unrecorded(subject: Hashable, operands: tuple[Any, ...], out: Any) -> Any:
+    """Stands in for the compiled function, which a process with no repeated call does without."""
 
 
-_MODES: dict[Mode, Callable[..., Sequence[Any]]] = {"forward": _apply, "jvp": _jvp, "vjp": _vjp}
+_repeat: Callable[[Hashable, tuple[Any, ...], Any], Any] = _unrecorded
+_sightings = Counter[Hashable]()
 
 
-def _key(mode: Mode, name: str, target: str, params: Params, count: int, operands: Sequence[Any]) -> object:
-    return (
-        call_key((mode, name, repr(params) if params else "", count), operands) if target == "cpu" else None
-    )
+def _often(subject: Hashable, operands: Sequence[Any]) -> bool:
+    """A recording costs as much as a few calls, and a check makes most of its calls just twice."""
+    if len(_sightings) > 2**12:
+        _sightings.clear()
+    kind = subject, *[(x.shape, x.dtype) for x in operands if type(x) is np.ndarray]
+    _sightings[kind] += 1
+    return _sightings[kind] > 2
+
+
+def _run(subject: Hashable, name: str, target: str, given: tuple[Any, ...], out: Any, mode: _Mode) -> Any:
+    """The long way, with every check. `given` are the inputs, and then the tangents or the gradient."""
+    global _repeat
+    op, on = OPS[name], machine(target)
+    names, loan = op.signature.input_names, Loan(on)
+    try:
+        operands = tuple(
+            loan.operand(x, f"input {names[k]} of {name}" if k < len(names) else "a tangent or gradient")
+            for k, x in enumerate(given)
+        )
+        place = loan.output(out)
+        result = _repeat(subject, operands, place)
+        if result is None and target == "cpu" and op.repeats and _often(subject, operands):
+            result, _repeat = record(subject, operands, place, partial(mode, op, operands, place)), repeater()
+        elif result is None:
+            result = mode(op, operands, place, on)
+    finally:
+        loan.end()
+    return result if out is None else out
 
 
 def _tuple(given: Any, what: str) -> None:
@@ -147,8 +166,9 @@ def _tuple(given: Any, what: str) -> None:
 
 def apply(op: str, /, *inputs: Any, out: Any = None, target: str = "cpu", **params: Any) -> Any:
     """The op's value. `out` may overlap an input."""
-    key = _key("forward", op, target, params, 0, inputs)
-    return (replayed(key, inputs, out) or _run("forward", op, target, inputs, out, params, key, inputs))[0]
+    subject = (op, target, repr(params)) if params or target != "cpu" else op
+    result = _repeat(subject, inputs, out)
+    return _run(subject, op, target, inputs, out, partial(_apply, params)) if result is None else result
 
 
 def jvp(
@@ -157,8 +177,11 @@ def jvp(
     """The output's tangent, given one for each input. None stands for zero."""
     _tuple(inputs, "inputs")
     _tuple(tangents, "tangents")
-    key = _key("jvp", op, target, params, len(inputs), operands := (*inputs, *tangents))
-    return (replayed(key, operands) or _run("jvp", op, target, inputs, tangents, params, key, operands))[0]
+    subject, operands = ("jvp", op, target, repr(params) if params else "", len(inputs)), (*inputs, *tangents)
+    result = _repeat(subject, operands, None)
+    if result is None:
+        return _run(subject, op, target, operands, None, partial(_jvp, params, len(inputs)))
+    return result
 
 
 def vjp(
@@ -176,8 +199,9 @@ def vjp(
     Complex gradients are not conjugated. One that passes through unchanged is a read-only view of `grad`.
     """
     _tuple(inputs, "inputs")
-    operands = (*inputs, grad)
-    key = _key("vjp", op, target, params, 0, operands) if needs is None else None
-    return tuple(
-        replayed(key, operands) or _run("vjp", op, target, inputs, (grad, needs), params, key, operands)
+    needs = None if needs is None else tuple(map(bool, needs))
+    subject, operands = ("vjp", op, target, repr(params) if params else "", needs), (*inputs, grad)
+    gradients: tuple[Any, ...] = _repeat(subject, operands, None) or _run(
+        subject, op, target, operands, None, partial(_vjp, params, needs)
     )
+    return gradients

@@ -1,7 +1,9 @@
 """What a caller passes, as arrays of one format on one machine."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from ..core import formats
 from ..core.call import Array, Params, Shape
 from ..core.errors import InputError
-from ..core.formats import Format, holds
+from ..core.formats import F64, Format, holds
 from ..core.signature import Signature
 from ..core.targets.machine import DeviceArray, Machine, Tensor, restride
 from ..core.targets.select import machine
@@ -21,7 +23,7 @@ _INDICES = frozenset(np.dtype(fmt.name) for fmt in formats.INTEGERS)
 def on_device(x: object) -> bool:
     if isinstance(x, dict):
         return any(map(on_device, x.values()))
-    return bool(getattr(x, "is_cuda", False)) or hasattr(type(x), "__cuda_array_interface__")
+    return isinstance(x, DeviceArray)
 
 
 def _is_plain(x: object) -> bool:
@@ -29,16 +31,16 @@ def _is_plain(x: object) -> bool:
     return isinstance(x, int | float | complex | list | tuple) and not isinstance(x, np.generic)
 
 
-def as_array(on: Machine, x: Any, what: str) -> Tensor:
+def as_array(x: Any, what: str) -> Tensor:
     """A host array, or a device array as it is."""
-    if on_device(x):
-        if on.target != "cuda":
-            raise InputError(f'{what} is on the GPU: pass target="cuda"')
-        return x if isinstance(x, DeviceArray) else on.adopt(x)  # type: ignore[attr-defined]
+    if isinstance(x, DeviceArray):
+        return x
     if isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x):
         raise InputError(f"{what} is a masked array, and the engine would ignore its mask")
     try:
         array: Array = np.asarray(x)
+        if array.dtype == object and _is_plain(x):  # integers beyond 64 bits
+            array = _as_floats(x, F64)
         formats.of(array.dtype)
     except (ValueError, TypeError, RuntimeError) as error:
         cause = "its rows differ in length" if "inhomogeneous" in str(error) else error
@@ -46,23 +48,44 @@ def as_array(on: Machine, x: Any, what: str) -> Tensor:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def _as_float(x: Any, fmt: Format) -> Any:
+    """An integer as a float64 that rounds to `fmt` as the integer itself does."""
+    if not isinstance(x, int | np.integer):
+        return x
+    size, cut = abs(int(x)), max(abs(int(x)).bit_length() - 53, 0)
+    if fmt.part is not F64:  # to odd: the last bit says whether any was lost
+        size = (size >> cut | bool(size % 2**cut)) << cut
+    return (float(size) if size < 2**1024 - 2**970 else inf) * (-1 if x < 0 else 1)
+
+
+def _as_floats(x: Any, fmt: Format) -> Array:
+    objects = np.array(x, object)
+    return np.reshape([_as_float(one, fmt) for one in objects.flat], objects.shape)
+
+
+def _plain_in_format(x: Any, array: Array, fmt: Format, what: str) -> Array:
+    """`array` is NumPy's reading of `x`, which rounds an integer above 2^53 if it stands beside a float."""
+    wide = array.astype(np.result_type(array, np.float64))
+    exact = not (abs(wide.real) >= 2**53).any()
+    if fmt.floating:
+        return np.asarray(convert(machine("cpu"), wide if exact else _as_floats(x, fmt), fmt))
+    array = array if exact else np.array(x, object)
+    with np.errstate(invalid="ignore"), suppress(OverflowError, ValueError):
+        cast = array.astype(fmt.dtype)
+        if np.array_equal(cast, array):
+            return cast
+    raise InputError(f"{what} holds a value that is no {fmt}")
+
+
 def in_format(on: Machine, x: Any, fmt: Format, what: str) -> Tensor:
     """`x` on the machine, in `fmt`. Only a plain number is ever rounded, and then once."""
     if type(x) is np.ndarray and x.dtype is fmt.dtype:
         return on.put(x)
-    array = as_array(on, x, what)
+    array = as_array(x, what)
     own = formats.of(array.dtype)
     if _is_plain(x) and own is not fmt and (fmt.kind == "complex" or own.kind != "complex"):
         assert isinstance(array, np.ndarray)
-        if fmt.floating:
-            return on.put(
-                np.asarray(convert(machine("cpu"), array if own.floating else array.astype(float), fmt))
-            )
-        with np.errstate(invalid="ignore"):
-            cast = array.astype(fmt.dtype)
-        if not np.array_equal(cast, array):
-            raise InputError(f"{what} holds a value that is no {fmt}")
-        return on.put(cast)
+        return on.put(_plain_in_format(x, array, fmt, what))
     if not holds(fmt, own):
         raise InputError(f"{what} is {own}, and must be {fmt}")
     placed = array if isinstance(array, DeviceArray) else on.put(array)
@@ -70,7 +93,7 @@ def in_format(on: Machine, x: Any, fmt: Format, what: str) -> Tensor:
 
 
 def _positions(on: Machine, x: Any, what: str) -> Tensor:
-    array = as_array(on, x, what)
+    array = as_array(x, what)
     if _is_plain(x) and not array.size:
         array = np.empty(array.shape, np.int64)
     if formats.of(array.dtype).kind != "integer":
@@ -108,7 +131,7 @@ def bind(
     named = [
         (x, f"input {own.name} of {op.name}", own.indices) for own, x in zip(op.inputs, inputs, strict=True)
     ]
-    found = [(formats.of(as_array(on, x, what).dtype), _is_plain(x)) for x, what, index in named if not index]
+    found = [(formats.of(as_array(x, what).dtype), _is_plain(x)) for x, what, index in named if not index]
     fmt = op.common_format([f for f, plain in found if not plain], [f for f, plain in found if plain])
     arrays = [_positions(on, x, what) if index else in_format(on, x, fmt, what) for x, what, index in named]
     return fmt, op.read_params(given), arrays

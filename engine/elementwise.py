@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 
 from ..core.call import Budget, Mode, Params, Shape, Target
 from ..core.compile.kernel import Kernel, Record, slot
 from ..core.formats import Format
-from ..core.targets.machine import DeviceArray, Machine, Tensor, dense_strides, restride
+from ..core.targets.machine import Machine, Tensor, dense_strides, read_only, restride
 from .arithmetic import NATIVE, Arithmetic, wide, widened
 from .number import Number, Partials
 from .op import Op
@@ -24,7 +23,7 @@ def _times(partial: Number | int, x: Number) -> Number:
 
 
 class Elementwise(Op):
-    in_place = elementwise = True
+    in_place = repeats = True
     # Both take one number for each input, then the params as keywords.
     value: Callable[..., Number]
     partials: Callable[..., Partials]
@@ -151,11 +150,3 @@ class Elementwise(Op):
         if whole:
             on.map(self.kernel(fmt, "vjp", tuple(whole), *params.items()), operands, tuple(whole.values()))
         return gradients
-
-
-def read_only(x: Tensor) -> Tensor:
-    if isinstance(x, DeviceArray):
-        return replace(x, writeable=False)
-    view = x.view()
-    view.flags.writeable = False
-    return view

@@ -21,7 +21,7 @@ class Op(ABC):
 
     name: str
     in_place = False  # whether the output may be the very memory of an input
-    elementwise = False  # whether the kernels launched depend only on dtypes and shapes; see `replay`
+    repeats = False  # whether only the machine's tasks look at values; see `core.targets.recording`
 
     @cached_property
     def signature(self) -> Signature:

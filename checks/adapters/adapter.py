@@ -16,7 +16,7 @@ from ...core.call import MODES, Array, Call, Check, Mode, Outputs, Params
 from ...core.formats import Format
 from ...core.shapes import trailing_axes
 from ..implementation import Implementation, Raised
-from ..isolation.flushing import refuse_flushing_here
+from ..isolation.flushing import refuse_flushing
 from .arrays import Arrays, Function, Run
 
 HERE = str(Path(__file__).parent)
@@ -69,7 +69,7 @@ class Adapter(Implementation):
 
     def __call__(self, call: Call) -> Outputs:
         outputs = self.run(call)
-        refuse_flushing_here()  # the judge shares this thread, and would agree with a kernel that flushes
+        refuse_flushing()  # the judge shares this thread, and would agree with a kernel that flushes
         return outputs
 
     def run(self, call: Call) -> Outputs:

@@ -13,6 +13,7 @@ import numpy as np
 from ...core import formats
 from ...core.call import Array, Call, Check, Mode, Target
 from ...core.errors import InputError
+from ...core.foreign import dtype_name
 from ..implementation import Severed, Unsupplied
 
 Function: TypeAlias = Callable[..., Any]
@@ -46,7 +47,7 @@ def as_returned(arrays: Sequence[Any]) -> Any:
 
 def is_floating(native: Any) -> bool:
     """Of any library's array."""
-    return formats.find(str(native.dtype).removeprefix("torch.")).floating
+    return formats.find(dtype_name(native)).floating
 
 
 class Arrays:

@@ -6,7 +6,8 @@ import numpy as np
 
 from ...core.call import Call, Check, Outputs, Target
 from ...core.errors import InputError
-from ...oracles.graph.arguments import is_array, is_jax, is_tensor, mapped, on_host
+from ...core.foreign import is_array, is_jax, is_tensor, on_host
+from ...oracles.graph.arguments import mapped
 from ...oracles.like.oracle import Like
 from ..adapters.arrays import Arrays, library
 from ..implementation import Implementation

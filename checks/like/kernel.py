@@ -10,8 +10,9 @@ import numpy as np
 
 from ...core.call import Array, Call, Check, Outputs, Target
 from ...core.errors import InputError
+from ...core.foreign import is_tensor, on_host
 from ...core.formats import of
-from ...oracles.graph.arguments import Form, Template, is_tensor, on_host, returned
+from ...oracles.graph.arguments import Form, Template, returned
 from ..adapters.adapter import blamed
 from ..adapters.arrays import Arrays, Function, Run, as_returned, library
 from ..adapters.dynamo import always_compiled

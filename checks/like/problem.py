@@ -15,7 +15,8 @@ from types import ModuleType
 from typing import Any
 
 from ...core.errors import InputError, unknown
-from ...oracles.graph.arguments import is_module, is_tensor, mapped, returned
+from ...core.foreign import is_tensor
+from ...oracles.graph.arguments import is_module, mapped, returned
 from ...oracles.graph.fronts.trace import restored
 from ...oracles.like.example import Sizes, seeded
 from ...oracles.like.modules import Functional, is_module_class

@@ -10,9 +10,10 @@ import numpy as np
 
 from ...core.call import Call, Params
 from ...core.errors import InputError
+from ...core.foreign import on_host
 from ...core.formats import Format, of
 from ...core.ops import SIGNATURES
-from ...oracles.graph.arguments import is_module, on_host, returned
+from ...oracles.graph.arguments import is_module, returned
 from ...oracles.like.example import Example
 from ...oracles.like.modules import Functional
 from ...oracles.like.oracle import Like

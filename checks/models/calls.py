@@ -11,9 +11,10 @@ import torch
 
 from ...core.call import Array
 from ...core.errors import InputError
+from ...core.foreign import on_host
 from ...core.formats import of
 from ...oracles.graph.allowance.examiner import Examiner
-from ...oracles.graph.arguments import Arguments, on_host, returned
+from ...oracles.graph.arguments import Arguments, returned
 from ...oracles.graph.boxes import Box
 from ...oracles.graph.nodes import Graph
 from ...oracles.like.operators import ANCHOR, Operator

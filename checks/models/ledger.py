@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...core.call import Mode
-from ...oracles.graph.arguments import dtype_name
+from ...core.foreign import dtype_name
 from ..explain import verdict_of
 from ..results import Audited, Result, Tally, Verdict
 from .calls import Judgement

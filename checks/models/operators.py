@@ -11,9 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...core.errors import InputError
-from ...oracles.graph.arguments import on_host
+from ...core.foreign import on_host
 from ...oracles.like.operators import Operator, is_composite, operator_of
-from ..isolation.flushing import Flushing, refuse_flushing_here
+from ..isolation.flushing import Flushing, refuse_flushing
 from ..like.confirm import confirm
 from .calls import Definitions, Judgement, Pending, judge_bernoulli
 from .ledger import Entry
@@ -141,7 +141,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if func.namespace != "aten":
             return changed, "it is no operator of PyTorch's own; `like` checks its module whole"
         try:
-            refuse_flushing_here()
+            refuse_flushing()
             pending = Pending.of(operator, named, changed, self._definitions)
         except (InputError, Flushing) as error:
             return changed, str(error)

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
+from ..threads import around_fork
 from .cache import cached, sources
 from .kernel import Slot
 from .lanes import DTYPES, Lanes, fingerprint
@@ -38,8 +39,11 @@ def symbol(stem: str, key: object) -> str:
 def toolchain() -> tuple[str, str, tuple[str, str, str]]:
     """What all machine code depends on. The last is the target: its triple, CPU and features."""
     import numba
+    from numba.core.compiler_lock import global_compiler_lock as lock
     from numba.core.registry import cpu_target
 
+    # A fork while another thread compiles would leave the lock held for ever.
+    around_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return sources(COMPILER), numba.__version__, cpu_target.target_context.codegen().magic_tuple()
 
 
@@ -91,22 +95,6 @@ def native(name: str, key: object, make: Callable[[], Callable[..., Any]], argum
 
     result = _library(name, key, build)
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
-
-
-def callable_from_python(
-    name: str, key: object, make: Callable[[], Callable[..., Any]], arguments: int, parallel: bool = False
-) -> Callable[..., int]:
-    """`make()`, a function of int64 to int64, without the cost of Numba's dispatch on types."""
-
-    def build() -> Any:
-        from numba import int64, njit
-
-        function = njit(renamed(make(), (name, key)), parallel=parallel, **_OPTIONS)
-        function.compile(int64(*(int64,) * arguments))
-        return next(iter(function.overloads.values()))
-
-    entry: Callable[..., int] = _library(name, key, build).entry_point
-    return entry
 
 
 class Scalar:

@@ -29,8 +29,10 @@ def intrinsic(typing: Callable[..., Any]) -> Any:
     return extending.intrinsic(prefer_literal=True)(typing)
 
 
-_ITEMS = tuple.__basicsize__
-_HEADER = object.__basicsize__  # NumPy's ABI fixes what follows: data, nd, dimensions, strides
+ITEMS = tuple.__basicsize__
+OBJECT = (
+    object.__basicsize__
+)  # NumPy's ABI fixes what follows: data, nd, dimensions, strides, base, dtype, flags
 _I8, _I64 = ir.IntType(8), ir.IntType(64)
 
 
@@ -79,15 +81,16 @@ def fence(context: Any) -> Any:
 
 
 @intrinsic
-def call(context: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
-    """Call the task or kernel at the address `function`, with three int64 arguments."""
+def call(context: Any, function: Any, *arguments: Any) -> Any:
+    """Call the C function at the address `function`, such as a task or a kernel, with int64 arguments."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(
-            builder.inttoptr(args[0], ir.FunctionType(_I64, [_I64] * 3).as_pointer()), args[1:]
-        )
+        given = zip(cgutils.unpack_tuple(builder, args[1]), signature.args[1], strict=True)
+        values = [context.cast(builder, x, type, types.int64) for x, type in given]
+        kind = ir.FunctionType(_I64, [_I64] * len(values))
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
 
-    return types.int64(*[types.int64] * 4), codegen
+    return types.int64(types.int64, types.StarArgTuple.from_types(arguments)), codegen
 
 
 @inlined
@@ -97,8 +100,15 @@ def words(address: int) -> Any:
 
 
 @inlined
+def item(items: int, k: int) -> int:
+    """The address of object `k` in a tuple."""
+    found: int = words(items + ITEMS)[k]
+    return found
+
+
+@inlined
 def _field(arrays: int, k: int, field: int) -> int:
-    value: int = words(words(arrays + _ITEMS)[k] + _HEADER)[field]
+    value: int = words(item(arrays, k) + OBJECT)[field]
     return value
 
 
@@ -110,7 +120,7 @@ def data(arrays: int, k: int) -> int:
 
 @inlined
 def rank(arrays: int, k: int) -> int:
-    return int(pointer(words(arrays + _ITEMS)[k] + _HEADER + 8, types.int32)[0])
+    return int(pointer(item(arrays, k) + OBJECT + 8, types.int32)[0])
 
 
 @inlined
@@ -121,3 +131,16 @@ def shape(arrays: int, k: int) -> Any:
 @inlined
 def strides(arrays: int, k: int) -> Any:
     return words(_field(arrays, k, 3))
+
+
+@inlined
+def dtype_and_flags(arrays: int, k: int) -> tuple[int, int]:
+    """Only a true array has these, and not one of the headers that a repeated call gives its tasks."""
+    return _field(arrays, k, 5), int(pointer(item(arrays, k) + OBJECT + 48, types.int32)[0])
+
+
+@inlined
+def element_size(arrays: int, k: int) -> int:
+    """Of a true array. NumPy 2's ABI has it in the dtype's fourth word."""
+    size: int = words(_field(arrays, k, 5) + OBJECT)[3]
+    return size

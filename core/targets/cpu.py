@@ -1,7 +1,5 @@
-"""The CPU as a machine: compiled tasks on Numba's thread pool."""
+"""The CPU as a machine: compiled tasks on a pool of threads."""
 
-import ctypes
-import os
 import platform
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -14,59 +12,30 @@ import numpy as np
 from ..call import Array, Shape
 from ..compile.assembly import assembled
 from ..compile.cache import sources
-from ..compile.compiler import callable_from_python, native, vector_bytes
+from ..compile.compiler import native, vector_bytes
 from ..compile.kernel import Kernel
 from ..compile.lanes import DTYPES, fingerprint, ordered
+from ..launch.thread_pool import run_task as run_task
 from ..threads import threads
 from . import layouts, pool
 from .machine import Machine
 
 # `task(arrays, part, parts)` does one thread's share of a job. `arrays` is the `id` of a tuple of arrays,
-# which `compile.memory` reads. It returns 0, and leaves its results in the arrays.
+# which `compile.memory` reads. It leaves its results in the arrays, and returns a status: 0, unless it met
+# values that call for another task or for an error. Its inputs are then as they were.
 Task = Callable[[int, int, int], int]
 # A task, the arrays that come before the operands, its work, and the bytes of heap that each thread needs.
 Launch = tuple[int, tuple[Array, ...], int, int]
 
 _LOOPS = ("core/targets/cpu.py", "core/targets/walk.py", "core/targets/layouts.py")
+BYTE = np.dtype(np.uint8)
 _NOTHING = np.empty(0)
 _WORK_PER_THREAD = 200_000  # in lane operations: about what it costs to wake a thread
-_forked = False
-
-
-@cache
-def _launcher(parallel: bool) -> Callable[..., int]:
-    def make() -> Callable[..., int]:
-        from numba import prange
-
-        from ..compile.memory import call
-
-        def launch(task: int, arrays: int, parts: int) -> int:
-            for part in prange(parts):
-                call(task, arrays, part, parts)
-            return 0
-
-        return launch
-
-    if parallel:
-        os.register_at_fork(after_in_child=_leave_pool)
-    return callable_from_python(
-        "thread launcher" if parallel else "launcher", sources(*_LOOPS), make, 3, parallel
-    )
-
-
-def _leave_pool() -> None:
-    """GNU OpenMP does not survive a fork, so the child runs the parts one after another."""
-    global _forked
-    _forked = True
 
 
 def compile_task(name: str, key: object, make: Callable[[], Task]) -> int:
     """A task's address. `key` must cover all that its code depends on outside core/compile."""
     return native(name, key, make, 3)
-
-
-def run_task(task: int, arrays: tuple[Array, ...], parts: int) -> None:
-    _launcher(parts > 1 and not _forked)(task, id(arrays), parts)
 
 
 def parts_for(work: int) -> int:
@@ -108,23 +77,9 @@ def launch_of(kernel: Kernel, size: int, uniforms: Array | None) -> Launch:
     return _walk(), (description, _NOTHING if uniforms is None else uniforms), size * work, heap
 
 
-@cache
-def _unlocked(task: int) -> Task:
-    """ctypes lets go of the interpreter's lock while it calls."""
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(task)
-
-
 def relaunch(launch: Launch, operands: tuple[Array, ...], alone: bool = False) -> None:
-    """`alone` keeps the work on this thread and lets others run, for a caller with threads of its own."""
-    task, head, work, heap = launch
-    parts = 1 if alone else parts_for(work)
-    if heap:  # a new one for each call, since two threads may run one kernel at once
-        operands += (np.empty(parts * heap + layouts.CACHE_LINE, np.uint8),)
-    arrays = head + operands
-    if alone:
-        _unlocked(task)(id(arrays), 0, 1)
-    else:
-        run_task(task, arrays, parts)
+    """`alone` keeps the work on this thread, for a caller with threads of its own."""
+    _CPU.launch(launch, operands, alone)
 
 
 class Cpu(Machine):
@@ -151,13 +106,27 @@ class Cpu(Machine):
     def overlap(self, x: Any, y: Any) -> bool:
         return np.may_share_memory(x, y)
 
+    def run(self, task: int, constants: tuple[Array, ...], operands: tuple[Any, ...], parts: int) -> int:
+        """The task on both sets of arrays, and its status. No constant depends on an operand's values."""
+        return run_task(task, constants + operands, parts)
+
+    def launch(self, launch: Launch, operands: tuple[Any, ...], alone: bool = False) -> None:
+        task, head, work, heap = launch
+        parts = 1 if alone else parts_for(work)
+        if heap:  # a new one for each call, since two threads may run one kernel at once
+            operands += (self.empty((parts * heap + layouts.CACHE_LINE,), BYTE),)
+        self.run(task, head, operands, parts)
+
     def map(
         self, kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], uniforms: Array | None = None
     ) -> None:
         if size := outputs[0].size:
-            relaunch(launch_of(kernel, size, uniforms), (*inputs, *outputs))
+            self.launch(launch_of(kernel, size, uniforms), (*inputs, *outputs))
 
     def fold(self, kernel: Kernel, total: Any, inputs: Sequence[Any]) -> None:
         if size := inputs[0].size:
             description, work, heap = kernel.compiled.get(True) or _prepare(kernel, True)
-            relaunch((_walk(), (description, _NOTHING), size * work, heap), (total, *inputs, total))
+            self.launch((_walk(), (description, _NOTHING), size * work, heap), (total, *inputs, total))
+
+
+_CPU = Cpu()

@@ -1,6 +1,7 @@
 """A CUDA device as a machine. Work is queued on the default stream; only `get` waits for it."""
 
 import ctypes
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from math import prod
@@ -12,9 +13,11 @@ from .. import formats
 from ..call import Array, Shape
 from ..compile.kernel import Kernel
 from ..errors import InputError
+from ..foreign import cuda_device, dtype_name, is_tensor
 from . import grid
 from .grid import Program
 from .machine import (
+    DEFAULT_STREAM,
     DeviceArray,
     Machine,
     Tensor,
@@ -54,8 +57,11 @@ class Cuda(Machine):
         table = self.put(np.array(words, np.int64))
         return (table.address, words[-1]), table
 
-    def wait_for(self, stream: int) -> None:
-        """Finish another stream's work."""
+    def order(self, first: int, then: int) -> None:
+        """Work that is queued on stream `then` from now on waits for all that `first` holds now."""
+
+    def wait(self) -> None:
+        """Return once all of our work is done."""
 
     def _new(self, shape: Shape, dtype: np.dtype[Any], zeroed: bool) -> DeviceArray:
         address, owner = self.allocate(prod(shape) * dtype.itemsize, zeroed)
@@ -88,29 +94,44 @@ class Cuda(Machine):
         return np.asarray(restride(host, x.shape, x.strides, -low))
 
     def adopt(self, x: Any) -> DeviceArray:
-        """Another library's device array, without a copy."""
-        x = x.detach() if getattr(x, "requires_grad", False) else x
-        if (
-            getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)()
-        ):  # PyTorch conjugates and negates lazily
-            x = x.resolve_conj().resolve_neg()
-        dtype = formats.find(str(x.dtype).removeprefix("torch.")).dtype
-        if hasattr(x, "data_ptr"):  # PyTorch; its `__cuda_array_interface__` cannot describe float8
-            if x.device.index:
-                raise InputError(f"the engine runs on device 0, and this tensor is on {x.device}")
-            import torch
+        """Another library's device array, without a copy. Our next work waits for what its stream holds."""
+        if device := cuda_device(x):
+            raise InputError(f"the engine runs on device 0, and this array is on device {device}")
+        # PyTorch's `__cuda_array_interface__` cannot describe float8, and names no stream.
+        array = self._of_tensor(x) if is_tensor(x) else self._of_interface(x)
+        if array.stream not in (None, DEFAULT_STREAM):
+            self.order(array.stream, DEFAULT_STREAM)
+        return array
 
-            self.wait_for(torch.cuda.current_stream().cuda_stream)
-            return DeviceArray(
-                self, x.data_ptr(), tuple(x.shape), tuple(s * dtype.itemsize for s in x.stride()), dtype, x
+    def hand_back(self, stream: int | None) -> None:
+        """An owner's later work on this stream waits for ours. One that names no stream cannot be told to."""
+        if stream is None:
+            self.wait()
+        elif stream != DEFAULT_STREAM:
+            self.order(DEFAULT_STREAM, stream)
+
+    def _of_tensor(self, x: Any) -> DeviceArray:
+        x = x.detach().resolve_conj().resolve_neg()  # PyTorch conjugates and negates lazily
+        dtype, stream = formats.find(dtype_name(x)).dtype, sys.modules["torch"].cuda.current_stream(x.device)
+        strides = tuple(s * dtype.itemsize for s in x.stride())
+        return DeviceArray(
+            self, x.data_ptr(), tuple(x.shape), strides, dtype, x, stream=stream.cuda_stream or DEFAULT_STREAM
+        )
+
+    def _of_interface(self, x: Any) -> DeviceArray:
+        face = getattr(x, "__cuda_array_interface__", None)
+        if face is None or face.get("mask") is not None or face["typestr"].startswith(">"):
+            raise InputError(
+                "a device array needs a `__cuda_array_interface__`, little-endian and with no mask"
             )
-        face = x.__cuda_array_interface__
+        # The interface has no name for bfloat16 or float8.
+        unnamed = face["typestr"][1] == "V" or face["typestr"][1:] == "f1"
+        dtype = formats.of(np.dtype(getattr(x, "dtype", "V") if unnamed else face["typestr"])).dtype
         (address, read_only), shape = face["data"], tuple(face["shape"])
         strides = tuple(face.get("strides") or dense_strides(shape, dtype.itemsize))
         if any(place % dtype.itemsize for place in (address, *strides)):
             raise InputError(f"a {dtype} device array must be aligned to {dtype.itemsize} bytes")
-        self.wait_for(face.get("stream") or 0)
-        return DeviceArray(self, address, shape, strides, dtype, x, not read_only)
+        return DeviceArray(self, address, shape, strides, dtype, x, not read_only, face.get("stream") or None)
 
     def overlap(self, x: Tensor, y: Tensor) -> bool:
         (a, b), (c, d) = ([address_of(z) + end for end in extent(z)] for z in (x, y))

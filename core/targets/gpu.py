@@ -86,10 +86,16 @@ class Gpu(Cuda):
         self.enter()
         _checked(driver.cuMemcpyDtoH(to, source, size))
 
-    def wait_for(self, stream: int) -> None:
-        if stream > 1:  # 0 and 1 both name the default stream
-            self.enter()
-            _checked(driver.cuStreamSynchronize(stream))
+    def order(self, first: int, then: int) -> None:
+        self.enter()
+        event = _checked(driver.cuEventCreate(int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        _checked(driver.cuEventRecord(event, driver.CUstream(first)))
+        _checked(driver.cuStreamWaitEvent(driver.CUstream(then), event, 0))
+        _checked(driver.cuEventDestroy(event))  # the driver keeps it until the wait is over
+
+    def wait(self) -> None:
+        self.enter()
+        _checked(driver.cuStreamSynchronize(_STREAM))
 
     def _load(self, program: Program) -> Any:
         module = _checked(driver.cuModuleLoadData(cubin(program, self.capability)))

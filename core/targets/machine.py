@@ -15,6 +15,8 @@ from ..call import Array, Shape, Target
 from ..compile.kernel import Kernel, Slot
 from ..compile.lanes import load
 
+DEFAULT_STREAM = 1  # CUDA's legacy default stream, as the driver and the array interface both name it
+
 
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
@@ -27,6 +29,7 @@ class DeviceArray:
     dtype: np.dtype[Any]
     owner: object  # keeps the memory alive
     writeable: bool = True
+    stream: int | None = DEFAULT_STREAM  # the one on which its owner uses it, if that is known
 
     @property
     def ndim(self) -> int:
@@ -48,7 +51,7 @@ class DeviceArray:
             "strides": self.strides,
             "typestr": self.dtype.str,
             "data": (self.address if self.size else 0, False),
-            "stream": 1,
+            "stream": DEFAULT_STREAM,
         }
 
     def view(self, dtype: Any) -> DeviceArray:
@@ -81,6 +84,14 @@ def restride(x: Tensor, shape: Shape, strides: Shape, offset: int = 0) -> Tensor
     if isinstance(x, DeviceArray):
         return replace(x, address=x.address + offset, shape=shape, strides=strides)
     return np.asarray(_Memory(x, shape, strides, offset)).view(x.dtype)
+
+
+def read_only(x: Tensor) -> Tensor:
+    if isinstance(x, DeviceArray):
+        return replace(x, writeable=False)
+    view = x.view()
+    view.setflags(False)
+    return view
 
 
 class _Memory:

@@ -145,7 +145,7 @@ def _box(axes: Any, count: int, operands: int, room: int, width: int) -> tuple[i
             second = i
     _swap(axes, pitch, 1, second)
     columns = min(axes[0], max(room // min(axes[pitch], 32), width) if transposed else room)
-    if columns < axes[0]:
+    if columns < axes[0] or (axes[pitch] == 1 and columns > 256):  # then only the tail needs the buffers
         columns -= columns % width
     rows = 1 if columns >= 256 and columns % width == 0 and not transposed else room // columns
     return min(rows - rows % width if rows > width else rows, axes[pitch]), columns

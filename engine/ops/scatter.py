@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 from ...core.call import Budget, Mode, Params, Shape, Target
 from ...core.formats import Format
-from ...core.targets.machine import Machine, Tensor
-from ..elementwise import read_only
+from ...core.targets.machine import Machine, Tensor, read_only
 from ..indexing import derivatives
 from ..indexing.calls import gather, indexer_for, scatter, with_corner
 from ..indexing.indexer import widest

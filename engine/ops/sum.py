@@ -8,9 +8,8 @@ from functools import cache
 from ...core.call import Budget, Mode, Params, Target
 from ...core.formats import Format
 from ...core.shapes import resolve_axes
-from ...core.targets.machine import Machine, Tensor
+from ...core.targets.machine import Machine, Tensor, read_only
 from ..axes import repeated
-from ..elementwise import read_only
 from ..op import Op
 from ..sums import Summation
 

@@ -12,6 +12,7 @@ import numpy as np
 from ...core import formats
 from ...core.call import Array, Params
 from ...core.errors import InputError
+from ...core.foreign import is_array, is_jax, is_tensor, on_host
 
 MOST_NESTING = 8
 Library: TypeAlias = Literal["numpy", "torch", "jax"]
@@ -72,38 +73,8 @@ def returned(result: Any) -> dict[str, Any]:
     return {name: x for name, x in found.items() if x is not None}
 
 
-def is_tensor(x: Any) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
-
-
 def is_module(x: Any) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].nn.Module)
-
-
-def dtype_name(x: Any) -> str:
-    """Of a tensor, as its format is called."""
-    return str(x.dtype).removeprefix("torch.")
-
-
-def is_jax(x: Any) -> bool:
-    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
-
-
-def is_array(x: Any) -> bool:
-    """Of any library."""
-    return isinstance(x, np.ndarray) or is_tensor(x) or is_jax(x)
-
-
-def on_host(x: Any) -> Array:
-    """A tensor or an array as a NumPy array with the same strides, and if it can the same memory."""
-    if not is_tensor(x):
-        return np.asarray(x)
-    torch = sys.modules["torch"]
-    fmt = formats.find(dtype_name(x))
-    x = x.detach().resolve_conj().resolve_neg().cpu()
-    # Not by `numpy()`, after which PyTorch refuses to resize the tensor.
-    array = np.from_dlpack(x.view(getattr(torch, f"int{fmt.bits}")) if fmt.dtype.isbuiltin == 2 else x)
-    return array.view(fmt.dtype)
 
 
 def _names(function: Any, count: int) -> list[str]:

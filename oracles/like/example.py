@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.foreign import is_array
 from ...core.formats import Format, of
-from ..graph.arguments import Arguments, is_array
+from ..graph.arguments import Arguments
 from ..numbers.rounding import to_format
 
 Sizes = Mapping[str, int]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...core.errors import InputError
-from ..graph.arguments import dtype_name, is_tensor
+from ...core.foreign import dtype_name, is_tensor
 
 PREFIX = "self."  # no parameter of `forward` can have such a name
 MOST_NAMED = 6

@@ -156,10 +156,10 @@ for dtype in ("f32", "f64"):
         ("lastbit.check('mul', dtype='f32,f64'); torch.set_flush_denormal(False)", "pass False"),
         (
             "x = torch.ones(2**22).numpy(); lastbit.apply('mul', x, x); torch.set_flush_denormal(False)",
-            "error True",
+            "pass False",
         ),
     ],
-    ids=["on", "off again", "left on in the pool"],
+    ids=["on", "off again", "on while the pool started"],
 )
 def test_a_process_that_flushes_gives_no_verdict(then, expected):
     pytest.importorskip("torch")

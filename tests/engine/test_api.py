@@ -170,3 +170,20 @@ def test_a_repeated_call_sees_its_own_operands():
         with pytest.raises(InputError, match="read-only"):
             apply("sub", x, x, out=np.broadcast_to(y, 6))
         assert apply("cast", x, to="f16").dtype != apply("cast", x, to="f32").dtype
+
+
+@pytest.mark.parametrize("beside", [0, 0.5, -1, 2**200])
+def test_python_integers_are_rounded_once(beside):
+    just_over_a_tie = 2**60 + 2**36 + 1
+    assert int(apply("add", f32(0), [just_over_a_tie, beside])[0]) == 2**60 + 2**37
+    assert int(apply("add", f32(0), [-(just_over_a_tie << 40), beside])[0]) == -(2**100 + 2**77)
+    assert apply("add", 0.0, [2**53 + 1, 2**1024 - 2**970, beside])[:2].tolist() == [2**53, inf]
+
+
+@pytest.mark.parametrize("beside", [0, 2.0])
+def test_python_integers_reach_an_integer_dtype_whole(beside):
+    found = apply("scatter", np.zeros(2, np.uint64), [0, 1], [2**63 + 1, beside])
+    assert found.tolist() == [2**63 + 1, beside]
+    for bad in (-1, 2**64, 0.5, nan):
+        with pytest.raises(InputError, match="no uint64"):
+            apply("scatter", np.zeros(2, np.uint64), [0, 1], [2**63 + 1, bad])

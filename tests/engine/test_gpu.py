@@ -53,6 +53,14 @@ def test_work_on_another_stream_is_waited_for(torch):
     assert (total.copy_to_host() == 201).all()
 
 
+def test_another_streams_later_work_waits(torch):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        a = torch.zeros(2**26, device="cuda")
+        for _ in range(50):
+            lastbit.apply("add", a, a.new_ones(()), out=a, target="cuda")
+        assert (a == 50).all()
+
+
 def test_out_may_overlap_an_input(torch):
     x = torch.arange(2**20, device="cuda", dtype=torch.float32)
     want = x[:-1] + x[:-1]

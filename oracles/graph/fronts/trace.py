@@ -11,8 +11,9 @@ from typing import Any
 
 from ....core import formats
 from ....core.errors import InputError
+from ....core.foreign import is_array
 from .. import nodes
-from ..arguments import Arguments, is_array, is_module, returned
+from ..arguments import Arguments, is_module, returned
 from ..nodes import Graph, Node
 from .numpy_front import NumpyFront
 from .recording import Front, Refused, is_users

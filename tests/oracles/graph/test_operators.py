@@ -3,8 +3,9 @@
 import lastbit
 import numpy as np
 import pytest
+from lastbit.core.foreign import on_host
 from lastbit.oracles.graph.allowance.examiner import Examiner
-from lastbit.oracles.graph.arguments import Arguments, on_host, returned
+from lastbit.oracles.graph.arguments import Arguments, returned
 from lastbit.oracles.graph.fronts.trace import trace
 from lastbit.oracles.graph.plain import Plain
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from lastbit.core.foreign import on_host
 from lastbit.oracles.graph import derivatives, nodes
-from lastbit.oracles.graph.arguments import Arguments, on_host, returned
+from lastbit.oracles.graph.arguments import Arguments, returned
 from lastbit.oracles.graph.boxes import cut
 from lastbit.oracles.graph.fronts.trace import trace
 from lastbit.oracles.graph.plain import Plain

@@ -17,8 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .....core.call import Array
+from .....core.foreign import on_host
 from ... import nodes
-from ...arguments import Form, on_host
+from ...arguments import Form
 from ...nodes import Node
 from .. import shapes
 from ..recording import Front, Refused, origin, value

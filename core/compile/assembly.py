@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from .cache import cached
-from .compiler import announce, symbol, toolchain
+from .compiler import announce, compiling, symbol, toolchain
 
 
 def _target_machine() -> Any:
@@ -49,6 +49,7 @@ def _optimise(module: Any, nested: bool) -> None:
     passes.run(module, builder)
 
 
+@compiling()
 def assembled(name: str, key: object, make: Callable[[str], Any], nested: bool = False) -> int:
     """The address of the function that `make(symbol)` defines in an `llvmlite.ir.Module`.
 
@@ -56,7 +57,6 @@ def assembled(name: str, key: object, make: Callable[[str], Any], nested: bool =
     it has loops within loops.
     """
     from llvmlite import binding
-    from numba.core.compiler_lock import global_compiler_lock
 
     entry = symbol("loop", (name, key))
 
@@ -68,9 +68,8 @@ def assembled(name: str, key: object, make: Callable[[str], Any], nested: bool =
         _optimise(module, nested)
         return bytes(machine.emit_object(module))
 
-    with global_compiler_lock:
-        engine = _engine()
-        if not engine.get_function_address(entry):
-            engine.add_object_file(binding.ObjectFileRef.from_data(cached((name, key, toolchain()), build)))
-            engine.finalize_object()
-        return int(engine.get_function_address(entry))
+    engine = _engine()
+    if not engine.get_function_address(entry):
+        engine.add_object_file(binding.ObjectFileRef.from_data(cached((name, key, toolchain()), build)))
+        engine.finalize_object()
+    return int(engine.get_function_address(entry))

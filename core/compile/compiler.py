@@ -2,8 +2,11 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
+from threading import RLock
 from types import FunctionType
 from typing import Any
 
@@ -35,15 +38,43 @@ def symbol(stem: str, key: object) -> str:
     return f"{stem}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
 
 
+# Numba's modules import each other in circles, so two threads must not both be the first to import it.
+_LOCK = RLock()
+_held_for_fork: list[ExitStack] = []
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Around every use of Numba's compiler or of LLVM, their imports included."""
+    with _LOCK:
+        from numba.core.compiler_lock import global_compiler_lock
+
+        with global_compiler_lock:
+            yield
+
+
+def _before_fork() -> None:
+    """A lock that another thread holds at a fork stays held in the child for ever."""
+    (held := ExitStack()).enter_context(_LOCK)
+    _held_for_fork.append(held)
+    if "numba" in sys.modules:
+        held.enter_context(compiling())
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop().close()
+
+
+around_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
 @cache
+@compiling()
 def toolchain() -> tuple[str, str, tuple[str, str, str]]:
     """What all machine code depends on. The last is the target: its triple, CPU and features."""
     import numba
-    from numba.core.compiler_lock import global_compiler_lock as lock
     from numba.core.registry import cpu_target
 
-    # A fork while another thread compiles would leave the lock held for ever.
-    around_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return sources(COMPILER), numba.__version__, cpu_target.target_context.codegen().magic_tuple()
 
 
@@ -56,9 +87,9 @@ def renamed(function: Callable[..., Any], key: object) -> FunctionType:
     )
 
 
+@compiling()
 def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
     from numba.core.compiler import CompileResult
-    from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
     from numba.core.serialize import dumps
 
@@ -69,11 +100,9 @@ def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
         fresh.append(build())
         return bytes(dumps(fresh[0]._reduce()))
 
-    with global_compiler_lock:
-        context = cpu_target.target_context
-        data = cached((name, key, toolchain()), serialized)
-        # This skips Numba's loading of its typing rules, which takes longer than all the rest of a start.
-        result = fresh[0] if fresh else CompileResult._rebuild(context, *pickle.loads(data))
+    data = cached((name, key, toolchain()), serialized)
+    # This skips Numba's loading of its typing rules, which takes longer than all the rest of a start.
+    result = fresh[0] if fresh else CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))
     _loaded.append(result)
     return result
 

@@ -109,7 +109,7 @@ def run(pool: int, task: int, arrays: int, parts: int) -> int:
         c_api(pool, ACQUIRE, job[FINISHED], 1)
     status = job[STATUS]
     exchange(pool + 8 * BUSY, 0)
-    return status
+    return int(status)
 
 
 def launch(bound: int, arguments: int, count: int) -> int:

@@ -27,7 +27,7 @@ def _c_api(name: str, result: Any, *types: Any) -> Any:
 def _forever(size: int) -> Array:
     """Zeroed words on a cache line. They are never freed, since a worker outlives the interpreter."""
     start = _c_api("PyMem_RawCalloc", _WORD, _WORD, _WORD)(size + tables.LINE, 8)
-    return np.frombuffer((ctypes.c_int64 * size).from_address(start + -start % 64), np.int64)
+    return np.frombuffer(memoryview((ctypes.c_int64 * size).from_address(start + -start % 64)), np.int64)
 
 
 def _held_lock() -> int:

@@ -90,7 +90,7 @@ def read_only(x: Tensor) -> Tensor:
     if isinstance(x, DeviceArray):
         return replace(x, writeable=False)
     view = x.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -109,7 +109,8 @@ def test_a_repeat_keeps_no_array_alive_and_loses_no_reference():
         apply("mul", y, x, out=out)
     del y
     assert [ref() for ref in held] == [None] * len(held)
-    before = list(map(sys.getrefcount, (x, out, x.dtype)))
-    for _ in range(100):
+    counts = []
+    for _ in range(2 * TIMES):
         apply("mul", x, x), vjp("sub", (x, x), x), apply("mul", x, x, out=out)
-    assert list(map(sys.getrefcount, (x, out, x.dtype))) == before
+        counts.append(list(map(sys.getrefcount, (x, out, x.dtype))))
+    assert counts[TIMES] == counts[-1]

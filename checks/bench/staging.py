@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from ...core.call import Call, Outputs
-from ...oracles.graph.arguments import is_jax
+from ...core.foreign import is_jax
 from ...oracles.like.modules import Functional
 from ..adapters.adapter import blamed
 from ..adapters.arrays import Run

@@ -1,16 +1,13 @@
 """Numba, behind lastbit's cache. Numba itself is imported only when code is first needed."""
 
 import hashlib
-import pickle
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from threading import RLock
 from types import FunctionType
 from typing import Any
 
-from ..threads import around_fork
+from ..errors import InternalError
+from . import host
 from .cache import cached, sources
 from .kernel import Slot
 from .lanes import DTYPES, Lanes, fingerprint
@@ -21,7 +18,6 @@ on_compile: list[Callable[[str], None]] = []
 # The files that turn a formula into machine code. They are part of every cache key.
 COMPILER = "core/compile/*.py"
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_loaded: list[Any] = []  # keeps the libraries alive, since freeing one frees its machine code
 
 
 def announce(name: str) -> None:
@@ -38,44 +34,12 @@ def symbol(stem: str, key: object) -> str:
     return f"{stem}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
 
 
-# Numba's modules import each other in circles, so two threads must not both be the first to import it.
-_LOCK = RLock()
-_held_for_fork: list[ExitStack] = []
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Around every use of Numba's compiler or of LLVM, their imports included."""
-    with _LOCK:
-        from numba.core.compiler_lock import global_compiler_lock
-
-        with global_compiler_lock:
-            yield
-
-
-def _before_fork() -> None:
-    """A lock that another thread holds at a fork stays held in the child for ever."""
-    (held := ExitStack()).enter_context(_LOCK)
-    _held_for_fork.append(held)
-    if "numba" in sys.modules:
-        held.enter_context(compiling())
-
-
-def _after_fork() -> None:
-    _held_for_fork.pop().close()
-
-
-around_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
-
-
 @cache
-@compiling()
-def toolchain() -> tuple[str, str, tuple[str, str, str]]:
-    """What all machine code depends on. The last is the target: its triple, CPU and features."""
-    import numba
-    from numba.core.registry import cpu_target
+def toolchain() -> tuple[str, str, host.Processor]:
+    """What all machine code depends on. Each Numba has its own llvmlite, which is far quicker to import."""
+    import llvmlite
 
-    return sources(COMPILER), numba.__version__, cpu_target.target_context.codegen().magic_tuple()
+    return sources(COMPILER), llvmlite.__version__, host.processor()
 
 
 def renamed(function: Callable[..., Any], key: object) -> FunctionType:
@@ -87,24 +51,33 @@ def renamed(function: Callable[..., Any], key: object) -> FunctionType:
     )
 
 
-@compiling()
-def _library(name: str, key: object, build: Callable[[], Any]) -> Any:
-    from numba.core.compiler import CompileResult
-    from numba.core.registry import cpu_target
-    from numba.core.serialize import dumps
+def linked(name: str, key: object, make: Callable[[str], Any]) -> int:
+    """The address of the function that `make(symbol)` defines in a parsed and optimised module."""
+    entry = symbol("loop", (name, key))
 
-    fresh = []
-
-    def serialized() -> bytes:
+    def build() -> bytes:
         announce(name)
-        fresh.append(build())
-        return bytes(dumps(fresh[0]._reduce()))
+        module = make(entry)
+        foreign = [x.name for x in (*module.functions, *module.global_variables) if x.is_declaration]
+        needed = " ".join(x for x in foreign if not x.startswith("llvm."))
+        return needed.encode() + b"\n" + bytes(host.compiler().emit_object(module))
 
-    data = cached((name, key, toolchain()), serialized)
-    # This skips Numba's loading of its typing rules, which takes longer than all the rest of a start.
-    result = fresh[0] if fresh else CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))
-    _loaded.append(result)
-    return result
+    with host.LOCK:
+        if not host.address_of(entry):
+            needed, _, code = cached((name, key, toolchain()), build).partition(b"\n")
+            _resolve(needed.decode().split())
+            host.load(code)
+        return host.address_of(entry)
+
+
+def _resolve(symbols: Sequence[str]) -> None:
+    """LLVM aborts at a symbol that it cannot find. Code that can raise calls into Numba's runtime."""
+    if not all(map(host.llvm().address_of_symbol, symbols)):
+        import numba
+
+        numba.cfunc("void()")(lambda: None)  # its first compilation makes the runtime known to LLVM
+        if missing := [x for x in symbols if not host.llvm().address_of_symbol(x)]:
+            raise InternalError(f"compiled code calls {', '.join(missing)}, which this process lacks")
 
 
 def native(name: str, key: object, make: Callable[[], Callable[..., Any]], arguments: int) -> int:
@@ -113,17 +86,21 @@ def native(name: str, key: object, make: Callable[[], Callable[..., Any]], argum
     `key` must cover all that the code depends on, apart from the files of `COMPILER`.
     """
 
-    def build() -> Any:
-        from numba import int64
-        from numba.core.ccallback import CFunc
+    def through_numba(entry: str) -> Any:
+        from numba import cfunc, int64
 
-        function = CFunc(renamed(make(), (name, key)), ((int64,) * arguments, int64), {}, dict(_OPTIONS))
-        result = function._compile_uncached()
-        result.library._ensure_finalized()
-        return result
+        function = cfunc(int64(*(int64,) * arguments), **_OPTIONS)(make())
+        module = host.llvm().parse_assembly(function.inspect_llvm())
+        for x in (*module.functions, *module.global_variables):
+            if x.name == function.native_name:
+                x.name = entry
+            elif not x.is_declaration and not x.name.startswith("llvm."):
+                x.linkage = "internal"
+        # With nothing else exported, these drop the paths for exceptions that are never raised.
+        host.run_passes(module, ("ipsccp", "simplify_cfg", "global_dead_code_eliminate"))
+        return module
 
-    result = _library(name, key, build)
-    return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
+    return linked(name, key, through_numba)
 
 
 class Scalar:
@@ -206,4 +183,4 @@ class Scalar:
 
 
 def vector_bytes() -> int:
-    return 64 if "+avx512bw" in toolchain()[-1][2] else 32
+    return 64 if host.processor().has("avx512bw") else 32

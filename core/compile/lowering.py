@@ -6,6 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from . import half, host
 from .lanes import DTYPES, Lanes, constant, ordered
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -127,6 +128,12 @@ class Lowering:
     def emit_to(self, node: Lanes, x: Any) -> Any:
         b, old, new, type = self.builder, node.args[0].type, node.type, self.type(node.type)
         grows = old == "bool" or DTYPES[new].itemsize > DTYPES[old].itemsize
+        if "f16" in (old, new) and {old, new} != {"f16", "f32"}:
+            raise TypeError("float16 converts only to and from float32")  # no other way is an instruction
+        if "f16" in (old, new) and not host.processor().converts_half:
+            inner, given = Lowering(b, self.width), Lanes("argument", old)
+            inner.values[id(given)] = x
+            return inner.emit([half.widened(given) if old == "f16" else half.narrowed(given)])[0]
         if old == "f16":
             return b.fpext(b.bitcast(x, self.wide(ir.HalfType())), type)
         if new == "f16":

@@ -148,9 +148,9 @@ def _asserted(results: list[Result], named: Iterable[str], settings: Settings) -
         ran = {getattr(r, key) for r in results if r.verdict != "skipped"}
         wrong += [r for r in results if getattr(r, key) not in ran and r not in wrong]
     if wrong:
-        from .cli.render.failure import failure_text
+        from .cli.render.verdict import assertion_text
 
-        raise AssertionError("\n\n".join(dict.fromkeys(failure_text(r, None, settings) for r in wrong)))
+        raise AssertionError(assertion_text(wrong, settings))
     return results
 
 

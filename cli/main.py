@@ -13,8 +13,9 @@ from click.shell_completion import CompletionItem
 
 from ..checks.isolation.garbage import collect_seldom
 from ..core.errors import InputError, InternalError, unknown
+from .render.layout.page import for_standard_error
+from .render.layout.usage import Context
 from .render.status import BAD_INPUT, INTERNAL, INTERRUPTED, PIPE_CLOSED
-from .render.text import printable
 
 # Each command is the attribute `command` of its module, which is imported only when it is run.
 # It returns its exit status, or None for 0.
@@ -32,9 +33,17 @@ COMMANDS = {
     "ptx": "Print the PTX of an op's CUDA kernel.",
     "schema": "Print the JSON Schema of reports or of case files.",
 }
+_STATUSES = {
+    "0": "all passed",
+    "1": "a check failed, was inconclusive or regressed, or the kernel raised",
+    "2": "bad usage or input, or a file could not be read or written",
+    "3": "an internal error",
+}
 
 
 class Commands(click.Group):
+    context_class = Context
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -44,11 +53,14 @@ class Commands(click.Group):
                 return None
             ctx.fail(str(unknown("command", cmd_name, COMMANDS)))
         found: click.Command = import_module(f".commands.{cmd_name}", __package__).command
+        found.context_class = Context
         return found
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
+        with formatter.section("Exit status"):
+            formatter.write_dl(list(_STATUSES.items()))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         names = [CompletionItem(n, help=h) for n, h in COMMANDS.items() if n.startswith(incomplete)]
@@ -64,13 +76,6 @@ def lastbit() -> None:
     Examples:
       lastbit run div 1 3 --dtype bf16
       lastbit check div --impl kernel.py:divide --dtype float32
-
-    \b
-    Exit status:
-      0  all passed
-      1  a check failed, was inconclusive or regressed, or the kernel raised
-      2  bad usage or input, or a file could not be read or written
-      3  an internal error
     """
 
 
@@ -86,7 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except click.ClickException as error:
-        error.show()
+        error.show(text := io.StringIO())
+        click.echo(for_standard_error(text.getvalue().rstrip()), err=True)
         return BAD_INPUT
     except InputError as error:
         return _end(BAD_INPUT, f"error: {error}", error)
@@ -122,5 +128,5 @@ def _end(status: int, message: str, error: BaseException) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     lines = [f"lastbit: {message.rstrip()}", *getattr(error, "__notes__", ())]
     with suppress(OSError):
-        click.echo(printable("\n".join(lines), lines=True), err=True)
+        click.echo(for_standard_error("\n".join(lines)), err=True)
     return status

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -47,14 +48,16 @@ def run_shown(impl: Implementation, call: Call, settings: Settings, limit: int) 
             if seen and (got := seen[0][k]) is not None:
                 run.arrays[names[k]] = got
                 run.witnesses[names[k]] = (
-                    list(_against_reference(job, call, k, got, min(limit, got.size)))
+                    list(_against_reference(job, call, k, got, min(limit, got.size), bool(result.failures)))
                     if ORACLES[call.op].traced
                     else first_witnesses(judge_for(job, result.output), call, seen[0], k, limit)
                 )
         yield run
 
 
-def _against_reference(job: Job, call: Call, place: int, got: Array, count: int) -> Iterator[Witness]:
+def _against_reference(
+    job: Job, call: Call, place: int, got: Array, count: int, failed: bool
+) -> Iterator[Witness]:
     from ..like.tally import Examination, oracle_for
 
     if not count:
@@ -63,7 +66,11 @@ def _against_reference(job: Job, call: Call, place: int, got: Array, count: int)
     # The smallest box that starts with these elements.
     last = np.unravel_index(count - 1, got.shape)
     box = tuple(range(n if any(last[:axis]) else last[axis] + 1) for axis, n in enumerate(got.shape))
-    marks = examination.examiner.marks(list(examination.roots).index(place), got, box)
+    # The result's own figures come from the quick analysis unless that failed, and these must agree.
+    marked = partial(examination.examiner.marks, list(examination.roots).index(place), got, box)
+    marks = marked(careful=failed)
+    if not failed and (marks.share > 1).any():
+        marks = marked(careful=True)
     columns = marks.exact, marks.limit, marks.share, marks.ulps, marks.error
     rows = zip(got.flat[:count], *(x.reshape(-1)[:count].tolist() for x in columns), strict=True)
     for element, exact, limit, share, ulps, error in rows:

@@ -60,8 +60,8 @@ def command(
     \b
     Examples:
       lastbit audit model.py
-      lastbit audit model.py --dtype bf16 --html audit.html --save-cases failure.yaml
-      lastbit audit model.py --like FusedNorm=ref.py:rms_norm --baseline audit.json
+      lastbit audit model.py --dtype bf16 --save-cases failure.yaml
+      lastbit audit model.py --like FusedNorm=ref.py:norm --baseline old.json
     """
     from ...checks.adapters.arrays import library
 

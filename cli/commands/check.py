@@ -90,7 +90,7 @@ def command(
       lastbit check div add
       lastbit check div --impl kernel.py:divide --dtype float32 --mode forward
       lastbit check rms_norm --impl mine.py:fused --dtype bf16 --size cols=4096
-      lastbit check --like ref.py:rms_norm --impl mine.py:fused --args mine.py:example
+      lastbit check --like ref.py:norm --impl mine.py:fused --args mine.py:example
       lastbit check exp --impl numpy,torch,jax --dtype bf16,f32
       lastbit check add --dtype bf16 --mode forward --exhaustive
       lastbit check --baseline accuracy.json

@@ -16,7 +16,7 @@ from ...core.ops import SIGNATURES
 from ...oracles.bundled import OP_NAMES, op_name
 from .. import like as liked
 from .. import options
-from ..render.text import counted, params_text, printable
+from ..render.text import counted, params_text
 
 if TYPE_CHECKING:
     from ...checks.exchange.manifest import Manifest
@@ -97,22 +97,21 @@ def command(
 
 
 def _show(manifest: Manifest, file: str, more: list[str]) -> None:
-    from ..render.console import console, table
+    from ..render.console import console, say
+    from ..render.layout.page import Command
+    from ..render.sheet import Sheet
+    from ..render.terminal import show_table
 
-    screen, grid = console(), table("array", "the kernel", "dtype", "shape")
+    screen, sheet = console(), Sheet("", ["array", "the kernel", "dtype", "shape"], [])
     for entry in manifest.calls[:SHOWN_CALLS]:
         for verb, slots in (("reads", entry.inputs), ("writes", entry.outputs)):
             for slot in slots:
-                grid.add_row(slot.name, verb, slot.dtype, str(list(slot.shape)))
+                sheet.add(slot.name, verb, slot.dtype, str(list(slot.shape)))
     subject = " ".join(
         filter(None, [manifest.op, params_text(manifest.params), manifest.dtype, manifest.mode])
     )
-    screen.print(
-        printable(f"Wrote {file}: {counted(len(manifest.calls), 'call')} of {subject}"), soft_wrap=True
-    )
-    screen.print(grid)
+    say(screen, f"Wrote {file}: {counted(len(manifest.calls), 'call')} of {subject}")
+    show_table(screen, sheet)
     if rest := len(manifest.calls[SHOWN_CALLS:]):
-        screen.print(f"... and {counted(rest, 'more call')}; --json lists them all")
-    screen.print(
-        printable("Then: " + shlex.join(["lastbit", "judge", file, "OUTPUTS", *more])), soft_wrap=True
-    )
+        say(screen, f"... and {counted(rest, 'more call')}; --json lists them all")
+    say(screen, Command("Then: " + shlex.join(["lastbit", "judge", file, "OUTPUTS", *more])))

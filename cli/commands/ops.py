@@ -17,7 +17,7 @@ from ...oracles.conventions import CONVENTIONS
 from ...oracles.ops import ORACLES
 from .. import options
 from ..output import write_json
-from ..render.console import console
+from ..render.console import console, page_of, say
 from ..render.sheet import Sheet
 from ..render.tables import MEASURES, short
 from ..render.terminal import show_sheet
@@ -49,7 +49,7 @@ def command(ops: tuple[str, ...], conventions: bool, target: Target, json_file: 
     if json_file == "-":
         return
     if conventions:
-        sheets = [Sheet("Conventions", ["convention", "meaning"], [])]
+        sheets = [Sheet("Conventions", ["convention", "meaning"], [], prose=("meaning",))]
         for name, meaning in CONVENTIONS.items():
             sheets[0].add(name, meaning)
     elif ops:
@@ -72,7 +72,7 @@ def _dtypes(formats: list[str]) -> str:
 
 
 def _list(names: list[str]) -> Sheet:
-    sheet = Sheet("Ops", ["op", "computes", "dtypes"], [])
+    sheet = Sheet("Ops", ["op", "computes", "dtypes"], [], prose=("computes", "dtypes"))
     sheet.note = f"{LEGEND}\n`lastbit ops OP` shows an op's inputs, params and budgets"
     for op in (SIGNATURES[name] for name in names):
         sheet.add(op.name, op.summary, _dtypes([fmt.name for fmt in op.formats]))
@@ -116,6 +116,7 @@ def _details(about: dict[str, Any]) -> list[Sheet]:
     sheet = Sheet(
         title, ["mode", "dtypes", "promise", "budget", "why that budget"], [], note=f"in ulps; {LEGEND}"
     )
+    sheet.keys, sheet.prose = 2, ("why that budget", "dtypes")
     # Dtypes, and then param sets, that are held to the same standard share a row.
     dtypes: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     variants = defaultdict(set)
@@ -133,7 +134,7 @@ def _details(about: dict[str, Any]) -> list[Sheet]:
 
 
 def _params(about: dict[str, Any]) -> list[Sheet]:
-    params = Sheet(f"Params of {about['name']}", ["param", "default", "meaning"], [])
+    params = Sheet(f"Params of {about['name']}", ["param", "default", "meaning"], [], prose=("meaning",))
     for name, param in about["params"].items():
         params.add(name, "" if param["default"] is None else str(param["default"]), param["help"])
     return [params] if params.rows else []
@@ -142,7 +143,7 @@ def _params(about: dict[str, Any]) -> list[Sheet]:
 def _list_bundled(names: list[str]) -> Sheet:
     from ...oracles.bundled.definition import definition_of
 
-    sheet = Sheet("Bundled references", ["op", "computes", "dtypes"], [])
+    sheet = Sheet("Bundled references", ["op", "computes", "dtypes"], [], prose=("computes", "dtypes"))
     sheet.note = "`lastbit ops OP` shows a reference's arguments, params, sizes and source"
     for name in names:
         own = definition_of(name)
@@ -190,5 +191,7 @@ def _show_bundled(about: dict[str, Any]) -> None:
     for sheet in (arrays, *_params(about)):
         show_sheet(console(), sheet)
     for number, line in enumerate(about["source"].splitlines(), about["line"]):
-        click.echo(f"{number:3}  {line}".rstrip())
-    click.echo("\nwide(x) is x in float32 or wider; rounded(y, x) may round y to the dtype of x.\n")
+        click.echo("\n".join(page_of(console()).wrap(line, f"{number:3}  ", 9)))
+    click.echo()
+    say(console(), "wide(x) is x in float32 or wider; rounded(y, x) may round y to the dtype of x.")
+    click.echo()

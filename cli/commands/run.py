@@ -95,7 +95,7 @@ def command(
       lastbit run div 3e25 -2e25 --jvp 1 --jvp 0 --vjp 1 --impl jax
       lastbit run scatter '[0, 0]' '[1, 1]' '[2, 3]' --param update=add
       lastbit run add a.npy b.npy --out sum.npy
-      lastbit run rms_norm x.npy w.npy --like ref.py:rms_norm --impl mine.py:fused
+      lastbit run norm x.npy w.npy --like ref.py:norm --impl mine.py:fused
     """
     _refuse_options(op, *args)
     from ...checks.adapters.load import load

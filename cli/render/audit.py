@@ -9,7 +9,8 @@ from pathlib import PurePath
 from ...checks.models.ranking import bits_lost, rank
 from ...checks.reports.coverage import BAD
 from ...checks.results import Audited, Result
-from .like import Rows, share_cell, wrapped
+from .layout.finding import Rows
+from .like import share_cell
 from .sheet import Cell, Sheet, grouped, largest
 from .text import amount, counted, printable, ulps
 
@@ -64,7 +65,7 @@ def rows(result: Result) -> Rows:
     given = (
         f"{calls}, on {' and '.join(own.dtypes)}; the worst on {_shapes(own.shapes[0] if own.shapes else [])}"
     )
-    return wrapped("calls", given) + [("source", own.source)] * bool(own.source)
+    return [("calls", given)] + [("source", own.source)] * bool(own.source)
 
 
 def _cut(sheet: Sheet, verbose: bool) -> Sheet:
@@ -75,7 +76,7 @@ def _cut(sheet: Sheet, verbose: bool) -> Sheet:
 
 
 def _failures(results: Sequence[Result], verbose: bool) -> Sheet:
-    sheet = Sheet("Failures", ["module", "op"], ["max ulp", "used", "verdict"])
+    sheet = Sheet("Failures", ["module", "op"], ["max ulp", "used", "verdict"], keys=2)
     for r in (r for r in results if r.verdict in BAD):
         sheet.add(r.name or "", _op(r), ulps(r.max_ulp), share_cell(r.max_share), Cell(r.verdict, r.verdict))
     return _cut(sheet, verbose)
@@ -84,7 +85,10 @@ def _failures(results: Sequence[Result], verbose: bool) -> Sheet:
 def _losses(results: Sequence[Result], verbose: bool) -> Sheet:
     """An op that loses alike in every layer is told once, where it loses most."""
     sheet = Sheet(
-        "Largest losses, though within the allowance", ["module and line", "op and loss"], ["alike"]
+        "Largest losses, though within the allowance",
+        ["module and line", "op and loss"],
+        ["alike"],
+        prose=("op and loss",),
     )
     losing = [r for r in results if r.verdict == "pass" and about(r).losses]
     first = min((r for r in losing if "nan" in about(r).losses), key=lambda r: about(r).order, default=None)
@@ -130,6 +134,7 @@ def _depth(results: Sequence[Result]) -> Sheet:
 
 def _each(results: Sequence[Result]) -> Sheet:
     sheet = Sheet("Each operator", ["module and line", "op and inputs"], ["calls", "max ulp", "used"])
+    sheet.prose = ("op and inputs",)
     for r in results:
         own = about(r)
         lines = [
@@ -143,7 +148,7 @@ def _each(results: Sequence[Result]) -> Sheet:
 
 def _unjudged(results: Sequence[Result], verbose: bool) -> Sheet:
     sheet, total = (
-        Sheet("Not judged", ["op", "why"], ["calls", "share"]),
+        Sheet("Not judged", ["op", "why"], ["calls", "share"], prose=("why",)),
         sum(about(r).calls for r in results),
     )
     left = [r for r in results if about(r).judged < about(r).calls]

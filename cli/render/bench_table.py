@@ -18,6 +18,7 @@ from ...checks.bench.records import (
 from ...checks.reports.report import Report
 from ...checks.results import Result, Verdict
 from ...core import formats
+from .layout.finding import Finding
 from .like import share_cell
 from .sheet import Cell, Sheet, largest
 from .text import amount, counted, params_text, printable
@@ -193,7 +194,7 @@ def _why(held: Held) -> str:
     return f"its ratio to the fastest peer was {runs}, and the floor is {_times(held.floor)}{stored}"
 
 
-def findings(speed: Speed | None) -> Iterator[tuple[str, Verdict]]:
+def findings(speed: Speed | None) -> Iterator[Finding]:
     """A contender's faults and the gate's failures. Those with one reason are told once."""
     if not speed:
         return
@@ -205,16 +206,16 @@ def findings(speed: Speed | None) -> Iterator[tuple[str, Verdict]]:
     for (name, failed), (row, *more) in faults.items():
         what = "failed" if failed else "is wrong (!)"
         head = printable(f"{name} {what} in {counted(1 + len(more), 'timed row')}, first in {_label(row)}:")
-        text = printable(row.timings[name].message or "", lines=True)
-        yield f"{head}\n{text}", "inconclusive" if name in speed.peers else "fail"
+        message = (row.timings[name].message or "").splitlines()
+        yield Finding(head, "inconclusive" if name in speed.peers else "fail", message=message)
     rulings = defaultdict(list)
     for held in speed.gate.rows if speed.gate else ():
         if held.fails:
             rulings[held.impl, held.ruling, _why(held)].append(held.subject)
     for (impl, ruling, why), (first, *others) in rulings.items():
         where = f"{_label(first)}, " if first else ""
-        same = f"\n  The same in {counted(len(others), 'more row')}." * bool(others)
-        yield printable(f"{ruling.upper()} {where}{impl}") + f"\n  {printable(why)}{same}", "fail"
+        same = [f"The same in {counted(len(others), 'more row')}."] * bool(others)
+        yield Finding(printable(f"{ruling.upper()} {where}{impl}"), "fail", message=[why, *same])
 
 
 def cases(speed: Speed | None) -> Iterator[tuple[str, str, str, str | None]]:

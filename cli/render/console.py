@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Column, Table
+from rich.table import Column
 
+from .layout.page import Page, for_standard_error
 from .text import printable
 
 # Work that ends sooner shows no progress. A log gets a line this often.
@@ -28,16 +28,18 @@ def console(stderr: bool = False) -> Console:
     return Terminal(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def table(*left: str, right: tuple[str, ...] = ()) -> Table:
-    """A table in the house style, with its left-aligned columns and then its right-aligned ones."""
-    columns = [Column(name, overflow="fold") for name in left]
-    columns += [Column(name, justify="right", overflow="fold") for name in right]
-    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+def page_of(screen: Console) -> Page:
+    return Page(screen.width, screen.encoding)
+
+
+def say(screen: Console, text: str, style: str = "") -> None:
+    """Prints a line, wrapped to the screen unless it is a `Command`."""
+    screen.print("\n".join(page_of(screen).wrap(text, hang=2)), style=style, soft_wrap=True)
 
 
 def note(message: str) -> None:
     """A line for the user that is no part of the report."""
-    console(stderr=True).print(printable(message, lines=True), soft_wrap=True)
+    console(stderr=True).print(for_standard_error(message), soft_wrap=True)
 
 
 @contextmanager
@@ -46,12 +48,18 @@ def progress(total: float) -> Iterator[Callable[[float, str], None]]:
     from ...core.compile.compiler import on_compile
 
     live = sys.stderr.isatty()
+    screen = console(stderr=True)
+    room = max(screen.width - 14, 3)  # beside the percentage and the time, which are never cut
     bar = Progress(
-        TextColumn("{task.description}", markup=False, table_column=Column(width=44, no_wrap=True)),
-        BarColumn(20),
+        TextColumn(
+            "{task.description}",
+            markup=False,
+            table_column=Column(width=min(44, room * 2 // 3), no_wrap=True),
+        ),
+        BarColumn(min(20, room // 3)),
         TaskProgressColumn(),
         TimeRemainingColumn(compact=True),
-        console=console(stderr=True),
+        console=screen,
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,

@@ -1,4 +1,4 @@
-"""A failure or a change in plain text, as every report and `assert_accurate` show it."""
+"""A failure or a change as a finding, as every report and `assert_accurate` show it."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,8 @@ from ...checks.results import Result, Stored, Value, Witness, only_output
 from ...checks.settings import Settings
 from ...core.bias import ENOUGH, Bias
 from . import audit, like
+from .layout.finding import Finding, Rows
+from .layout.page import Command
 from .text import counted, params_text, printable, ulps
 
 MAX_SHOWN = 8  # elements of one array
@@ -54,46 +56,36 @@ def headline(result: Result) -> str:
     )
 
 
-def failure_text(
-    result: Result, impl_args: Sequence[str] | None = (), settings: Settings | None = None
-) -> str:
+def finding_of(result: Result, impl_args: Sequence[str] | None, settings: Settings) -> Finding:
     """A result's verdict, counts, causes and worst input, and the command that replays that input.
 
     `impl_args` select the implementation on a command line. None, for one that has no name there,
     leaves the command out.
     """
-    lines = [headline(result)]
-    if result.message:
-        lines += [
-            f"  {line}" for line in printable(result.message.rstrip().expandtabs(), lines=True).split("\n")
-        ]
+    message = result.message.rstrip().expandtabs().split("\n") if result.message else []
     rows = audit.rows(result) if result.audit else []
     rows += _counts(result) if result.count else [("cause", cause) for cause in result.causes]
     witness = result.worst if result.failures or result.verdict == "pass" else None
     if witness:
         rows += _witness_rows(result, witness, impl_args, settings)
-    return "\n".join([*lines, *_aligned(rows)])
+    return Finding(headline(result), result.verdict, rows, message)
 
 
-def change_text(
+def change_finding(
     change: Change, result: Result | None, impl_args: Sequence[str] | None, settings: Settings
-) -> str:
+) -> Finding:
     """A change, with the input that shows it. `result` is the new one, where there is one."""
-    lines = [f"{change.kind.upper()} {subject(change)}" + (f", {printable(result.impl)}" if result else "")]
+    head = f"{change.label.upper()} {subject(change)}" + (f", {printable(result.impl)}" if result else "")
     label = "replayed" if change.inputs == "replay" else change.inputs or ""
     rows = [(label, change.reasons[0] if change.reasons else "")]
     rows += [("", reason) for reason in change.reasons[1:]]
     if result and change.witness:
         rows += [("cause", cause) for cause in result.causes]
         rows += _witness_rows(result, change.witness, impl_args, settings)
-    return "\n".join([*lines, *_aligned(rows)])
+    return Finding(head, "fail" if change.fails else "pass", [row for row in rows if any(row)])
 
 
-def _aligned(rows: list[tuple[str, str]]) -> list[str]:
-    return [printable(f"  {label:<8} {text}".rstrip()) for label, text in rows]
-
-
-def _counts(result: Result) -> list[tuple[str, str]]:
+def _counts(result: Result) -> Rows:
     rows = []
     if result.failures:
         classes = ", ".join(f"{name} {t.failures:,}" for name, t in result.classes.items() if t.failures)
@@ -135,8 +127,8 @@ def _value(value: Value) -> str:
 
 
 def _witness_rows(
-    result: Result, witness: Witness, impl_args: Sequence[str] | None, settings: Settings | None
-) -> list[tuple[str, str]]:
+    result: Result, witness: Witness, impl_args: Sequence[str] | None, settings: Settings
+) -> Rows:
     from .replay import replay_command
 
     rows = [("input", like.recipe_text(witness.recipe))] if witness.recipe else []
@@ -150,7 +142,7 @@ def _witness_rows(
     rows.append(("got", f"{witness.got.text} ({_value(witness.got)}) in {place}{off}"))
     rows.append(("exact", f"{witness.exact.text} (rounds to {_value(witness.exact)})"))
     if witness.allowance is not None:
-        rows += like.witness_rows(result, witness, impl_args, settings or Settings())
+        rows += like.witness_rows(result, witness, impl_args, settings)
     if impl_args is not None and (witness.allowance is None or result.name is not None):
-        rows.append(("replay", replay_command(result, witness, impl_args, settings)))
+        rows.append(("replay", Command(replay_command(result, witness, impl_args, settings))))
     return rows

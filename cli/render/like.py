@@ -1,18 +1,17 @@
 """The lines that a check against a reference adds to a report."""
 
 import shlex
-import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from ...checks.results import Result, Tally, Witness, sizes_text
 from ...checks.settings import Settings
 from ...core.call import Recipe
+from .layout.finding import Rows
+from .layout.page import Command
 from .text import counted
 
-Rows = list[tuple[str, str]]
 _MOST_NAMED = 4
-_WIDTH = 69  # beside a row's label, in 80 columns
 
 
 def _times(share: float) -> str:
@@ -61,18 +60,14 @@ def _some(texts: Sequence[str]) -> str:
     return "; ".join(texts[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
 
 
-def wrapped(label: str, text: str) -> Rows:
-    lines = textwrap.wrap(text, _WIDTH, break_long_words=False)
-    return [("" if k else label, line) for k, line in enumerate(lines)]
-
-
 def standard_rows(result: Result) -> Rows:
-    return [
-        *wrapped("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on)))),
+    rows = [
+        ("fails on", _some(list(dict.fromkeys(x.values for x in result.failed_on)))),
         ("standard", result.reason),
-        *wrapped("", sharpness(result) or ""),
-        *wrapped("refused", _some(result.refused)),
+        ("", sharpness(result) or ""),
+        ("refused", _some(result.refused)),
     ]
+    return [(label, text) for label, text in rows if text]
 
 
 def explanation_rows(result: Result) -> Rows:
@@ -111,7 +106,7 @@ def witness_rows(
         rows.append(("smallest", recipe_text(small.recipe)))
     # Outputs that were stored have no kernel to run again, and a case is replayed by `validate`.
     if small.recipe and (impl_args is None or (impl_args and result.name is None)):
-        rows.append(("replay", _replay(result, small.recipe, impl_args, settings)))
+        rows.append(("replay", Command(_replay(result, small.recipe, impl_args, settings))))
     return rows
 
 

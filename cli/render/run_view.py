@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.text import Text
+import numpy as np
 
 from ...checks.cases.shown import Run
 from ...checks.io.stored import hex_words
@@ -15,10 +15,11 @@ from ...core import formats
 from ...core.call import Array, Call
 from ...core.ops import SIGNATURES
 from . import like
-from .console import console, table
+from .console import console, say
 from .failure import MEASURES, headline
+from .sheet import Cell, Sheet
 from .tables import variation
-from .terminal import STYLES
+from .terminal import STYLES, show_table
 from .text import counted, printable, ulps
 
 
@@ -81,6 +82,12 @@ def _closing(run: Run) -> Iterator[str]:
         share = result.max_share
         limit = f"; budget {result.budget:g}" if share is None else f", and {like.share_text(share)}"
         yield f"error up to {ulps(result.max_ulp)} {MEASURES[result.measure]}{limit}"
+        worst = result.worst
+        if share is not None and worst and worst.ulp is not None and ulps(worst.ulp) != ulps(result.max_ulp):
+            yield (
+                f"the worst element uses the most of its allowance, and is {ulps(worst.ulp)} ulp off; "
+                f"the one that is {ulps(result.max_ulp)} ulp off has a wider allowance"
+            )
     if result.failures:
         yield f"{result.failures:,} of {counted(result.count, 'element')} wrong"
     if result.unspecified:
@@ -97,32 +104,44 @@ def _closing(run: Run) -> Iterator[str]:
     yield from (result.message or "").rstrip().expandtabs().splitlines()
 
 
+def _standouts(run: Run) -> Iterator[tuple[str, Witness]]:
+    """The result's own `worst` will not do: a failure is shrunk, and is then of other inputs."""
+    tally = run.result.classes.get("given")
+    if not tally or not (worst := tally.worst):
+        return
+    largest = tally.examples.get("ulp", worst)
+    for label, w in [("worst", worst)] + [("most ulps", largest)] * (largest.ulp != worst.ulp):
+        traced, shape = w.allowance is not None, run.arrays[w.output].shape
+        index = w.index if traced else [int(i) for i in np.unravel_index(w.origin[-1], shape)]
+        yield f"{label}: {w.output}{index or ''}", w
+
+
+def _sheet(rows: Sequence[tuple[str, Witness]], bits: bool, traced: bool) -> Sheet:
+    sheet = Sheet("", ["", "result", "exact"], ["ulp", *["of allowance"] * traced])
+    for label, w in rows:
+        texts = [printable(label), _cell(w.got, bits), _cell(w.exact, bits), _error(w)]
+        texts += [like.share_cell(w.share)] * traced
+        sheet.add(*(Cell(text, "fail" if w.failed else None) for text in texts))
+    return sheet
+
+
 def show(runs: Sequence[Run], bits: bool, limit: int) -> None:
     screen = console()
     for number, run in enumerate(runs):
-        screen.print(
-            Text("\n" * bool(number) + headline(run.result), STYLES[run.result.verdict]), soft_wrap=True
-        )
+        if number:
+            screen.print()
+        say(screen, headline(run.result), STYLES[run.result.verdict])
         again = (
             number and runs[number - 1].call is run.call and runs[number - 1].result.impl == run.result.impl
         )
         for line in () if again else _operands(run.call, bits, max(limit, 1)):
-            screen.print(line, soft_wrap=True)
+            say(screen, line)
         rows = [(f"{w.output}{index or ''}", w) for index, w in run.elements()]
         hidden = sum(x.size for x in run.arrays.values()) - len(rows)
-        if hidden and run.result.worst:
-            rows.append((f"worst of {run.result.worst.output}", run.result.worst))
-        traced = run.result.measure == "allowance"
-        grid = table("", "result", "exact", right=("ulp", *["of allowance"] * traced))
-        for label, w in rows:
-            got, exact = (_cell(x, bits) for x in (w.got, w.exact))
-            share = [like.share_cell(w.share)] * traced
-            grid.add_row(
-                printable(label), got, exact, _error(w), *share, style=STYLES["fail"] if w.failed else None
-            )
+        rows += _standouts(run) if hidden else ()
         if rows:
-            screen.print(grid)
+            show_table(screen, _sheet(rows, bits, run.result.measure == "allowance"))
         if hidden:
-            screen.print(f"{counted(hidden, 'more element')} judged; --limit shows more, and --out saves all")
+            say(screen, f"{counted(hidden, 'more element')} judged; --limit shows more, and --out saves all")
         for line in _closing(run):
-            screen.print(printable(line), soft_wrap=True)
+            say(screen, line)

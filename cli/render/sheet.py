@@ -17,6 +17,9 @@ class Cell:
     tone: Verdict | None = None
 
 
+SAME = Cell("")  # a blank cell that stands for the one above it
+
+
 @dataclass
 class Sheet:
     title: str
@@ -24,6 +27,10 @@ class Sheet:
     right: list[str]
     rows: list[list[Cell]] = field(default_factory=list)
     note: str = ""
+    # For a narrow terminal.
+    keys: int = 1  # how many of the first columns name a row, and may stand on a line above it
+    prose: tuple[str, ...] = ()  # the columns that may wrap, the main one first
+    spare: tuple[str, ...] = ()  # those that may be left out, in that order
 
     def add(self, *cells: str | Cell) -> None:
         self.rows.append([cell if isinstance(cell, Cell) else Cell(printable(cell)) for cell in cells])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from ...checks.reports.report import Comparison, Report
 from ...checks.results import EDGES, Result, Tally, Verdict
@@ -9,7 +10,7 @@ from ...core import formats
 from ...oracles.conventions import CONVENTIONS
 from . import audit, bench_table, like
 from .failure import bias_text, mode_text
-from .sheet import Cell, Sheet, grouped, largest
+from .sheet import SAME, Cell, Sheet, grouped, largest
 from .text import amount, counted, params_text, printable, ulps
 
 # Past this many, results are summed up by op and mode.
@@ -79,6 +80,7 @@ def _against_reference(results: Sequence[Result], classes: bool) -> Sheet:
     """The outputs' names are long, so the rate is left out, and so are params that all results share."""
     first = "case" if any(result.name is not None for result in results) else "op"
     sheet = Sheet("Accuracy", [first, "dtype", "mode"], ["max ulp", "used", "elements", "verdict"])
+    sheet.keys, sheet.spare = 3, ("elements",)
     alike = len({(r.op, params_text(r.params)) for r in results}) == len({r.op for r in results})
 
     def figures(tally: Tally) -> list[str]:
@@ -88,7 +90,7 @@ def _against_reference(results: Sequence[Result], classes: bool) -> Sheet:
     for result, label, above in zip(results, labels, ["", *labels], strict=False):
         cells = figures(result) if result.verdict != "skipped" else [""] * 3
         sheet.add(
-            label * (label != above),
+            SAME if label == above else label,
             result.dtype,
             mode_text(result),
             *cells,
@@ -96,11 +98,12 @@ def _against_reference(results: Sequence[Result], classes: bool) -> Sheet:
         )
         for name, tally in result.classes.items() if classes and len(result.classes) > 1 else ():
             failures = Cell(f"{amount(tally.failures)} fail" if tally.failures else "", "fail")
-            sheet.add("", "", f"  {name}", *figures(tally), failures)
+            sheet.add(SAME, SAME, f"  {name}", *figures(tally), failures)
     sheet.note = _USED
     if len({*labels}) == len({r.dtype for r in results}) == 1 and any(r.output[_LONG:] for r in results):
         sheet.title += f" of {printable(labels[0])}, {results[0].dtype}"
         sheet.left, sheet.rows = sheet.left[2:], [row[2:] for row in sheet.rows]
+        sheet.keys = 1
     return sheet
 
 
@@ -112,7 +115,8 @@ def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
         return _against_reference(results, classes)
     first = "case" if any(result.name is not None for result in results) else "op"
     sheet = Sheet("Accuracy", [first, "dtype", "mode"], ["max ulp", "budget", "elements", "per s", "verdict"])
-    for result in results:
+    sheet.keys, sheet.spare = 2, ("per s", "elements")
+    for result in chain.from_iterable(grouped(results, _label).values()):
         ran = result.verdict != "skipped"
         figures = [
             ulps(result.max_ulp),
@@ -126,7 +130,7 @@ def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
         sheet.add(_label(result), result.dtype, mode_text(result), *(figures if ran else [""] * 4), verdict)
         for name, tally in result.classes.items() if classes and len(result.classes) > 1 else ():
             failures = Cell(f"{amount(tally.failures)} fail" if tally.failures else "", "fail")
-            sheet.add("", f"  {name}", "", ulps(tally.max_ulp), "", amount(tally.count), "", failures)
+            sheet.add(SAME, SAME, f"  {name}", ulps(tally.max_ulp), "", amount(tally.count), "", failures)
     used = {result.measure for result in results if result.verdict != "skipped"}
     notes = {
         "terms": "terms: ulps of the terms' summed magnitudes",
@@ -140,11 +144,11 @@ def _by_result(results: Sequence[Result], classes: bool) -> Sheet:
 def _by_dtype(results: Sequence[Result]) -> Sheet:
     present = {short(result.dtype) for result in results}
     columns = [name for name in dict.fromkeys(short(fmt.name) for fmt in formats.FORMATS) if name in present]
-    sheet = Sheet("Largest error in ulps", ["op", "mode"], [f"{name} " for name in columns])
+    sheet = Sheet("Largest error in ulps", ["op", "mode"], [f"{name} " for name in columns], keys=2)
     for op, of_op in grouped(results, lambda r: r.op).items():
         for place, (mode, group) in enumerate(grouped(of_op, lambda r: mode_text(r)).items()):
             cells = grouped(group, lambda r: short(r.dtype))
-            sheet.add("" if place else op, mode, *(_worst(cells[name], _four) for name in columns))
+            sheet.add(SAME if place else op, mode, *(_worst(cells[name], _four) for name in columns))
     return _legend(sheet, "--verbose shows each result with its budget")
 
 
@@ -155,7 +159,7 @@ def _side_by_side(results: Sequence[Result], verbose: bool) -> Sheet:
     left = ["op", "dtype", "mode"] if whole else ["op", "mode"]
     shares = all(result.measure == "allowance" for result in results)
     title = "Largest error as a share of the allowance" if shares else "Largest error in ulps"
-    sheet = Sheet(title, left, [f"{printable(impl)} " for impl in impls])
+    sheet = Sheet(title, left, [f"{printable(impl)} " for impl in impls], keys=len(left))
     for labels, group in rows.items():
         cells = grouped(group, lambda r: r.impl)
         sheet.add(
@@ -190,6 +194,7 @@ def complex_errors(results: Sequence[Result]) -> Sheet:
     known = [result for result in results if result.max_ulp_norm is not None]
     modes = list(grouped(known, lambda r: mode_text(r)))
     sheet = Sheet("Complex errors in ulps, by component / by norm", [*left, "dtype"], [*modes])
+    sheet.keys = len(sheet.left)
     for labels, group in grouped(known, lambda r: (*who(r), r.dtype)).items():
         cells = grouped(group, lambda r: mode_text(r))
         pairs = [
@@ -211,6 +216,7 @@ def consistency(results: Sequence[Result], verbose: bool) -> Sheet:
     sheet = Sheet(
         "Consistency of the derivatives", [*left, "dtype"], ["finite differences", "<g, Jv> = <J'g, v>"]
     )
+    sheet.keys = len(sheet.left)
     sheet.note = "relative gaps on typical inputs; they decide no verdict"
     for labels, group in grouped(known, who).items():
         dtypes = grouped(group, lambda r: r.dtype)
@@ -234,7 +240,9 @@ def throughput(results: Sequence[Result]) -> Sheet:
 
 def conventions(results: Sequence[Result]) -> Sheet:
     left, who = _who(results)
-    sheet = Sheet("Conventions in force", ["convention", *left[1:], "meaning"], [])
+    sheet = Sheet(
+        "Conventions in force", ["convention", *left[1:], "meaning"], [], keys=len(left), prose=("meaning",)
+    )
     for labels, group in grouped(results, lambda r: who(r)[1:]).items():
         for name in sorted({name for r in group if r.verdict != "skipped" for name in r.conventions}):
             sheet.add(name, *labels, CONVENTIONS.get(name, ""))
@@ -244,7 +252,7 @@ def conventions(results: Sequence[Result]) -> Sheet:
 
 
 def skips(results: Sequence[Result]) -> Sheet:
-    sheet = Sheet("Skipped", ["why"], ["checks"])
+    sheet = Sheet("Skipped", ["why"], ["checks"], keys=0, prose=("why",))
     for message, count in Counter(r.message or "" for r in results if r.verdict == "skipped").items():
         sheet.add(message, str(count))
     return sheet
@@ -256,7 +264,7 @@ def variation(calls: int) -> str:
 
 
 def notes(results: Sequence[Result]) -> Sheet:
-    sheet = Sheet("Notes", ["op", "note"], [])
+    sheet = Sheet("Notes", ["op", "note"], [], prose=("note",))
     for op, message in dict.fromkeys((r.op, r.message) for r in results if r.verdict == "pass" and r.message):
         sheet.add(op, message)
     for result in results:
@@ -264,7 +272,7 @@ def notes(results: Sequence[Result]) -> Sheet:
             sheet.add(_label(result), f"{result.dtype} {mode_text(result)}: bias {bias_text(result.bias)}")
     above = None
     for op, note in like.notes(results):
-        sheet.add(op * (op != above), note)
+        sheet.add(SAME if op == above else op, note)
         above = op
     for (op, impl), group in grouped((r for r in results if r.varied), lambda r: (r.op, r.impl)).items():
         sheet.add(op, f"{impl}: " * _several(results) + variation(sum(r.varied for r in group)))

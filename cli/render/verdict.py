@@ -1,16 +1,19 @@
 """What a report comes to: its exit status, and the findings and closing lines that every format shows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from ...checks.reports.coverage import BAD
 from ...checks.reports.report import Change, Report
-from ...checks.results import Result, Verdict
+from ...checks.results import Result
+from ...checks.settings import Settings
 from . import audit, bench_table
-from .failure import change_text, coverage, failure_text, headline, mode_text, subject
-from .sheet import grouped
+from .failure import change_finding, coverage, finding_of, headline, subject
+from .layout.finding import Finding
+from .layout.page import Command, Page
+from .repeats import also_rows, faults
 from .status import BAD_INPUT, FAILED
 from .tables import totals
 from .text import counted, printable
@@ -33,33 +36,24 @@ _ADVICE = {
 }
 
 
-@dataclass
-class Finding:
-    """Some lines of plain text, of which the first is a heading."""
-
-    text: str
-    tone: Verdict
-
-
 def _of_the_run(change: Change) -> bool:
     """Whether it is likely to be the same in many checks, and so is told once."""
     return bool(change.topic) or change.kind == "not comparable"
 
 
-def _story(result: Result) -> object:
-    """The same for results that have one traceback, or one cause in a reference."""
-    if result.audit and result.worst:  # the same operator fails alike in every layer
-        return result.op, result.dtype, result.mode, result.audit.module, result.worst.output
-    if result.message and not result.failures:
-        return result.verdict, result.impl, result.message
-    if result.failures and result.explanations and not result.message:
-        return result.op, result.impl, result.name, result.dtype, repr(result.params), *result.explanations
-    return id(result)
-
-
-def _same_in(subjects: list[str]) -> str:
+def _same_in(subjects: list[str]) -> list[str]:
     names = "; ".join(subjects[:3]) + ("; ..." if subjects[3:] else "")
-    return f"\n  The same in {counted(len(subjects), 'more check')}: {names}" if subjects else ""
+    return [f"The same in {counted(len(subjects), 'more check')}: {names}"] if subjects else []
+
+
+def assertion_text(wrong: Sequence[Result], settings: Settings) -> str:
+    """The message of the Python API's error. It fits 80 columns beside pytest's margin."""
+    page, name, texts = Page(72), "AssertionError: ", list[str]()
+    for first, *rest in faults(wrong):
+        finding = finding_of(first, None, settings)
+        finding.rows += also_rows(first, rest)
+        texts.append("\n".join([finding.heading(page, "" if texts else name), *finding.body(page)]))
+    return "\n\n".join(texts).removeprefix(name)
 
 
 class Summary:
@@ -126,63 +120,67 @@ class Summary:
             return None if result.op == result.audit.module else []
         return self.report.implementations.get(result.impl, [] if result.measure == "allowance" else None)
 
-    def text_of(self, result: Result) -> str:
-        return failure_text(result, self._options(result), self.settings)
+    def finding_of(self, result: Result) -> Finding:
+        return finding_of(result, self._options(result), self.settings)
 
-    def text_of_change(self, change: Change) -> str:
+    def finding_of_change(self, change: Change) -> Finding:
         result = None if change.place is None else self.report.results[change.place]
-        args = self._options(result) if result else None
-        text = change_text(change, result, args, self.settings)
-        return change.label.upper() + text.removeprefix(change.kind.upper())
+        return change_finding(change, result, self._options(result) if result else None, self.settings)
 
-    def advice(self, change: Change) -> str:
-        """What to do about a change, as more lines of its text."""
+    def advice(self, change: Change) -> list[str]:
+        """What to do about a change."""
         accepted = self.report.comparison and self.report.comparison.accepted
-        return "" if accepted else "".join(f"\n  {line}" for line in _ADVICE.get(change.label, ()))
+        return [] if accepted else _ADVICE.get(change.label, [])
 
-    def failures(self) -> Iterator[Finding]:
+    def failures(self, verbose: bool) -> Iterator[Finding]:
         """Each failure that fails the run, unless a change already shows it. One fault is told once."""
         shown = {change.place for change in self.changes if change.witness or change.kind == "vanished"}
         bad = [self.report.results[place] for place in sorted(self.failing - shown)]
-        bad = [result for result in bad if result.verdict != "pass"]
-        for first, *rest in grouped(bad, _story).values():
-            text = self.text_of(first)
+        for first, *rest in faults((result for result in bad if result.verdict != "pass"), verbose):
+            finding = self.finding_of(first)
+            finding.rows += also_rows(first, rest)
             if first.verdict == "skipped":
-                text += "\n  This was asked for by name, so the run fails."
-            if rest:
-                name = mode_text if first.failures else subject
-                text += _same_in([printable(r.name or "") if r.audit else name(r) for r in rest])
-            yield Finding(text, "fail" if first.verdict == "skipped" else first.verdict)
-        yield from (Finding(text, tone) for text, tone in bench_table.findings(self.report.speed))
+                finding.tone, finding.advice = "fail", ["This was asked for by name, so the run fails."]
+            yield finding
+        yield from bench_table.findings(self.report.speed)
 
     def known_failures(self, verbose: bool) -> Iterator[Finding]:
         for place in self.known:
             result = self.report.results[place]
             count = f": {result.failures:,} of {result.count:,} wrong" if result.failures else ""
-            yield Finding(
-                f"KNOWN {self.text_of(result) if verbose else headline(result) + count}", "inconclusive"
-            )
+            own = self.finding_of(result) if verbose else Finding(headline(result) + count, result.verdict)
+            yield replace(own, head=f"KNOWN {own.head}", tone="inconclusive")
 
     def differences(self, verbose: bool) -> Iterator[Finding]:
         """The changes, those that fail first. A result's classes are told together, with one input."""
         groups: dict[object, list[Change]] = defaultdict(list)
         for c in sorted(self.changes, key=lambda c: (not c.fails, _ORDER.index(c.label))):
             groups[c.fails, c.label, tuple(c.reasons) if _of_the_run(c) else (c.place, subject(c))].append(c)
+        wrong = filter(None, (self._newly_wrong(changes[0]) for changes in groups.values()))
+        repeats = {id(first): rest for first, *rest in faults(wrong, verbose)}
         for changes in groups.values():
             if _of_the_run(first := changes[0]):
                 _, *others = {(c.place, subject(c)): subject(c) for c in changes}.values()
-                text = (
-                    self.text_of_change(replace(first, inputs=None)) + _same_in(others) + self.advice(first)
-                )
-                yield Finding(text, "fail" if first.fails else "pass")
-                continue
-            best = max(changes, key=lambda c: c.witness.badness if c.witness else (False, -2.0, []))
-            parts = [c for c in changes if c is not best] + [best]
-            texts = [
-                self.text_of_change(c if verbose or c is best else replace(c, witness=None)) for c in parts
-            ]
-            text = "\n".join([texts[0], *(more.partition("\n")[2] for more in texts[1:])])
-            yield Finding(text, "fail" if best.fails else "pass")
+                finding = self.finding_of_change(replace(first, inputs=None))
+                yield replace(finding, advice=_same_in(others) + self.advice(first))
+            elif (result := self._newly_wrong(first)) is None:
+                yield self._together(changes, verbose)
+            elif id(result) in repeats:
+                finding = self._together(changes, verbose)
+                yield replace(finding, rows=finding.rows + also_rows(result, repeats[id(result)]))
+
+    def _newly_wrong(self, change: Change) -> Result | None:
+        """The result that regressed, if it has wrong elements, whose fault others may share."""
+        if change.label != "regressed" or not change.fails or change.place is None or _of_the_run(change):
+            return None
+        result = self.report.results[change.place]
+        return result if result.failures and not result.audit else None
+
+    def _together(self, changes: list[Change], verbose: bool) -> Finding:
+        best = max(changes, key=lambda c: c.witness.badness if c.witness else (False, -2.0, []))
+        parts = [c if verbose else replace(c, witness=None) for c in changes if c is not best] + [best]
+        findings = list(map(self.finding_of_change, parts))
+        return replace(findings[-1], rows=[row for finding in findings for row in finding.rows])
 
     def closing(self) -> list[str]:
         """The last lines: the totals, the comparison and the outcome."""
@@ -212,9 +210,9 @@ class Summary:
             if comparison.accepted:
                 lines.append(f"The baseline {comparison.old} now holds these results.")
             elif self.changes and comparison.renew:
-                lines.append(f"To renew the baseline: {comparison.renew}")
+                lines.append(Command(f"To renew the baseline: {comparison.renew}"))
         if report.problems:
             lines.append(f"{counted(len(report.problems), 'problem')} in the input")
         elif self.empty:
             lines.append("Nothing was checked.")
-        return [printable(line) for line in lines]
+        return [type(line)(printable(line)) for line in lines]

@@ -47,7 +47,7 @@ def test_what_fails_the_gate(cli, stored, old, new, kind, words):
     run = cli("compare old.json new.json --json both.json")
     assert run.status == 1
     assert f"{kind.upper()} div float32 forward" in run.out
-    assert words in run.out
+    assert words in " ".join(run.out.split())
     changes = json.loads(Path("both.json").read_text())["comparison"]["changes"]
     assert [change["kind"] for change in changes if change["fails"]] == [kind]
     assert cli("report both.json").status == 1

@@ -24,7 +24,7 @@ from ..failure import headline
 from ..like import recipe_text
 from ..sheet import grouped, largest
 from ..text import amount, printable
-from ..verdict import Finding, Summary
+from ..verdict import Summary
 
 MAX_FINDINGS = 300
 MAX_WORST = 12
@@ -237,7 +237,9 @@ def to_html(summary: Summary, verbose: bool) -> str:
     with rc_context(STYLE):
         charts = _charts(report.results)
         maps = list(islice(_maps(report.results), None if verbose else MAX_MAPS))
-    findings = list(chain(summary.differences(True), summary.failures(), summary.known_failures(True)))
+    findings = list(
+        chain(summary.differences(verbose), summary.failures(verbose), summary.known_failures(True))
+    )
     passed = [result for result in report.results if result.verdict == "pass" and result.worst]
     passed.sort(key=lambda r: -((r.max_ulp or 0) / (r.budget or 1) if r.max_share is None else r.max_share))
     sheets = [*tables.sheets(report, verbose), tables.throughput(report.results)]
@@ -264,7 +266,7 @@ def to_html(summary: Summary, verbose: bool) -> str:
         maps_left_out=sum(bool(r.worst and r.worst.map) for r in report.results) - len(maps),
         findings=findings if verbose else findings[:MAX_FINDINGS],
         left_out=0 if verbose else max(0, len(findings) - MAX_FINDINGS),
-        worst=[Finding(summary.text_of(r), "pass") for r in islice(passed, None if verbose else MAX_WORST)],
+        worst=[summary.finding_of(r) for r in islice(passed, None if verbose else MAX_WORST)],
         sheets=[sheet for sheet in sheets if sheet.rows],
         about={key: printable(str(value)) for key, value in about.items() if value not in (None, "")},
     )

@@ -62,18 +62,22 @@ def to_junit(summary: Summary) -> str:
             message = f"{mine[0].label}: {'; '.join(mine[0].reasons)}" if mine else _summary(result)
             # Inputs that differ do so in every class, which is said once.
             told = dict.fromkeys(
-                summary.text_of_change(replace(c, inputs=None) if c.kind == "not comparable" else c)
-                + summary.advice(c)
+                replace(
+                    summary.finding_of_change(replace(c, inputs=None) if c.kind == "not comparable" else c),
+                    advice=summary.advice(c),
+                ).text()
                 for c in mine
             )
-            text = "\n\n".join([*told, summary.text_of(result)])
+            text = "\n\n".join([*told, summary.finding_of(result).text()])
             _mark(test, "error" if result.verdict == "error" else "failure", message, text)
         elif place in known:
-            _mark(test, "skipped", f"known failure: {_summary(result)}", summary.text_of(result))
+            _mark(test, "skipped", f"known failure: {_summary(result)}", summary.finding_of(result).text())
         elif result.verdict != "pass":
             _mark(test, "skipped", _summary(result))
     for change in changes[None]:
-        _mark(case(change.op, subject(change)), "failure", change.kind, summary.text_of_change(change))
+        _mark(
+            case(change.op, subject(change)), "failure", change.kind, summary.finding_of_change(change).text()
+        )
     for rate in comparison.rates if comparison and not comparison.accepted else ():
         if rate.fails:
             _mark(case(rate.op, "throughput", rate.impl), "failure", f"{1 - rate.new / rate.old:.0%} slower")

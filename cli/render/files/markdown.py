@@ -43,8 +43,10 @@ def to_markdown(summary: Summary, verbose: bool) -> str:
     found = tables.sheets(report, verbose) + (
         [tables.rate_changes(report.comparison)] if report.comparison else []
     )
-    findings = chain(summary.differences(verbose), summary.failures(), summary.known_failures(verbose))
-    texts = chain((printable(problem, lines=True) for problem in report.problems), (f.text for f in findings))
+    findings = chain(summary.differences(verbose), summary.failures(verbose), summary.known_failures(verbose))
+    texts = chain(
+        (printable(problem, lines=True) for problem in report.problems), (f.text() for f in findings)
+    )
     left_out = 0
     # Findings may fill two thirds, so that the tables have room.
     for more, limit in (

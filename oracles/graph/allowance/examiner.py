@@ -137,10 +137,10 @@ class Examiner:
         return total
 
     @np.errstate(all="ignore")
-    def marks(self, k: int, got: Array, box: Box) -> Marks:
-        """By the careful analysis, for a diagnosis."""
+    def marks(self, k: int, got: Array, box: Box, careful: bool = True) -> Marks:
+        """By the careful analysis, for a diagnosis; or by the quick one, which decides a pass."""
         with one_blas_thread():
-            return self._marks(k, cut(got, box), box, True, True)
+            return self._marks(k, cut(got, box), box, careful, True)
 
 
 def _row_behind(root: Node) -> int:

@@ -1,0 +1,1 @@
+"""Text, tables and help, laid out for a width."""

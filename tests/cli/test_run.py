@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -109,3 +110,29 @@ def test_bad_input(cli, ir, line, cause):
     done = cli(f"run {line}")
     assert (done.status, done.out) == (2, "")
     assert cause in done.err
+
+
+def test_the_worst_element_is_one_of_the_given_ones(cli):
+    """Shrunk to fewer terms, this sum would have other figures."""
+    Path("kernel.py").write_text("def total(x, **params):\n    return x.sum(-1) * x.dtype.type(1.5)\n")
+    np.save("x.npy", np.float32([[0] * 8, [0] * 8, [1, 2, 3, 4, 5, 6, 7, 8]]))
+    shown = cli("run sum x.npy --param axes=-1 --impl kernel.py:total --limit 1").out
+    *named, error = next(line for line in shown.splitlines() if line.startswith("worst")).split()
+    assert named == ["worst:", "out[2]", "54", "36"] and f"error up to {error} ulp" in shown
+
+
+def test_a_worst_element_with_no_ulps_stands_beside_the_largest_error(cli):
+    Path("kernel.py").write_text("def divide(a, b):\n    return a * (1 / b)\n")
+    shown = cli("run div [1,0,5] [3,1e-45,3] --impl kernel.py:divide --limit 1").out
+    # 5 / 3 lies a third of an ulp above one float32, and the kernel gives the next.
+    assert re.search(r"worst: out\[1\] +nan .*\nmost ulps: out\[2\] .* 0.67\n", shown)
+    assert "error up to 0.67 ulp" in shown
+
+
+def test_against_a_reference_the_closing_figures_are_those_of_the_rows(cli):
+    shown = cli("run layer_norm [[-0.19608398,-0.35896066,0.07757242,-0.6894975]] [1,1,1,1] [0,0,0,0]").out
+    rows = [(float(a), int(b)) for a, b in re.findall(r"(?m)^out.* (\S+) +(\d+)%$", shown)]
+    most, used = map(max, zip(*rows, strict=True))
+    assert f"error up to {most:.2f} ulp, and {used}% of the allowance" in shown
+    worst = float(re.search(r"its allowance, and is (\S+) ulp off", shown)[1])
+    assert (worst, used) in rows and worst < most

@@ -63,7 +63,9 @@ def _names(sheet: Sheet, count: int) -> Iterator[str]:
         yield ", ".join(line.strip() for text in above for line in text.split("\n") if line.strip())
 
 
-def _table(sheet: Sheet, page: Page, rule: str, lifted: int, dropped: list[str], gap: int) -> list[Line] | None:
+def _table(
+    sheet: Sheet, page: Page, rule: str, lifted: int, dropped: list[str], gap: int
+) -> list[Line] | None:
     headings = sheet.left + sheet.right
     kept = [k for k, name in enumerate(headings) if k >= lifted and name not in dropped]
     indent = _INDENT * bool(lifted)

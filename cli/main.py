@@ -16,6 +16,7 @@ from ..core.errors import InputError, InternalError, unknown
 from .render.layout.page import for_standard_error
 from .render.layout.usage import Context
 from .render.status import BAD_INPUT, INTERNAL, INTERRUPTED, PIPE_CLOSED
+from .render.text import printable
 
 # Each command is the attribute `command` of its module, which is imported only when it is run.
 # It returns its exit status, or None for 0.
@@ -128,5 +129,6 @@ def _end(status: int, message: str, error: BaseException) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     lines = [f"lastbit: {message.rstrip()}", *getattr(error, "__notes__", ())]
     with suppress(OSError):
-        click.echo(for_standard_error("\n".join(lines)), err=True)
+        text = printable("\n".join(lines), lines=True)  # an internal error is to be pasted as it is
+        click.echo(text if status == INTERNAL else for_standard_error(text), err=True)
     return status

@@ -23,7 +23,7 @@ from ...oracles.ops import ORACLES
 from ..adapters.load import Direct, load
 from ..adapters.spec import Spec
 from ..driver import Answers, Runner, Unit, run_here
-from ..isolation.flushing import Flushing, refuse_flushing_in_pool
+from ..isolation.flushing import Flushing, refuse_flushing
 from ..job import Block, Job
 from ..results import Outcome
 from ..run import run_block
@@ -69,7 +69,7 @@ def _portable(jobs: Sequence[Job]) -> bool:
     if any(job.settings.search or job.settings.shapes or not _is_built_in(job.check.op) for job in jobs):
         return False
     try:
-        refuse_flushing_in_pool()
+        refuse_flushing()
     except Flushing:  # every block must say so
         return False
     return True

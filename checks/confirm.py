@@ -1,6 +1,6 @@
 """Elements derived again in the exact tier, which has the last word on what the quicker tiers found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isclose, isnan
 
 from ..core.call import Array, Call
@@ -32,6 +32,11 @@ class Suspect:
     def element(self, judge: Judge) -> Element:
         small, place = judge.oracle.focus(self.call, self.output, self.index)
         return Element(small, self.output, place, self.got)
+
+    def focused(self, judge: Judge) -> "Suspect":
+        """The same, holding only the call that determines it."""
+        element = self.element(judge)
+        return replace(self, call=element.call, index=element.index)
 
 
 def is_cheap(element: Element) -> bool:

@@ -117,14 +117,6 @@ def run_guarded(job: Job, call: Call) -> Outputs:
     return guarded_runs(job, call)[0]
 
 
-def _levelled(call: Call) -> Call:
-    """With each array full of its last value: other inputs, but in the same layout and the same range."""
-    later = call.map(_copy)
-    for x in later.arrays:
-        x[...] = x.flat[-1]
-    return later
-
-
 @contextmanager
 def keeping(job: Job, block: Block) -> Iterator[Callable[[Call], None]]:
     """Gives a function to show a block's calls to. A few of their results must be unchanged at the end.
@@ -143,7 +135,7 @@ def keeping(job: Job, block: Block) -> Iterator[Callable[[Call], None]]:
             return
         turns = 2 if bands or size > SHORT else _TURNS
         bands.add(band)
-        impl.keep(call, _levelled(call), turns)
+        impl.keep(call, turns)
 
     try:
         yield keep

@@ -82,8 +82,8 @@ class Implementation(ABC):
         an adapter that moves an input elsewhere writes it back. Failures are raised as `Raised`.
         """
 
-    def keep(self, call: Call, later: Call, times: int) -> None:
-        """Run `call` and hold on to its outputs, as a caller would. Then run `later` so many times."""
+    def keep(self, call: Call, times: int) -> None:
+        """Run `call` and hold on to its outputs, as a caller would. Then run so many on other values."""
         raise NotImplementedError
 
     def release(self) -> bool:

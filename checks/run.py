@@ -167,10 +167,12 @@ def _generated(job: Job, block: Block, talliers: Talliers) -> None:
                 call = call.map(np.ravel)  # a broadcast operand may take another path
             if runs := _unless_refused(job, call):
                 talliers.add(call, talliers.worse(call, runs))
+                del runs
                 keep(call)
             elif call.recipe:
                 for tallier in talliers.each.values():
                     tallier.tally.merge(Tally(refused=[sizes_text(call.recipe.sizes) or call.recipe.values]))
+            del call  # before the next one is drawn
 
 
 def _unless_refused(job: Job, call: Call) -> Sequence[Outputs]:

@@ -14,6 +14,7 @@ from ..core.targets.machine import take
 from ..oracles.bias import MOST
 from ..oracles.conventions import is_narrow
 from ..oracles.elementwise import Elementwise
+from ..oracles.graph.parts import Part, is_long
 from ..oracles.judge import marks
 from ..oracles.judge.element import rules_for
 from ..oracles.judge.escalate import Judge
@@ -86,7 +87,12 @@ class Tallier:
         oracle = self.judge.oracle
         self._digest.update(fingerprint(call))
         self._cover(call)
-        if self.nearest:
+        if self.nearest and is_long(call, outputs) and oracle.flat(call) is None:
+            for part in oracle.parts(call, [k for k in self.places if outputs[k] is not None]):
+                self._test_bias(
+                    self.nearest, oracle.observed(part.call, own := part.of(outputs)), self._own(own)
+                )
+        elif self.nearest:
             self._test_bias(self.nearest, oracle.observed(call, outputs), self._own(outputs))
         origin, self._calls = _Origin(call, self._calls), self._calls + 1
         if (
@@ -100,8 +106,27 @@ class Tallier:
             if len(self._waiting) == _MOST_WAITING:
                 self._mark_waiting()
             return
-        call = oracle.observed(call, outputs)
-        outputs, self._now = self._own(outputs), origin.number
+        self._now, large = origin.number, is_long(call, outputs)
+        if large and errors is None and oracle.flat(call) is None:
+            for part in oracle.parts(call, [k for k in self.places if outputs[k] is not None]):
+                self._mark_part(oracle.observed(call, outputs), outputs, part)
+        else:
+            self._mark_whole(oracle.observed(call, outputs), self._own(outputs), errors)
+        if large:  # so that the call can be freed
+            judge = self.judge
+            self._suspects = {kind: (size, x.focused(judge)) for kind, (size, x) in self._suspects.items()}
+            audits = ((lot, x.focused(judge)) for lot, x in self._audits)
+            self._audits = [(lot, x) for lot, x in audits if not is_long(x.call)]
+
+    def _mark_part(self, call: Call, outputs: Outputs, part: Part) -> None:
+        def locate(output: int, index: int) -> tuple[Call, int, int]:
+            return call, self._now, int(part.places[output].flat[index])
+
+        own = part.of(outputs)
+        self._mark(self.judge.oracle.observed(part.call, own), self._own(own), None, None, locate=locate)
+
+    def _mark_whole(self, call: Call, outputs: Outputs, errors: Array | None) -> None:
+        oracle = self.judge.oracle
         long = max(x.size for x in outputs if x is not None) > _PIECE
         if not long or (flat := oracle.flat(call)) is None:
             self._mark(call, outputs, None, errors)

@@ -24,10 +24,10 @@ def dots(tier: Tier, call: Call, standard: Standard, node: Node, shape: Shape, p
     The terms may come in several pieces, such as a jvp's two products. Each may then be rounded to the
     dtype before they are added.
     """
-    fmt, allow, values = call.fmt, standard.allow, Tiered(tier, call.arrays)
+    fmt, allow = call.fmt, standard.allow
     if any(map(is_number, call.inputs)):  # for finite differences
-        return Expected(values.numbers(node))
-    terms = values.products(node)
+        return Expected(Tiered(tier, call.arrays).numbers(node))
+    terms = Tiered(tier, call.arrays, len({x.dtype for x in call.arrays}) > 1).products(node)
     value, scale, size = terms.totals(tier)
     probe = is_probe(fmt, allow, terms.whole, size)
     specified = terms.finite | (fmt.kind == "real" and call.mode == "forward")

@@ -1,6 +1,6 @@
 """Oracles of element-wise ops. One defines its value and partial derivatives; the three modes follow."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from math import nan, prod
@@ -13,7 +13,9 @@ from ..core.call import Array, Budget, Call, Check, Params, Shape, Target
 from ..core.formats import F32, Format
 from .bounds import accumulator, excusing_overflow, is_probe, reach_of, sum_bound
 from .budgets import narrowed
+from .graph.boxes import cut, tiles, whole, within
 from .graph.nodes import Node
+from .graph.parts import PART, OneGradient, Part, is_wanted, places_of
 from .graph.tiered import Tiered
 from .graphed import Derived, derived, focused
 from .inputs.draw import Draw
@@ -24,14 +26,14 @@ from .numbers.tiers import Tier, as_double
 from .oracle import Expected, Oracle, Standard, end_to_end
 from .two_step import Term, excusing_two_steps
 
-Part = Real | Complex | int
+Partial = Real | Complex | int
 
 
 class Elementwise(Oracle, ElementwiseInputs):
     # These take one number for each input, then the params as keywords.
     value: Callable[..., Real | Complex]
     # One for each input: a number, or a tuple of terms that may cancel. Each is divided by `denominator`.
-    partials: Callable[..., Sequence[Part | tuple[Part, ...]]]
+    partials: Callable[..., Sequence[Partial | tuple[Partial, ...]]]
     # Dividing last lets the precise tier see that a quotient is exact.
     denominator: Callable[..., Real | Complex] | None = None
     # Whether each gradient is the incoming one, or its negative, so that a term of its sum is exact.
@@ -113,7 +115,10 @@ class Elementwise(Oracle, ElementwiseInputs):
             ]
         if call.mode == "jvp":
             return [self._derived(tier, call, standard, None)]
-        return [self._derived(tier, call, standard, k).reshaped(x.shape) for k, x in enumerate(given.inputs)]
+        return [
+            self._derived(tier, call, standard, k).reshaped(x.shape) if is_wanted(call, k) else None
+            for k, x in enumerate(given.inputs)
+        ]
 
     def _with_extra(self, tier: Tier, call: Call, standard: Standard, found: Expected) -> Expected:
         extra = self.extra(tier, call, standard, found) if standard.follows_input else None
@@ -188,6 +193,16 @@ class Elementwise(Oracle, ElementwiseInputs):
         if call.mode == "vjp" and any(x.size != prod(shape) for x in call.inputs):
             return None
         return call.map(lambda x: _spread(x, shape or (1,)))
+
+    def parts(self, call: Call, outputs: Collection[int]) -> Iterator[Part]:
+        call = self.aligned(call)
+        shape = np.broadcast_shapes(*(x.shape for x in call.inputs))
+        call = call.map(lambda x: x.reshape((1,) * (len(shape) - x.ndim) + x.shape))
+        for k in outputs:
+            own = call.inputs[k].shape if call.mode == "vjp" else shape
+            for box in tiles(whole(shape), PART // 4, summed_axes(own, shape)):
+                small = call.map(lambda x, box=box: cut(x, within(box, x.shape)))  # type: ignore[misc]
+                yield Part(OneGradient.of(small, k), {k: places_of(within(box, own), own)})
 
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
         return call.mode == "vjp" and call.inputs[output].size < call.grad.size

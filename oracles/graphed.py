@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ import numpy as np
 from ..core.call import Array, Call, Mode, Shape
 from ..core.formats import F64
 from .graph import derivatives
-from .graph.boxes import cut, element, needed
+from .graph.boxes import Box, cut, element, needed, tiles, whole
 from .graph.nodes import Node, argument
+from .graph.parts import LONG, PART, OneGradient, Part, is_wanted, places_of
 from .numbers.tiers import Tier
 from .oracle import Expected, Oracle, Standard
 
@@ -55,7 +57,13 @@ def focused(call: Call, graph: Derived, output: int, index: int) -> Call:
     """The small call that determines one element. It keeps the ranks, since a kernel may take no others."""
     if not all(x.size for x in call.arrays):
         return call
-    inputs, box = graph.leaves[: len(call.inputs)], element(graph.outputs[output].shape, index)
+    small = sliced(call, graph, output, element(graph.outputs[output].shape, index))
+    return small.map(lambda x: x if x.size > LONG and x.flags.c_contiguous else x.copy())
+
+
+def sliced(call: Call, graph: Derived, output: int, box: Box) -> Call:
+    """The call that determines a box of one output, on views of the arrays."""
+    inputs = graph.leaves[: len(call.inputs)]
     if call.mode == "vjp":  # a gradient need not depend on its own input, which must still hold its place
         boxes = needed({graph.outputs[output]: box, inputs[output]: box})
         boxes = needed({graph.value: boxes[graph.leaves[-1]]}) | boxes  # any other input fits the gradient
@@ -64,7 +72,7 @@ def focused(call: Call, graph: Derived, output: int, index: int) -> Call:
 
     def each(arrays: Sequence[Array | None], leaves: Sequence[Node]) -> tuple[Array, ...]:
         pairs = zip(arrays, leaves, strict=False)
-        return tuple(cut(x, boxes[leaf]).copy() for x, leaf in pairs if x is not None)
+        return tuple(cut(x, boxes[leaf]) for x, leaf in pairs if x is not None)
 
     return replace(
         call,
@@ -98,13 +106,29 @@ class Graphed(Oracle):
 
     def expected(self, tier: Tier, call: Call, standard: Standard) -> Sequence[Expected | None]:
         count = len(call.inputs) if call.mode == "vjp" else 1
-        return [self._output(tier, call, standard, k, None) for k in range(count)]
+        return [
+            self._output(tier, call, standard, k, None) if is_wanted(call, k) else None for k in range(count)
+        ]
 
     def expected_at(
         self, tier: Tier, call: Call, standard: Standard, output: int, index: int
     ) -> tuple[Expected | None, int]:
         found = self._output(tier, call, standard, output, index)
         return found, index if found.value.size > 1 else 0
+
+    def boxes(self, call: Call, shape: Shape) -> Iterable[Box]:
+        """The boxes of an output of this shape that are judged together."""
+        return tiles(whole(shape), PART * prod(shape) // max(x.size for x in call.arrays))
+
+    def parts(self, call: Call, outputs: Collection[int]) -> Iterator[Part]:
+        if not all(x.size for x in call.arrays):
+            yield from super().parts(call, outputs)
+            return
+        graph = self.graph(call)
+        for k in outputs:
+            shape = graph.outputs[k].shape
+            for box in self.boxes(call, shape):
+                yield Part(OneGradient.of(sliced(call, graph, k, box), k), {k: places_of(box, shape)})
 
     def focus(self, call: Call, output: int, index: int) -> tuple[Call, int]:
         shape = self.graph(call).outputs[output].shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,8 @@ from ..core.call import INPUT_CLASSES, Array, Budget, Call, Check, Outputs, Para
 from ..core.formats import Format, of
 from ..core.ops import SIGNATURES
 from ..core.signature import Signature
+from .graph.boxes import whole
+from .graph.parts import Part, places_of
 from .inputs.draw import Draw
 from .numbers.real import Complex, Real, parts
 from .numbers.tiers import Tier, as_double
@@ -170,6 +172,11 @@ class Oracle(ABC):
     def flat(self, call: Call) -> Call | None:
         """The call on arrays of one shape, if each output depends only on the operands at its own place."""
         return None
+
+    def parts(self, call: Call, outputs: Collection[int]) -> Iterator[Part]:
+        """Of a long call. Between them they hold each element of these outputs once."""
+        dues = enumerate(self.signature.due(call))
+        yield Part(call, {k: places_of(whole(due.shape), due.shape) for k, due in dues if due})
 
     def invalid(self, call: Call, allow: frozenset[str]) -> str | None:
         """What to say of a kernel that takes this call, if under these conventions it must refuse it."""

@@ -51,8 +51,8 @@ class Isolated(Implementation):
         refuse_changes(call, self._running().shared)
         return tuple(None if x is None else x.copy(order="K") for x in outputs)
 
-    def keep(self, call: Call, later: Call, times: int) -> None:
-        self._ask("keep", call, later, times, calls=1 + times)
+    def keep(self, call: Call, times: int) -> None:
+        self._ask("keep", call, times, calls=1 + times)
 
     def release(self) -> bool:
         return bool(self._child and self._child.close.alive and self._ask("release"))

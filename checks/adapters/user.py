@@ -1,10 +1,11 @@
 """A user's own Python function, with derivatives from hand-written rules or from autodiff."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...core.call import Array, Call, Check, Outputs, Params
 from ...core.errors import InputError
 from ...core.ops import SIGNATURES
 from ..implementation import Raised, Severed, Unsupplied
-from ..isolation.layout import duplicate, same_bits
+from ..isolation.layout import duplicate
 from .adapter import Adapter, blamed, keywords
 from .arrays import Arrays, Function, Run, as_returned, as_tuple, is_floating, unsupplied
 from .dynamo import always_compiled
@@ -29,7 +30,9 @@ class UserFunction(Adapter):
     ) -> None:
         super().__init__(name, arrays)
         self._forward, self._rules = forward, {"jvp": jvp, "vjp": vjp}
-        self._kept: list[tuple[Any, Array]] = []  # the library's arrays, each with a copy of what it held
+        self._kept: list[
+            tuple[Any, tuple[int, bytes]]
+        ] = []  # the library's arrays, each with its `_checksum`
         self._overwritten = False
 
     def lacks(self, check: Check) -> str | None:
@@ -64,24 +67,24 @@ class UserFunction(Adapter):
                 raise unsupplied(call.mode, f"give --impl-{call.mode} too") from None
             raise
 
-    def on_copies(self, call: Call) -> Sequence[Any]:
+    def on_copies(self, call: Call, copy: Callable[[Array], Array] = duplicate) -> Sequence[Any]:
         """The library's own outputs. One may be a view of an input, whose memory the next call reuses."""
-        return self.stage(call.map(duplicate).map(self.arrays.put))()
+        return self.stage(call.map(copy).map(self.arrays.put))()
 
-    def keep(self, call: Call, later: Call, times: int) -> None:
+    def keep(self, call: Call, times: int) -> None:
         # Only the check's own calls must be taken.
         with suppress(Raised), blamed(), always_compiled(), self.arrays.scope(call):
-            self._kept += [(y, self.arrays.get(y).copy()) for y in self.on_copies(call) if y is not None]
+            self._kept += [(y, _checksum(self.arrays.get(y))) for y in self.on_copies(call) if y is not None]
             for _ in range(times):
-                self.arrays.wait(self.on_copies(later))
-        if sum(copy.nbytes for _, copy in self._kept) > _MOST_KEPT:
+                self.arrays.wait(self.on_copies(call, _levelled))
+        if sum(size for _, (size, _) in self._kept) > _MOST_KEPT:
             self._overwritten = self.release()
 
     def release(self) -> bool:
         kept, overwritten, self._kept, self._overwritten = self._kept, self._overwritten, [], False
         try:
             with blamed():
-                return overwritten or not all(same_bits(self.arrays.get(y), copy) for y, copy in kept)
+                return overwritten or any(_checksum(self.arrays.get(y)) != before for y, before in kept)
         except Raised:  # PyTorch refuses to read an output of a CUDA graph that has run again
             return True
 
@@ -98,6 +101,17 @@ class UserFunction(Adapter):
             return lambda: as_tuple(_returned(bound(call.inputs, call.tangents), "jvp rule"))
         out = self.function(call)(*call.inputs)
         return lambda: _gradients(bound(call.inputs, as_returned(call.grads), out), call)
+
+
+def _levelled(x: Array) -> Array:
+    """Full of its last value: other inputs, but in the same layout and the same range."""
+    later = duplicate(x)
+    later[...] = x.flat[-1]
+    return later
+
+
+def _checksum(x: Array) -> tuple[int, bytes]:
+    return x.nbytes, sha256(np.ascontiguousarray(x).view(np.uint8).data).digest()
 
 
 def small_call(check: Check) -> Call | None:

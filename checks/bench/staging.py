@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...core.call import Call, Outputs
+from ...core.call import Array, Call, Outputs
 from ...core.foreign import is_jax
 from ...oracles.like.modules import Functional
 from ..adapters.adapter import blamed
@@ -54,8 +54,8 @@ class _Module(_Staged):
         pairs = {(kwargs[name].place, id(x)) for name, x in module.state.items() if name in kwargs}
         return len(pairs) == len(dict(pairs)) == len({own for _, own in pairs})
 
-    def _inputs(self, call: Call) -> list[Any]:
-        inputs = super()._inputs(call)
+    def _inputs(self, call: Call, copy: Callable[[Array], Array] = duplicate) -> list[Any]:
+        inputs = super()._inputs(call, copy)
         for place, own in self._own.items():
             own.data, own.requires_grad = inputs[place].detach(), inputs[place].requires_grad
             inputs[place] = own

@@ -4,19 +4,22 @@ The calls that failed are made and run again. A cause is named only where its mo
 the passing ones too.
 """
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from itertools import count, groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.call import Call
+from ...oracles.graph.parts import is_long
 from ..job import Block, Job
 from ..plan import calls
 from ..results import Result, Witness
 from ..witness import recalled
 from . import places, regions, remedies, roundings, sums, symptoms, variants
 from .evidence import SHARE, Exhibit, Trial, UnderTest, exhibits_of, matches, spaced
-from .shrink import shrink
+from .excerpts import excerpt, pieces
+from .shrink import pinned, shrink
 
 WINDOW = 2**16  # of a longer call, the part around the worst element is enough
 _LONGEST = 2**22  # a longer call is run again only if it holds a witness
@@ -32,7 +35,7 @@ def diagnose(job: Job, result: Result) -> None:
     tested = UnderTest(job, result.output)
     with np.errstate(all="ignore"):
         every = dict(_trials(tested, result))
-        trials = {key: trial for key, trial in every.items() if trial.fails}
+        trials = {key: seen.trial for key, seen in every.items() if seen.trial.fails}
         if trials:
             _describe(tested, result, every)
         known = list(_witnesses(result)) if trials and job.impl.live else []
@@ -43,7 +46,10 @@ def diagnose(job: Job, result: Result) -> None:
             if place is None:
                 return found
             if place not in shrunk:
-                source = trials.get((known[place][0], found.origin[0], found.origin[1]))
+                key = known[place][0], found.origin[0], found.origin[1]
+                if key in every and (pairs := every[key].pinned):
+                    return next(new for old, new in pairs if old == found)
+                source = trials.get(key)
                 shrunk[place] = shrink(tested, found, source, result.max_ulp or 0, fully=not shrunk)
             return shrunk[place]
 
@@ -56,27 +62,56 @@ def _witnesses(result: Result) -> Iterator[tuple[str, Witness]]:
         yield from ((name, x) for x in (tally.worst, *tally.examples.values()) if x and x.failed)
 
 
-def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, Trial]]:
+class _Seen(NamedTuple):
+    """A call that was run again."""
+
+    trial: Trial  # of a large call in the user's shapes, an excerpt
+    placed: places.Placed
+    gap: float | None  # see `_largest_gap`
+    # Beside an excerpt: the witnesses that lie in the call, each with the one that takes its place.
+    pinned: Sequence[tuple[Witness, Witness]] | None = None
+
+    @staticmethod
+    def of(tested: UnderTest, trial: Trial, witnesses: Sequence[Witness]) -> "_Seen":
+        placed, long = places.Placed(tested, trial), is_long(trial.call, trial.outputs)
+        gaps = (_largest_gap(tested, x) for x in (pieces(tested, trial) if long else [trial]) if x.fails)
+        gap = max((x for x in gaps if x is not None), default=None)
+        if long and tested.job.settings.shapes:
+            pairs = [(x, pinned(tested, x, trial)) for x in witnesses]
+            return _Seen(excerpt(tested, trial), placed.alone(), gap, pairs)
+        return _Seen(trial, placed, gap)
+
+
+def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, _Seen]]:
     """The calls of each block that holds a witness."""
     found_in = sorted(
         _witnesses(result), key=lambda pair: not pair[1].whole
     )  # excerpts need their whole call
     origins = {(name, x.origin[0], x.origin[1]): x for name, x in found_in}
     for (name, block), keys in groupby(sorted(origins), lambda key: key[:2]):
+        numbers: Iterator[int] = count()
         if name == "search":  # its calls depend on the clock, and cannot be made again
-            again = {key[2]: call for key in keys if (call := recalled(tested.job, origins[key]))}
+            own = {key[2]: call for key in keys if (call := recalled(tested.job, origins[key]))}
+            numbers, again = iter(own), iter(own.values())
         else:
-            again = dict(enumerate(calls(tested.job, Block(name, block))))
-        for number, call in again.items():
-            found = origins.get((name, block, number))
-            if not found and len(again) > 1 and max(x.size for x in call.arrays) > _LONGEST:
-                continue
-            trial = None
-            for attempt in _around(tested, call, found.origin[2] if found else 0, name == "exhaustive"):
-                if (trial := tested.attempt(attempt) or trial) and trial.fails:
-                    break
-            if trial:
-                yield (name, block, number), trial
+            again = calls(tested.job, Block(name, block))
+        for call in again:
+            key = name, block, next(numbers)
+            witnesses = [x for own_name, x in found_in if (own_name, *x.origin[:2]) == key]
+            seen = _again(tested, call, witnesses, name == "exhaustive")
+            del call  # before the next one is drawn
+            if seen:
+                yield key, seen
+
+
+def _again(tested: UnderTest, call: Call, found: Sequence[Witness], exhaustive: bool) -> _Seen | None:
+    if not found and max(x.size for x in call.arrays) > _LONGEST:
+        return None
+    trial = None
+    for attempt in _around(tested, call, found[-1].origin[2] if found else 0, exhaustive):
+        if (trial := tested.attempt(attempt) or trial) and trial.fails:
+            break
+    return trial and _Seen.of(tested, trial, found)
 
 
 def _sample(result: Result, failing: dict[Key, Trial]) -> list[Trial]:
@@ -88,19 +123,21 @@ def _sample(result: Result, failing: dict[Key, Trial]) -> list[Trial]:
     return sorted((trial for key, trial in failing.items() if key in chosen), key=lambda trial: trial.count)
 
 
-def _describe(tested: UnderTest, result: Result, every: dict[Key, Trial]) -> None:
+def _describe(tested: UnderTest, result: Result, seen: dict[Key, _Seen]) -> None:
+    every = {key: x.trial for key, x in seen.items()}
     failing = {key: trial for key, trial in every.items() if trial.fails}
     sample, trials = _sample(result, failing), list(failing.values())
-    place = places.cause(tested, list(every.values()))
+    place = places.cause([x.placed for x in seen.values()])
     exhibits = [x for trial in sample for x in exhibits_of(tested, trial, tail_only=bool(place))]
     result.causes += _causes(tested, place, exhibits)
+    whole_calls = all(x.pinned is None for x in seen.values())
     shaped = [trial for key, trial in every.items() if key[:2] == ("typical", 0)]
-    result.where = regions.sizes(shaped, [trial.call for trial in trials])
+    result.where = regions.sizes(shaped, [trial.call for trial in trials]) if whole_calls else None
     if not (result.where or place):
         whole = [x for trial in trials for x in exhibits_of(tested, trial, tail_only=False)]
         result.where = regions.magnitudes(whole)
-    for (name, _, _), trial in failing.items():
-        errors = (result.classes[name].max_abs, _largest_gap(tested, trial))
+    for (name, _, _), own in seen.items():
+        errors = (result.classes[name].max_abs, own.gap)
         result.classes[name].max_abs = max((x for x in errors if x is not None), default=None)
     result.max_abs = max((x.max_abs for x in result.classes.values() if x.max_abs is not None), default=None)
     result.passes_with = remedies.conventions(tested, sample[:3], trials)

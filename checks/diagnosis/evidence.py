@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.call import Array, Call, Outputs
 from ...core.formats import Format, of
+from ...oracles.graph.parts import Part, is_long
 from ...oracles.judge import marks
 from ...oracles.judge.escalate import Judge
 from ...oracles.numbers.tiers import as_double
@@ -40,7 +41,7 @@ class Trial:
 
     @cached_property
     def failure_count(self) -> int:
-        return sum(len(self.failures(output)) for output in range(len(self.codes)))
+        return sum(int(np.count_nonzero(codes & marks.FAILED)) for codes in self.codes if codes is not None)
 
     @property
     def fails(self) -> bool:
@@ -74,7 +75,29 @@ class UnderTest:
             return None
 
     def mark(self, call: Call, outputs: Outputs, judge: Judge | None = None) -> Trial:
-        own = tuple(x if k in self.job.outputs[self.output] else None for k, x in enumerate(outputs))
+        if not is_long(call, outputs):
+            return self._mark_whole(call, outputs, judge)
+        # The errors serve a shrinking, which a call in the user's shapes does not get.
+        dtypes = [np.uint16] if self.job.settings.shapes else [np.uint16, float]
+        codes, *errors = (
+            [x if x is None else np.empty(x.size, dtype) for x in self._own(outputs)] for dtype in dtypes
+        )
+        for part in self.parts(call, outputs):
+            own = self._mark_whole(part.call, part.of(outputs), judge)
+            for into, found in zip((codes, *errors), (own.codes, own.errors), strict=False):
+                for k, places in part.places.items():
+                    if (whole := into[k]) is not None:
+                        whole[places.ravel()] = found[k]
+        return Trial(call, outputs, codes, *errors)
+
+    def parts(self, call: Call, outputs: Outputs) -> Iterator[Part]:
+        return self.judge.oracle.parts(call, [k for k, x in enumerate(self._own(outputs)) if x is not None])
+
+    def _own(self, outputs: Outputs) -> Outputs:
+        return tuple(x if k in self.job.outputs[self.output] else None for k, x in enumerate(outputs))
+
+    def _mark_whole(self, call: Call, outputs: Outputs, judge: Judge | None) -> Trial:
+        own = self._own(outputs)
         found = (judge or self.judge).mark(self.judge.oracle.observed(call, outputs), own)
         codes, errors = ([None if marked is None else marked[k] for marked in found] for k in range(2))
         return Trial(call, outputs, codes, errors)

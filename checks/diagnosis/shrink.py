@@ -53,6 +53,18 @@ def shrink(tested: UnderTest, found: Witness, source: Trial | None, most: float,
     return found if vast and tested.judge.oracle.flat(failure.trial.call) else search.record(failure)
 
 
+def pinned(tested: UnderTest, found: Witness, source: Trial) -> Witness:
+    """What `shrink` gives for a long call in the user's shapes, whose trial holds no errors."""
+    output, index = (
+        SIGNATURES[source.call.op].returned(source.call.mode).index(found.output),
+        found.origin[-1],
+    )
+    codes = source.codes[output]
+    if codes is None or not codes[index] & marks.FAILED or tested.judge.oracle.flat(source.call):
+        return found
+    return _Search(tested, found, 0).record(Failure(source, output, index))
+
+
 class _Search:
     def __init__(self, tested: UnderTest, found: Witness, most: float) -> None:
         self.tested, self.found, self.most, self.calls = tested, found, most, 0

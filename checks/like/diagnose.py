@@ -30,6 +30,7 @@ _CONVENTIONS = (
 )
 _NO_ROUNDINGS = ("missing-step", "missing-gradient", "dropped-terms", "unwritten", "shifted")
 _TRIALS = 5
+_MOST_HELD = 2**22  # elements in an example's array, beyond which only one trial has its size
 _SHRINKS = 48  # calls of the kernel
 
 
@@ -83,6 +84,14 @@ def _smallest(case: _Case, start: Recipe) -> Trial | None:
     return found or case.trial(start)
 
 
+def _affordable(case: _Case, recipes: Sequence[Recipe]) -> Sequence[Recipe]:
+    """Trials are all held at once. So of a large example they take the small sizes, or else one call."""
+    elements = max(x.size for x in case.oracle.example.given.arrays)
+    if elements <= _MOST_HELD:
+        return recipes
+    return [x for x in recipes if 16 * _size(x) <= prod(case.oracle.sizes.values())] or recipes[:1]
+
+
 def _varied(recipes: Sequence[Recipe], own: dict[str, int], count: int) -> list[Recipe]:
     """A few that differ in their values and in their sizes. Those of a moderate size come first."""
     ranked = sorted(
@@ -130,10 +139,13 @@ def _diagnose(job: Job, result: Result) -> None:
     else:
         usual = Recipe("typical", TYPICAL.text, dict(case.oracle.sizes))
         few = result.count < 16 * len(result.lengths) * _TRIALS  # a loss is one element, and little evidence
-        chosen = _varied(failing, usual.sizes, _TRIALS * (1 + few))
-        trials = list(filter(None, map(case.trial, chosen + [usual] * (usual not in chosen))))
         if (small := _smallest(case, min(failing, key=_size))) and small.found.failures:
             result.examples["smallest"] = witness_of(small.call, case.place, small.output, small.found, [])
+        del small
+        chosen = _varied(_affordable(case, failing), usual.sizes, _TRIALS * (1 + few))
+        trials = list(
+            filter(None, map(case.trial, _affordable(case, chosen + [usual] * (usual not in chosen))))
+        )
     if not any(x.found.failures for x in trials):  # its bits vary between calls
         return
     if cause := cause_of(trials):

@@ -1,6 +1,6 @@
 """A user's kernel, called as its example says: each array in its own library, dtype and device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.call import Array, Call, Check, Outputs, Target
+from ...core.call import Array, Call, Check, Outputs, Target, map_present
 from ...core.errors import InputError
 from ...core.foreign import is_tensor, on_host
 from ...core.formats import of
@@ -19,7 +19,9 @@ from ..adapters.dynamo import always_compiled
 from ..adapters.source import find, rules_of
 from ..adapters.spec import Spec
 from ..adapters.user import UserFunction, with_params
+from ..guard import refuse_changes
 from ..implementation import Raised
+from ..isolation.flushing import refuse_flushing
 from ..isolation.layout import duplicate, same_bits
 
 
@@ -53,6 +55,8 @@ class Calling:
 
 
 class LikeKernel(UserFunction):
+    isolated = True
+
     def __init__(
         self, name: str, calling: Calling, forward: Function, jvp: Function | None, vjp: Function | None
     ) -> None:
@@ -69,15 +73,15 @@ class LikeKernel(UserFunction):
             return super().lacks_on(check, None)
         return f"no {check.mode} was supplied: NumPy has no autodiff, so give a rule"
 
-    def _put(self, array: Array, form: Form) -> Any:
-        array = duplicate(array)
+    def _put(self, array: Array, form: Form, copy: Callable[[Array], Array] = duplicate) -> Any:
+        array = copy(array)
         if form.library == "jax":
             return library("jax").weakly(self.arrays.put(array)) if form.weak else self.arrays.put(array)
         return library("torch").tensor_of(array, form.device) if form.library == "torch" else array
 
-    def _beside(self, array: Array | None, native: Any) -> Any:
+    def _beside(self, array: Array | None, native: Any, copy: Callable[[Array], Array]) -> Any:
         """A tangent or a gradient, in the library and on the device of what it belongs to."""
-        return None if array is None else self._put(array, Form.of(native))
+        return None if array is None else self._put(array, Form.of(native), copy)
 
     def _bound(self, inputs: Sequence[Any], call: Call) -> Run:
         args, kwargs = self.calling.template.fill(inputs, call.params)
@@ -96,8 +100,8 @@ class LikeKernel(UserFunction):
     def _outputs(self, inputs: Sequence[Any], call: Call) -> Sequence[Any]:
         return self._bound(inputs, call)()
 
-    def _inputs(self, call: Call) -> list[Any]:
-        inputs = list(map(self._put, call.inputs, self.calling.template.forms))
+    def _inputs(self, call: Call, copy: Callable[[Array], Array] = duplicate) -> list[Any]:
+        inputs = list(map(partial(self._put, copy=copy), call.inputs, self.calling.template.forms))
         for x, form in zip(inputs, self.calling.template.forms, strict=True):
             if form.library == "torch" and call.mode != "jvp":
                 x.requires_grad_(
@@ -106,16 +110,14 @@ class LikeKernel(UserFunction):
                 )
         return inputs
 
-    def _run_on(self, inputs: Sequence[Any], call: Call) -> Sequence[Any]:
-        return self._staged(inputs, call)()
-
-    def _staged(self, inputs: Sequence[Any], call: Call) -> Run:
+    def _staged(self, inputs: Sequence[Any], call: Call, copy: Callable[[Array], Array] = duplicate) -> Run:
         """Does all but the work of the call's mode, which a benchmark times."""
         if call.mode == "forward":
             return self._bound(inputs, call)
         rule = (own := self._rules[call.mode]) and with_params(own, call.params)
+        beside = partial(self._beside, copy=copy)
         if call.mode == "jvp":
-            tangents = tuple(map(self._beside, call.tangents, inputs))
+            tangents = tuple(map(beside, call.tangents, inputs))
             if rule:
                 return lambda: self.calling.in_order(rule(tuple(inputs), tangents))
             if self.calling.template.library == "jax":
@@ -126,7 +128,7 @@ class LikeKernel(UserFunction):
             g.shape for g in call.grads if g is not None
         ]:
             raise Raised("its outputs have other shapes than the reference's, so no gradient fits them")
-        grads = list(map(self._beside, call.grads, outputs))
+        grads = list(map(beside, call.grads, outputs))
         if rule:
             pull: Run = partial(rule, tuple(inputs), as_returned(grads), as_returned(outputs))
         elif self.calling.template.library == "jax":
@@ -159,9 +161,9 @@ class LikeKernel(UserFunction):
             )
         return [found[k] if k in wrt else None for k in every]
 
-    def on_copies(self, call: Call) -> Sequence[Any]:
+    def on_copies(self, call: Call, copy: Callable[[Array], Array] = duplicate) -> Sequence[Any]:
         with self.calling.template.precision(call.inputs):
-            return self._run_on(self._inputs(call), call)
+            return self._staged(self._inputs(call, copy), call, copy)()
 
     @contextmanager
     def scope(self, call: Call) -> Iterator[None]:
@@ -170,20 +172,36 @@ class LikeKernel(UserFunction):
         with always_compiled(), scope, np.errstate(all="ignore"):
             yield
 
-    def run(self, call: Call) -> Outputs:
-        template = self.calling.template
+    def _run(self, call: Call) -> tuple[Outputs, dict[int, Array]]:
+        """The outputs; and by their places, the inputs that it changed and may not."""
+        template, changed = self.calling.template, {}
         with blamed(), self.scope(call):
             inputs = self._inputs(call)
-            found = self._run_on(inputs, call)
+            found = self._staged(inputs, call)()
             outputs = self.fetch(found)
-            for form, x, array in zip(template.forms, inputs, call.inputs, strict=True):
+            for k, (form, x, array) in enumerate(zip(template.forms, inputs, call.inputs, strict=True)):
                 if form.library == "jax":  # its arrays never change, and the kernel may have donated this one
                     continue
                 # A fused loss leaves its gradient in its logits, and a kernel in place returns its input.
                 free = form.requires_grad or form.place in self.calling.written or call.mode != "forward"
                 if not free and not same_bits(after := on_host(x), array) and not _is_returned(x, found):
-                    np.copyto(array, after)  # where the guard looks for it
+                    changed[k] = after
+        return outputs, changed
+
+    def run(self, call: Call) -> Outputs:
+        """In a child process, where the arrays are copies that the parent compares with its own."""
+        outputs, changed = self._run(call)
+        for k, after in changed.items():
+            with blamed():
+                np.copyto(call.inputs[k], after)
         return outputs
+
+    def __call__(self, call: Call) -> Outputs:
+        outputs, changed = self._run(call)
+        refuse_flushing()
+        if changed:
+            refuse_changes(call, [(x, changed.get(k, x)) for k, x in enumerate(call.inputs)])
+        return map_present(np.ndarray.copy, outputs)
 
 
 def _is_returned(x: Any, outputs: Sequence[Any]) -> bool:

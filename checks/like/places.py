@@ -1,7 +1,5 @@
 """Where in an output the wrong elements lie, in words."""
 
-from math import gcd
-
 import numpy as np
 
 from ...core.call import Array, Shape
@@ -25,7 +23,7 @@ def _along(places: Array, length: int, name: str) -> str:
             if not first
             else f"{name} {first:,} to {last:,} of {length:,}"
         )
-    if count > 3 and (step := gcd(*np.diff(places).tolist())) > 1:
+    if count > 3 and (step := int(np.gcd.reduce(np.diff(places)))) > 1:
         return f"one {one} in every {step:,}, from {first:,}"
     return (
         f"{name} {', '.join(map(str, places))} of {length:,}"

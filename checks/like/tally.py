@@ -15,6 +15,7 @@ from ...oracles.conventions import STOCHASTIC
 from ...oracles.graph.allowance.examiner import Examiner
 from ...oracles.graph.allowance.findings import Findings
 from ...oracles.graph.nodes import Node
+from ...oracles.graph.parts import is_long
 from ...oracles.judge.fast_marks import STEPS
 from ...oracles.like.oracle import Like
 from ...oracles.like.stochastic import bias_against, either_way
@@ -151,10 +152,18 @@ class LikeTallier:
                 self._worst = suspect
                 own.worst = witness_of(call, self._place, got, found, [self.block, self._calls - 1, 0])
         self.tally.merge(own)
+        if is_long(call, outputs):  # so that it can be freed
+            self._confirm()
+            if self._place == max(examination.roots):
+                self.shared.last = None
 
-    def finish(self) -> Tally:
+    def _confirm(self) -> None:
         if self._worst:
             confirm(self._worst)
+        self._worst = None
+
+    def finish(self) -> Tally:
+        self._confirm()
         self.tally.digest = self._digest.hexdigest()
         return self.tally
 

@@ -69,8 +69,9 @@ class Tiered:
     the arrays, so such a graph serves all inputs that have the same axes of length one.
     """
 
-    def __init__(self, tier: Tier, inputs: Sequence[Array]) -> None:
-        self.tier, self.inputs = tier, inputs
+    def __init__(self, tier: Tier, inputs: Sequence[Array], widens: bool = True) -> None:
+        """Unless it `widens`, floats keep their dtype, which serves steps that only move them."""
+        self.tier, self.inputs, self.widens = tier, inputs, widens
         self._known: dict[tuple[Node, Box | None], Array] = {}
         self._exponentials: dict[Node, Exponentials] = {}
 
@@ -100,7 +101,7 @@ class Tiered:
         tier = self.tier
         if not node.args:
             given: Array = self.inputs[node.detail] if node.op == "input" else node.detail
-            return given if given.dtype.kind in "iub" else as_double(given)
+            return given if given.dtype.kind in "iub" or not self.widens else as_double(given)
         if node.op == "sum" and (quick := self._of_exponentials(node)) is not None:
             return quick
         x, *others = map(self, node.args)

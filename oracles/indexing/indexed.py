@@ -1,16 +1,17 @@
 """What the oracles of scatter and gather share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from ...core.call import Call
+from ..graph.parts import Part
 from ..inputs.draw import Draw
 from ..inputs.indices import IndexGenerator
 from ..numbers.tiers import Tier, as_double
 from ..oracle import Expected, Oracle, Standard
-from . import places
+from . import parts, places
 
 # Under these it is the kernel that decides which update a direction reaches.
 _OTHER_WINNERS = {"any-duplicate", "gradient-to-duplicates", "gradient-to-ties", "ignore-nan"}
@@ -34,6 +35,9 @@ class Indexed(Oracle):
 
     def generate(self, draw: Draw) -> Iterator[Call]:
         return IndexGenerator(draw).calls()
+
+    def parts(self, call: Call, outputs: Collection[int]) -> Iterator[Part]:
+        return parts.parts(call)
 
     def invalid(self, call: Call, allow: frozenset[str]) -> str | None:
         return places.bad_index(call, allow)

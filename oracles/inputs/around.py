@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from math import log, prod
 from typing import NamedTuple, Protocol
 
@@ -12,9 +12,10 @@ import numpy as np
 from ...core.call import Array, Call, Mode, Recipe
 from ...core.errors import InputError
 from ...core.formats import of
-from . import operands
+from ..graph.boxes import Box, cut, shape_of
+from . import blocks, operands
 from .draw import Draw
-from .operands import Operand, Pattern, laid_out_like, normal
+from .operands import Operand, Pattern, in_rows, laid_out_like, normal
 
 Sizes = Mapping[str, int]
 # Each is a few past a multiple of every usual tile. The first is past the 2^16 blocks of a CUDA grid.
@@ -121,17 +122,13 @@ class Around:
         inputs = self.draw.inputs
         yield from self._varied(self.subject.example_call(self.draw, self.subject.sizes), VARIANTS[inputs])
         if inputs == "typical":
-            for call in self._resized(
-                [*self._each_alone(), self._all(_few), self._all(_more), *self._long()]
-            ):
-                yield from self._varied(call, [TYPICAL])
+            wanted = [*self._each_alone(), self._all(_few), self._all(_more), *self._long()]
+            yield from self._resized(wanted, [TYPICAL])
         if inputs == "hard":
-            for call in self._resized([self._all(_more)]):  # padding shows where zero is no typical value
-                yield from self._varied(call, [_SHIFTED, _LOWERED, _ENDS])
-            for call in self._resized([self._all(_few)]):
-                yield from self._varied(call, [_TINY, _POSITIVE])
-            for call in self._resized(self._long()):
-                yield from self._varied(call, [_POSITIVE, _RAMPS, MASKED])
+            # Padding shows where zero is no typical value.
+            yield from self._resized([self._all(_more)], [_SHIFTED, _LOWERED, _ENDS])
+            yield from self._resized([self._all(_few)], [_TINY, _POSITIVE])
+            yield from self._resized(self._long(), [_POSITIVE, _RAMPS, MASKED])
 
     def remade(self, recipe: Recipe) -> Call | None:
         example = self._fitting([recipe.sizes])
@@ -149,12 +146,22 @@ class Around:
                 continue
         return None
 
-    def _resized(self, wanted: Sequence[Sequence[Sizes]]) -> Iterator[Call]:
+    def _resized(self, wanted: Sequence[Sequence[Sizes]], variants: Sequence[Variant]) -> Iterator[Call]:
         seen = [self.subject.sizes]
         for choices in wanted:
-            if (call := self._fitting(choices)) and call.recipe and call.recipe.sizes not in seen:
-                seen.append(call.recipe.sizes)
-                yield call
+            example = self._fitting(choices)
+            if not example or not example.recipe or (sizes := example.recipe.sizes) in seen:
+                del example
+                continue
+            seen.append(sizes)
+            if all(blocks.is_whole(x.shape) for x in example.inputs):
+                yield from self._varied(example, variants)
+                continue
+            for variant in variants:  # a large example is made for each, so as not to lie beside its call
+                example = example or self.subject.example_call(self.draw, sizes)
+                made, example = list(self._varied(example, [variant])), None
+                if made:
+                    yield made.pop()
 
     def _all(self, choices: Callable[[int], Sequence[int]]) -> list[Sizes]:
         """All sizes changed, each to the first of its choices that fits beside those before it."""
@@ -206,9 +213,24 @@ class Around:
         data = [
             k for k, x in floats.items() if x.array.ndim >= min(max(y.array.ndim for y in floats.values()), 2)
         ]
-        # One draw serves all the variants, since drawing costs as much as judging does.
-        noises = {k: normal(self._for(f"input {k}"), x.array.shape) for k, x in floats.items()}
-        plain = {k: x.masked_as_before(x.typical(noises[k])) for k, x in floats.items()}
+
+        @cache  # one draw serves all the variants, since drawing costs as much as judging does
+        def whole_noise(k: int) -> Array:
+            return normal(self._for(f"input {k}"), floats[k].array.shape)
+
+        def noise(k: int) -> Callable[[Box], Array]:
+            if blocks.is_whole(floats[k].array.shape):
+                return lambda box: whole_noise(k)
+            draw = self._for(f"input {k}")
+            return lambda box: normal(draw, shape_of(box))
+
+        plain: dict[int, Array] = {}
+
+        def as_usual(k: int) -> Array:
+            if k in floats and k not in plain:
+                plain[k] = floats[k].redrawn(floats[k].typical, noise(k))
+            return plain.get(k, example.inputs[k])
+
         for variant in variants:
             own = data[variant.operand :][:1]
             text = variant.text.format(*(self.draw.signature.input_names[k] for k in own), "")
@@ -219,29 +241,42 @@ class Around:
                 continue
             if variant is _BOTH_SIGNS and floats[own[0]].has_both_signs:
                 continue
-            draw, inputs = self._for(text), [plain.get(k, x) for k, x in enumerate(example.inputs)]
             if masks and not self.subject.takes_masks(example, own[0]):
                 continue
-            for k in (floats if variant.every else own) if changes else ():
+            draw, changed = self._for(text), (floats if variant.every else own) if changes else ()
+            for k in changed:
+                if not blocks.is_whole(floats[k].array.shape):
+                    plain.pop(k, None)
+            inputs = [x if k in changed else as_usual(k) for k, x in enumerate(example.inputs)]
+            for k in changed:
                 inputs[k] = (
-                    _with_masks(draw, plain[k], inputs)
+                    _with_masks(draw, as_usual(k), inputs)
                     if masks
-                    else _changed(draw, variant, floats[k], noises[k])
+                    else _changed(draw, variant, floats[k], noise(k))
                 )
             call = replace(example, inputs=tuple(inputs), recipe=replace(example.recipe, values=text))
             grads = iter(
                 self.grads if variant is GIVEN and example.recipe.sizes == self.subject.sizes else ()
             )
             yield self.subject.directed(call, draw.mode, partial(_direction, draw, variant.gradient, grads))
+            del call, inputs  # before the next are drawn
 
 
-def _changed(draw: Draw, variant: Variant, operand: Operand, noise: Array) -> Array:
+def _changed(draw: Draw, variant: Variant, operand: Operand, noise: Callable[[Box], Array]) -> Array:
+    def of_its_class(box: Box) -> Array:
+        shape, like = shape_of(box), cut(operand.array, box)
+        own = draw.values(shape, of(like.dtype))
+        rare = draw.integers(0, 0 if draw.inputs == "wide" else 2 * shape[-1], shape) == 0
+        like = like if like.size == operand.array.size else own
+        return np.where(rare, own, laid_out_like(like, partial(cut, operand.typical(noise(box)))))
+
+    def values(noise: Array) -> Array:
+        found = variant.pattern(draw, noise) * operand.size if variant.pattern else operand.typical(noise)
+        return np.asarray(found * variant.times + variant.plus)
+
     if variant.pattern is _of_its_class:
-        own = draw.values(noise.shape, of(operand.array.dtype))
-        rare = draw.integers(0, 0 if draw.inputs == "wide" else 2 * noise.shape[-1], noise.shape) == 0
-        return np.where(rare, own, laid_out_like(operand.array, operand.typical(noise)))
-    values = variant.pattern(draw, noise) * operand.size if variant.pattern else operand.typical(noise)
-    return operand.masked_as_before(values * variant.times + variant.plus)
+        return in_rows(of_its_class, operand.array.shape)
+    return operand.redrawn(values, noise)
 
 
 def _interpreted() -> bool:
@@ -262,28 +297,38 @@ def _more(n: int) -> list[int]:
 
 
 def _with_masks(draw: Draw, logits: Array, inputs: Sequence[Array]) -> Array:
-    hidden = operands.masks(draw, logits.shape)
-    for labels in inputs:  # a masked label would make the loss infinite
-        if labels.dtype.kind in "iu" and labels.size * logits.shape[-1] == logits.size:
-            places = labels.reshape(*logits.shape[:-1], 1).clip(0, logits.shape[-1] - 1)
-            np.put_along_axis(hidden, places, False, -1)
-    return laid_out_like(logits, np.where(hidden, -np.inf, logits.astype(float)))
+    def masked(box: Box) -> Array:
+        hidden = operands.masks(draw, shape_of(box))
+        for labels in inputs:  # a masked label would make the loss infinite
+            if labels.dtype.kind in "iu" and labels.size * logits.shape[-1] == logits.size:
+                places = cut(labels.reshape(*logits.shape[:-1], 1), (*box[:-1], range(1)))
+                np.put_along_axis(hidden, places.clip(0, logits.shape[-1] - 1), False, -1)
+        return np.where(hidden, -np.inf, cut(logits, box).astype(float))
+
+    return laid_out_like(logits, masked)
 
 
 def fitted(grad: Array, like: Array) -> Array:
     """The user's gradient of an output. One number fills the shape."""
     if grad.shape != like.shape and 1 != grad.size != like.size:
         raise InputError(f"grad has shape {grad.shape}, and its output has {like.shape}")
-    return np.resize(grad, like.shape).astype(like.dtype)
+    grad = (
+        grad.reshape(like.shape) if grad.size == like.size else np.broadcast_to(grad.reshape(()), like.shape)
+    )
+    return np.require(grad, like.dtype, ["C", "W"])
 
 
 def _direction(draw: Draw, pattern: Pattern | None, given: Iterator[Array], like: Array) -> Array:
     """A tangent or a gradient: the user's next one, or a new one."""
     if (own := next(given, None) if draw.mode == "vjp" else None) is not None:
         return fitted(own, like)
-    noise = normal(draw, like.shape or (1,))
-    if like.size == 1:  # that of a loss is never near 1, which a kernel could ignore
-        noise = 0.25 + abs(noise) / 8
-    elif pattern and like.size:
-        noise = pattern(draw, noise)
-    return np.asarray(noise.astype(like.dtype).reshape(like.shape))
+
+    def block(box: Box) -> Array:
+        noise = normal(draw, shape_of(box))
+        if like.size == 1:  # that of a loss is never near 1, which a kernel could ignore
+            noise = 0.25 + abs(noise) / 8
+        elif pattern and like.size:
+            noise = pattern(draw, noise)
+        return noise.astype(like.dtype)
+
+    return in_rows(block, like.shape or (1,)).reshape(like.shape)

@@ -17,9 +17,10 @@ from ...core.formats import Format, of
 from ...core.ops import SIGNATURES
 from ...core.signature import Signature
 from ...core.targets.select import machine
+from . import blocks
 
 # Raised with every change to what is generated, since reports from different inputs cannot be compared.
-VERSION = 2
+VERSION = 3
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _STEPS = np.arange(2048, dtype=np.uint64) * np.uint64(_GOLDEN)
@@ -218,7 +219,11 @@ class Draw:
         return self._reals(shape, fmt or self.fmt, False)
 
     def edges(self, shape: Shape | int, fmt: Format | None = None) -> Array:
-        return self.with_payloads(self.pick(edge_values(fmt or self.fmt), shape))
+        values, shape = (
+            edge_values(fmt or self.fmt),
+            tuple(shape) if isinstance(shape, tuple | list) else (shape,),
+        )
+        return blocks.by_shape(lambda own: self.with_payloads(self.pick(values, own)), shape)
 
     def with_payloads(self, x: Array) -> Array:
         """`x` with each NaN replaced by any of `nan_values`."""
@@ -252,6 +257,8 @@ class Draw:
         """`x`, with whatever lies outside the user's range drawn again inside it."""
         if self.range is None or not of(x.dtype).floating:
             return x
+        if not blocks.is_whole(x.shape):
+            return blocks.mapped(self.confine, x)
         part = of(x.dtype).part
         first, last = ordinal_range(self.range, part)
         ordinals = to_ordinal(np.ascontiguousarray(x).reshape(-1).view(part.dtype), part)

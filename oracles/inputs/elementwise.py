@@ -10,7 +10,8 @@ from ...core.call import Array, Call, Params, Shape
 from ...core.errors import InputError
 from ...core.formats import Format
 from ...core.ops import SIGNATURES
-from . import families
+from ..graph.boxes import cut, shape_of
+from . import blocks, families
 from .draw import Draw, cross, edge_values, from_double, join, nan_values
 from .generator import Generator
 from .sizes import ALIGNED, BROADCASTS, OUTER
@@ -181,6 +182,7 @@ class ElementwiseGenerator(Generator):
         for start in range(0, min(count, 256 * size), size):
             inputs = [np.resize(x[order[start:]], shape) for x, shape in zip(columns, shapes, strict=True)]
             yield self._directed(inputs, out_shape) if draw.inputs == "hard" else draw.call(inputs)
+            del inputs  # before the next are made
 
     def _edge_columns(self) -> list[Array]:
         return cross([edge_values(self.draw.fmt)] * self.oracle.arity)
@@ -207,6 +209,10 @@ class ElementwiseGenerator(Generator):
         draw = self.draw
 
         def mixed(shape: Shape, fmt: Format, *more: Array) -> Array:
+            if not blocks.is_whole(shape):
+                return blocks.by_box(
+                    lambda box: mixed(shape_of(box), fmt, *(cut(x, box) for x in more)), shape
+                )
             options = np.stack(
                 [draw.typical(shape, fmt), draw.typical(shape, fmt), draw.wide(shape, fmt), *more]
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ...core.call import Array, Shape
 from ..numbers.tiers import as_double
+from . import blocks
 from .draw import Draw, from_double
 from .hard import complex_of, nudged
 
@@ -27,6 +29,13 @@ def by_component(family: Family) -> Family:
             )
 
     return rows
+
+
+def in_blocks(family: Family, draw: Draw, shape: Shape) -> Array:
+    """For an array of any size. A row that is longer than a block is made of several, end to end."""
+    if family in (probe, sparse):  # these look at the whole row's length, and need little memory
+        return family(draw, shape)
+    return blocks.by_shape(partial(family, draw), shape)
 
 
 def exponents_by_row(draw: Draw, shape: Shape, low: int, high: int) -> Array:
@@ -178,7 +187,11 @@ def probe_terms(draw: Draw, shape: Shape, length: int) -> Array:
 
 def probe(draw: Draw, shape: Shape) -> Array:
     """Large terms that cancel and leave a small sum, in which any term lost or rounded shows."""
-    return Pairing.of(draw, shape[-1]).cancel(probe_terms(draw, shape, shape[-1]), draw.units(shape))
+
+    def block(own: Shape) -> Array:
+        return Pairing.of(draw, own[-1]).cancel(probe_terms(draw, own, shape[-1]), draw.units(own))
+
+    return blocks.by_shape(block, shape)
 
 
 def cancelling(draw: Draw, shape: Shape) -> Array:
@@ -187,4 +200,4 @@ def cancelling(draw: Draw, shape: Shape) -> Array:
 
 def as_gradient(draw: Draw, x: Array) -> Array:
     """In the output's format, which a user's kernel may widen."""
-    return from_double(as_double(x), draw.out_format)
+    return blocks.mapped(lambda own: from_double(as_double(own), draw.out_format), x)

@@ -9,8 +9,9 @@ import numpy as np
 
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
+from ..graph.boxes import Box, cut, shape_of
 from ..numbers.axes import flat_places
-from . import families
+from . import blocks, families
 from .draw import cross, edge_values, from_double, join
 from .generator import Generator
 from .sizes import ALIGNED, LONG
@@ -134,17 +135,30 @@ class IndexGenerator(Generator):
         fixed = ((2,) + (1,) * _MAX_RANK)[: self.dim if self.dim >= 0 else ~self.dim]
         return (*fixed, length, *lines) if self.dim >= 0 else (*lines, length, *fixed)
 
+    def _run(self, shape: Shape, slots: int) -> int:
+        """How many duplicates in a line share a cell: all, unless they are too many to be judged together."""
+        length = shape[self.dim]
+        return length if blocks.is_whole(shape) else min(length, max(blocks.BLOCK, -(-length // slots)))
+
     def _indices(self, shape: Shape, slots: int, pattern: str) -> Array:
         draw, dim = self.draw, self.dim
         if not prod(shape):
             return np.zeros(shape, np.int64)
         if pattern == "duplicate":
-            return np.full(shape, slots - 1)
+            run = self._run(shape, slots)
+            cells = np.arange(-(-shape[dim] // run))
+            cells = np.repeat(slots - 1 - cells * (slots // len(cells)), run)[: shape[dim]]
+            return np.require(
+                np.broadcast_to(cells.reshape(along_shape((1,) * len(shape), dim, -1)), shape), None, "CW"
+            )
+        if not blocks.is_whole(shape) and pattern != "unique":
+            return blocks.by_shape(lambda own: self._indices(own, slots, pattern), shape)
         if pattern == "unique":  # as far as the slots allow
             order = draw.shuffled(max(slots, shape[dim]))[: shape[dim]].reshape(
                 along_shape((1,) * len(shape), dim, -1)
             )
-            return np.asarray((order + draw.integers(0, slots - 1, along_shape(shape, dim, 1))) % slots)
+            found = order + draw.integers(0, slots - 1, along_shape(shape, dim, 1))
+            return np.asarray(np.remainder(found, slots, out=found))
         uniform = draw.integers(0, slots - 1, shape)
         if pattern == "uniform":
             return uniform
@@ -176,6 +190,8 @@ class IndexGenerator(Generator):
         return join(parts[0], parts[1], fmt) if fmt.kind == "complex" else parts[0]
 
     def _values(self, shape: Shape) -> Array:
+        if not blocks.is_whole(shape):
+            return blocks.by_shape(self._values, shape)
         if not self.draw.fmt.floating:
             return self._whole(shape)
         return self._hard(shape) if self.draw.inputs == "hard" else self.draw.values(shape)
@@ -194,10 +210,17 @@ class IndexGenerator(Generator):
         draw = self.draw
         tensor, value = self._values(tensor_shape), self._values(indices.shape)
         if self.update == "mul" and draw.fmt.floating:
-            cells = flat_places(tensor.shape, indices.astype(np.int64), self.dim).ravel()
-            crowded = draw.bits(indices.size) % (np.bincount(cells)[cells] + 1).astype(np.uint64) >= _FACTORS
-            signs = from_double(draw.pick([1, -1, -1], indices.shape), draw.fmt)
-            value = np.where(crowded.reshape(indices.shape), signs, value)
+            slots, plain = tensor.shape[self.dim], value
+
+            def thinned(box: Box) -> Array:
+                own = cut(indices, box)
+                lines = along_shape(own.shape, self.dim, slots)
+                cells = flat_places(lines, own.astype(np.int64, copy=False), self.dim).ravel()
+                crowded = draw.bits(own.size) % (np.bincount(cells)[cells] + 1).astype(np.uint64) >= _FACTORS
+                signs = from_double(draw.pick([1, -1, -1], own.shape), draw.fmt)
+                return np.where(crowded.reshape(own.shape), signs, cut(plain, box))
+
+            value = blocks.by_box(thinned, indices.shape, [self.dim])
         return self._call(tensor, indices, value, (tensor, value) if self.sums else None)
 
     def _random(self, length: int, slots: int, lines: Shape, pattern: str, dtype: Any = np.int64) -> Call:
@@ -263,10 +286,25 @@ class IndexGenerator(Generator):
         for k in range(min(max(-(-draw.samples // max(prod(shape), 1)), len(patterns)), 48)):
             yield self._filled(tensor, self._indices(shape, slots, patterns[k % len(patterns)]))
         if self.sums and draw.inputs == "typical" and draw.number == 0:
-            # Probes: ones, as many as the format can count; then terms that cancel, so that a lost one shows.
-            zeros, most = np.zeros(tensor, draw.fmt.dtype), min(draw.fmt.largest / 2, 2**23)
-            ones = from_double(draw.integers(0, max(shape[self.dim] - 1, 0), shape) < most, draw.fmt)
-            signs = from_double(np.indices(shape, sparse=True)[self.dim] % 2 * 2 - np.ones(shape), draw.fmt)
-            sparse = np.moveaxis(families.sparse(draw, np.moveaxis(ones, self.dim, -1).shape), -1, self.dim)
-            for value in (ones, signs, sparse.copy()):
-                yield self._call(zeros, self._indices(shape, slots, "duplicate"), value, (zeros, value))
+            yield from self._shaped_probes(tensor, shape)
+
+    def _shaped_probes(self, tensor: Shape, shape: Shape) -> Iterator[Call]:
+        """Ones, as many as the format can count; then terms that cancel, so that a lost one shows."""
+        draw, dim, slots = self.draw, self.dim, tensor[self.dim]
+        zeros, most = np.zeros(tensor, draw.fmt.dtype), min(draw.fmt.largest / 2, 2**23)
+        run = self._run(shape, slots)
+
+        def ones(box: Box) -> Array:
+            return from_double(draw.integers(0, max(run - 1, 0), shape_of(box)) < most, draw.fmt)
+
+        def signs(box: Box) -> Array:
+            places = np.indices(shape_of(box), sparse=True)[dim] + box[dim].start
+            return from_double(places % 2 * 2 - np.ones(shape_of(box)), draw.fmt)
+
+        def sparse(box: Box) -> Array:
+            rows = np.moveaxis(np.empty(shape_of(box), bool), dim, -1).shape
+            return np.moveaxis(families.sparse(draw, rows), -1, dim).copy()
+
+        for make in (ones, signs, sparse):
+            value = blocks.by_box(make, shape, [dim] if make is sparse and run == shape[dim] else [])
+            yield self._call(zeros, self._indices(shape, slots, "duplicate"), value, (zeros, value))

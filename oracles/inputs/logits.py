@@ -7,8 +7,9 @@ from types import MappingProxyType
 import numpy as np
 
 from ...core.call import Array, Call, Params, Shape
+from ..graph.boxes import cut, shape_of
 from ..numbers.tiers import as_double
-from . import families
+from . import blocks, families
 from .draw import Draw, from_double
 from .rows import Axes, RowGenerator
 
@@ -108,20 +109,24 @@ class Logits(RowGenerator):
     def params_for(self, axes: Sequence[int]) -> Params:
         return {"axis": axes[0]}
 
-    def operands(self, rows: Array) -> tuple[Array, Array | None]:
-        draw, shape = self.draw, rows.shape
+    def operands(self, family: families.Family, shape: Shape) -> tuple[Array, Array | None]:
+        draw = self.draw
+        # `_masked` takes 15 rows to show all its kinds.
+        rows = blocks.by_box(lambda box: family(draw, shape_of(box)), shape, [-1], 30 * shape[-1])
         if draw.mode == "forward":
             return rows, None
+        return rows, blocks.by_box(lambda box: self._directions(cut(rows, box)), shape, [-1])
+
+    def _directions(self, rows: Array) -> Array:
+        draw, shape = self.draw, rows.shape
         if shape[-1] > _SHORT:  # two directions for each level, so that the pairs are few as well
             level = rows.view(draw.fmt.raw) % np.uint8(61)
-            return rows, draw.typical(122)[2 * level + draw.bits(shape, np.uint8) % 2]
+            return np.asarray(draw.typical(122)[2 * level + draw.bits(shape, np.uint8) % 2])
         if draw.inputs != "hard":
-            return rows, draw.values(shape)
+            return draw.values(shape)
         # By rows: constant directions, whose derivative is zero; ones of any size; and typical ones.
         typical, kind = draw.typical(shape), draw.integers(0, 3, (shape[0], 1))
-        return rows, np.where(
-            kind == 0, typical[:, :1], np.where(kind == 1, families.banded(draw, shape), typical)
-        )
+        return np.where(kind == 0, typical[:, :1], np.where(kind == 1, families.banded(draw, shape), typical))
 
     def special(self) -> Iterator[Call]:
         yield from super().special()

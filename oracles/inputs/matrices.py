@@ -1,6 +1,7 @@
 """The input classes of matmul."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from math import isqrt, prod
 from typing import TypeAlias
@@ -9,9 +10,10 @@ import numpy as np
 
 from ...core.call import Array, Call, Shape
 from ...core.errors import InputError
-from . import families
+from ..graph.boxes import Box, cut, key_of, shape_of
+from . import blocks, families
 from .draw import Draw
-from .families import Family, Pairing, by_component, exponents_by_row, probe_terms
+from .families import Family, Pairing, by_component, exponents_by_row, in_blocks, probe_terms
 from .generator import Generator
 from .rows import repeats
 from .sizes import ALIGNED, LONG
@@ -21,8 +23,8 @@ Maker: TypeAlias = Callable[[Draw, Shape, Shape], Call]
 
 def _columns(family: Family, draw: Draw, shape: Shape) -> Array:
     if len(shape) < 2:
-        return family(draw, shape)
-    return family(draw, (*shape[:-2], shape[-1], shape[-2])).mT.copy()
+        return in_blocks(family, draw, shape)
+    return in_blocks(family, draw, (*shape[:-2], shape[-1], shape[-2])).mT.copy()
 
 
 def _from(left: Family, right: Family) -> Maker:
@@ -30,11 +32,13 @@ def _from(left: Family, right: Family) -> Maker:
 
     def make(draw: Draw, a: Shape, b: Shape) -> Call:
         def pair() -> list[Array]:
-            return [left(draw, a), _columns(right, draw, b)]
+            return [in_blocks(left, draw, a), _columns(right, draw, b)]
 
         out = draw.out_shape(a, b)
         grads = (
-            [families.as_gradient(draw, left(draw, out or (1,))).reshape(out)] if draw.mode == "vjp" else None
+            [families.as_gradient(draw, in_blocks(left, draw, out or (1,))).reshape(out)]
+            if draw.mode == "vjp"
+            else None
         )
         return draw.call(pair(), pair() if draw.mode == "jvp" else None, grads)
 
@@ -46,26 +50,41 @@ def _paired(large: Callable[[Draw, Shape, int], Array], small: Family, other: Fa
 
     def make(draw: Draw, a: Shape, b: Shape) -> Call:
         out, vector = draw.out_shape(a, b), len(b) == 1
+
+        def cancelling(pairing: Pairing, own: Shape) -> Array:
+            return pairing.cancel(
+                in_blocks(lambda draw, part: large(draw, part, a[-1]), draw, own), in_blocks(small, draw, own)
+            )
+
         if draw.mode != "vjp":
             pairing = Pairing.of(draw, a[-1])
-            inputs, tangents = (
-                [
-                    pairing.cancel(large(draw, a, a[-1]), small(draw, a)),
-                    pairing.repeat(other(draw, b), vector - 2),
-                ]
-                for _ in range(2)
+
+            def pair() -> list[Array]:
+                left = blocks.by_shape(partial(cancelling, pairing), a, [-1])
+                return [left, pairing.repeat(in_blocks(other, draw, b), vector - 2)]
+
+            inputs = pair()
+            # Small tangents are drawn in any mode, as the calls that follow go on from their random words.
+            return draw.call(
+                inputs, pair() if draw.mode == "jvp" or blocks.is_whole(max(a, b, key=prod)) else None
             )
-            return draw.call(inputs, tangents)
         # The gradient cancels along its rows for a's sums, and along its columns for b's.
         full = (*np.broadcast_shapes(a[:-2], b[:-2]), *(a[-2:-1] or (1,)), 1 if vector else b[-1])
         down, across = Pairing.of(draw, full[-2]), Pairing.of(draw, full[-1])
-        grad = large(draw, full, prod(full[:-2]) * max(full[-2:]))
-        grad = np.where((down.sign[:, None] == 0) | (across.sign == 0), small(draw, full), grad)
-        grad = across.cancel(grad, grad)
-        grad = down.cancel(grad, grad, -2)
-        left, right = other(draw, a), other(draw, b)
-        inputs = [down.repeat(left, -2) if len(a) > 1 else left, right if vector else across.repeat(right)]
-        return draw.call(inputs, grads=[families.as_gradient(draw, grad).reshape(out)])
+
+        def rows(box: Box) -> Array:
+            found = large(draw, shape_of(box), prod(full[:-2]) * max(full[-2:]))
+            alone = (down.sign[box[-2], None] == 0) | (across.sign == 0)
+            found = np.where(alone, small(draw, shape_of(box)), found)
+            return across.cancel(found, found)
+
+        grad = blocks.by_box(rows, full, [-1])
+        for box in blocks.blocks_of(full, [-2]):
+            grad[key_of(box)] = down.cancel(cut(grad, box), cut(grad, box), -2)
+        left, right = in_blocks(other, draw, a), in_blocks(other, draw, b)
+        left = down.repeat(left, -2) if len(a) > 1 else left
+        right = right if vector else across.repeat(right)
+        return draw.call([left, right], grads=[families.as_gradient(draw, grad).reshape(out)])
 
     return make
 

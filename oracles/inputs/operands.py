@@ -9,8 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...core.call import Array, Shape
 from ...core.formats import of
+from ..graph.boxes import Box, cut
+from . import blocks
 from .draw import Draw
 
+_ROWS = 8
 _MASKED = -1e4  # at or below this an entry is a mask's, as -1e9 or the dtype's least number are
 # From a draw and standard normal values in rows: other values, which are then scaled like the example's.
 Pattern = Callable[[Draw, Array], Array]
@@ -22,16 +25,27 @@ def normal(draw: Draw, shape: Shape) -> Array:
     return np.asarray((a.astype(np.float32) + b + c - np.float32(98302.5)) * np.float32(1 / 32767.3))
 
 
-def laid_out_like(example: Array, values: Array) -> Array:
-    """With the example's dtype and strides. Nothing overflows on the way."""
+def in_rows(make: Callable[[Box], Array], shape: Shape) -> Array:
+    """A large array is made in blocks of whole rows, with enough of them for patterns that take turns."""
+    return blocks.by_box(make, shape, [-1], _ROWS * shape[-1])
+
+
+def laid_out_like(example: Array, make: Callable[[Box], Array]) -> Array:
+    """With the example's dtype and strides. `make` gives the values in a box. None overflows on the way."""
     fmt = of(example.dtype)
-    if fmt.emax < 127:
-        values = np.where(np.isinf(values), values, values.clip(-fmt.largest, fmt.largest))
-    if example.flags.c_contiguous or min(example.strides) <= 0:
+
+    def converted(box: Box) -> Array:
+        values = make(box)
+        if fmt.emax < 127:
+            values = np.where(np.isinf(values), values, values.clip(-fmt.largest, fmt.largest))
         return np.asarray(values.astype(example.dtype, order="C"))
+
+    values = in_rows(converted, example.shape)
+    if example.flags.c_contiguous or min(example.strides) <= 0:
+        return values
     span = sum(stride * (n - 1) for stride, n in zip(example.strides, example.shape, strict=True))
     found = as_strided(np.zeros(span // example.itemsize + 1, fmt.raw), example.shape, example.strides)
-    found[...] = values.astype(example.dtype).view(fmt.raw)
+    found[...] = values.view(fmt.raw)
     return found.view(example.dtype)
 
 
@@ -106,12 +120,18 @@ class Operand:
     def _work(self) -> type:
         return float if self.array.itemsize == 8 else np.float32
 
-    def masked_as_before(self, values: Array) -> Array:
-        if self._numbers.size < self._sample.size or self._sample.size < self.array.size:
-            old: Array = self.array.astype(self._work)
-            if not (kept := old > _MASKED).all():
-                values = np.where(kept, values, old)
-        return laid_out_like(self.array, values)
+    def redrawn(self, values: Callable[[Array], Array], noise: Callable[[Box], Array]) -> Array:
+        """With `values` of the noise, and the example's masks."""
+
+        def masked_as_before(box: Box) -> Array:
+            new = values(noise(box))
+            if self._numbers.size < self._sample.size or self._sample.size < self.array.size:
+                old: Array = cut(self.array, box).astype(self._work, copy=False)
+                if not (kept := old > _MASKED).all():
+                    return np.where(kept, new, old)
+            return new
+
+        return laid_out_like(self.array, masked_as_before)
 
 
 def _places(noise: Array) -> Array:

@@ -7,11 +7,13 @@ from itertools import combinations
 from math import prod
 from typing import ClassVar, TypeAlias
 
+import numpy as np
+
 from ...core.call import Array, Call, Params, Shape
 from ...core.errors import InputError
 from ...core.shapes import resolve_axes
 from ..numbers.axes import from_rows
-from . import families
+from . import blocks, families
 from .draw import Draw
 from .families import Family
 from .generator import Generator
@@ -25,6 +27,10 @@ Axes: TypeAlias = Sequence[int] | None
 def repeats(draw: Draw, share: float, size: int) -> range:
     """How many calls of a fixed size make up this share of the samples. There are never very many."""
     return range(min(max(int(draw.samples * share / max(size, 1)), 1), 64))
+
+
+def _dense(x: Array) -> Array:
+    return x.copy() if blocks.is_whole(x.shape) else np.require(x, requirements=["C", "W"])
 
 
 @dataclass(frozen=True)
@@ -41,19 +47,20 @@ class RowGenerator(Generator):
     def params_for(self, axes: Sequence[int]) -> Params: ...
 
     @abstractmethod
-    def operands(self, rows: Array) -> tuple[Array, Array | None]:
-        """From one family's rows, those of the input; and those of its tangent or gradient, if any."""
+    def operands(self, family: Family, shape: Shape) -> tuple[Array, Array | None]:
+        """From one family, the rows of the input; and those of its tangent or gradient, if any."""
 
     def call(self, family: Family, shape: Shape, params: Params | None = None) -> Call:
         draw, params = self.draw, params or self.draw.params
         axes = resolve_axes(draw.op, self.axes_of(params), shape)
         count = prod(n for i, n in enumerate(shape) if i not in axes)
-        x, direction = self.operands(family(draw, (count, prod(shape[i] for i in axes))))
-        inputs = [from_rows(x, shape, axes).copy()]
+        x, direction = self.operands(family, (count, prod(shape[i] for i in axes)))
+        x = _dense(from_rows(x, shape, axes))
         if direction is None:
-            return draw.call(inputs, params=params)
-        direction = from_rows(direction, shape, axes).copy()
-        return draw.call(inputs, [direction], [families.as_gradient(draw, direction)], params)
+            return draw.call([x], params=params)
+        direction = _dense(from_rows(direction, shape, axes))
+        grads = [families.as_gradient(draw, direction)] if draw.mode == "vjp" else None
+        return draw.call([x], [direction], grads, params)
 
     def shape_for(self, count: int, length: int) -> Shape:
         """A shape that holds about `count` rows of about `length` elements along the op's axes."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 
 import numpy as np
 
@@ -17,6 +18,11 @@ from .exact import Mark, exact_mark
 from .rules import Rules
 
 
+def _contents(x: Array) -> bytes:
+    """Keys are kept, so a long array is there by its hash."""
+    return x.tobytes() if x.size < 2**12 else sha256(np.ascontiguousarray(x).view(np.uint8).data).digest()
+
+
 @dataclass(frozen=True)
 class Element:
     """One element of an output, in the small call that determines it."""
@@ -29,7 +35,7 @@ class Element:
     @cached_property
     def key(self) -> object:
         """Equal for elements that must get the same mark."""
-        arrays = tuple((x.dtype, x.shape, x.tobytes()) for x in (self.got, *self.call.arrays))
+        arrays = tuple((x.dtype, x.shape, _contents(x)) for x in (self.got, *self.call.arrays))
         return self.call.mode, repr(self.call.params), self.output, self.index, arrays
 
 

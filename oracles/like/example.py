@@ -16,6 +16,7 @@ from ...core.errors import InputError
 from ...core.foreign import is_array
 from ...core.formats import Format, of
 from ..graph.arguments import Arguments
+from ..graph.parts import LONG
 from ..numbers.rounding import to_format
 
 Sizes = Mapping[str, int]
@@ -92,6 +93,8 @@ class Example:
     def arguments(self, fmt: Format, sizes: Sizes | None = None) -> Arguments:
         """In these sizes, with this dtype in place of the example's own."""
         found = self.given if sizes is None or sizes == self.sizes else self._made(tuple(sizes.items()))
+        if found is not self.given and any(x.size > LONG for x in found.arrays):
+            self._made.cache_clear()
         kinds = [(x.template.forms, [y.dtype for y in x.arrays], list(x.params)) for x in (found, self.given)]
         if kinds[0] != kinds[1]:
             raise InputError(f"args gives other kinds of arguments at the sizes {sizes}")

@@ -98,8 +98,9 @@ class Like(Oracle):
         if fmt := self.out_format:
             cast = {name: nodes.cast(y, fmt) if y.fmt.floating else y for name, y in graph.outputs.items()}
             graph = replace(graph, outputs=cast)
-        self._last = arrays, params, graph
-        if not graph.specialised:
+        if graph.specialised:
+            self._last = arrays, params, graph
+        else:
             self._graphs[key] = graph
         return graph
 

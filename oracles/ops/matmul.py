@@ -1,13 +1,16 @@
 """a @ b, as in NumPy. In every mode each result is a dot product."""
 
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Iterable, Iterator
+from itertools import product
+from math import isqrt, prod
 
 import numpy as np
 
-from ...core.call import Budget, Call, Check, Target
+from ...core.call import Budget, Call, Check, Shape, Target
 from ..dots import dots
+from ..graph.boxes import Box, pieces, tiles, whole
 from ..graph.nodes import Node, matmul, reshape
+from ..graph.parts import PART
 from ..graphed import Graphed
 from ..inputs.draw import Draw
 from ..inputs.matrices import MatrixGenerator
@@ -16,6 +19,7 @@ from ..oracle import Expected, Standard
 from ..reductions.filters import filter_of
 
 _FILTER_FROM = 2**22  # terms
+_LEAST_SIDE = 32  # of a box of results that goes to BLAS
 
 
 class Matmul(Graphed):
@@ -39,6 +43,18 @@ class Matmul(Graphed):
             pieces = prod(np.broadcast_shapes(*batches)) // prod(batches[output])
         node = self.graph(call).outputs[output]
         return dots(tier, call, standard, node, node.shape, pieces)
+
+    def boxes(self, call: Call, shape: Shape) -> Iterable[Box]:
+        """Square ones, so that each operand is used many times. Longer sums make them smaller."""
+        a = call.inputs[0]
+        length = self.graph(call).value.size * a.shape[-1] // prod(shape)
+        room = max(sum(x.size for x in call.arrays) // 32, 2 * PART)  # for each operand of a box
+        if len(shape) < 2 or min(x.ndim for x in call.inputs) < 2:
+            return tiles(whole(shape), min(PART, room // length))
+        side, (*batch, rows, columns) = min(max(room // length, _LEAST_SIDE), isqrt(PART // 2)), whole(shape)
+        down, across = pieces(rows, side), pieces(columns, side)
+        each = max(len(down[0]) * len(across[0]), length * max(len(down[0]), len(across[0])))
+        return ((*outer, i, j) for outer, i, j in product(tiles(tuple(batch), PART // each), down, across))
 
     def filter_for(self, call: Call) -> Tier | None:
         a, b = call.inputs

@@ -1,17 +1,18 @@
 """y = e^x / sum(e^x) along an axis. Its Jacobian is symmetric: both derivatives are y (t - sum(y t))."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from math import inf, nan
 
 import numpy as np
 
-from ...core.call import Array, Budget, Call, Check, Target
+from ...core.call import Array, Budget, Call, Check, Shape, Target
 from ...core.formats import Format
 from ...core.shapes import resolve_axes
 from ..bounds import Reach, accumulator, excusing_overflow, is_probe, roundings, sum_bound, unspecified
-from ..graph.boxes import Box, cut, element, within
+from ..graph.boxes import Box, cut, element, tiles, whole, within
 from ..graph.nodes import Node, apply, argmax, detach, gather, largest, total
+from ..graph.parts import PART
 from ..graph.tiered import Tiered, is_number
 from ..graphed import Derived, Graphed
 from ..inputs.draw import Draw
@@ -165,6 +166,9 @@ class Softmax(Graphed):
             tier, x, call.params["axis"] % x.ndim, None if index is None else element(x.shape, index)
         )
         return (_derivative if t else _forward)(tier, call.fmt, standard, self.graph(call, 2), rows, *t)
+
+    def boxes(self, call: Call, shape: Shape) -> Iterable[Box]:
+        return tiles(whole(shape), PART, [call.params["axis"] % len(shape)])
 
     def filter_for(self, call: Call) -> Tier | None:
         return filter_of(call) if call.inputs[0].size >= _FILTER_FROM else None

@@ -53,7 +53,8 @@ class _Terms(RowGenerator):
     def params_for(self, axes: Sequence[int]) -> Params:
         return {"axes": list(axes)}
 
-    def operands(self, rows: Array) -> tuple[Array, Array | None]:
+    def operands(self, family: families.Family, shape: Shape) -> tuple[Array, Array | None]:
+        rows = families.in_blocks(family, self.draw, shape)
         return (self.draw.typical(rows.shape), rows) if self.draw.mode == "jvp" else (rows, None)
 
     def call(self, family: families.Family, shape: Shape, params: Params | None = None) -> Call:

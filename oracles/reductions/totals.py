@@ -1,7 +1,9 @@
 """Dot products of finite floats, with the sums of their terms' magnitudes, in either tier."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -16,10 +18,42 @@ from ..numbers.word_ball import FIELDS, SLOT, Span, WordBall
 
 # Within this range every product, and its rounding error, is a normal float64, and no sum overflows.
 _REACH = 2.0**400
+_LONG = 2**14  # terms, from which Python's integers are too slow and too large
+_LIMB, _CHUNK = 18, 2**16  # bits, and terms: 2 * 18 + 16 bits fit in float64
+_LOWEST = 2 * (1074 + 3 * _LIMB)
+
+
+def _one_long_sum(a: Array, b: Array) -> tuple[Fraction, Fraction]:
+    """In limbs so short that float64 adds their products exactly, by sign and exponent."""
+    sums = [0, 0]  # of the positive terms and of the negative ones, in units of 2^-_LOWEST
+    for start in range(0, len(a), _CHUNK):
+        (left, up), (right, down) = (np.frexp(x[start : start + _CHUNK]) for x in (a, b))
+        least = int((exponents := up + down).min())
+        keys = 2 * (exponents - least).astype(np.intp) + (left * right < 0)
+        for (i, x), (j, y) in product(enumerate(_limbs(left), 1), enumerate(_limbs(right), 1)):
+            found = np.bincount(keys, x * y)
+            for key in np.flatnonzero(found).tolist():
+                sums[key % 2] += int(found[key]) << _LOWEST + least + key // 2 - _LIMB * (i + j)
+    return Fraction(sums[0] - sums[1], 1 << _LOWEST), Fraction(sum(sums), 1 << _LOWEST)
+
+
+def _limbs(fractions: Array) -> Iterator[Array]:
+    """Of their magnitudes, highest first."""
+    rest = abs(fractions)
+    while rest.any():
+        rest *= 2.0**_LIMB
+        yield (limb := np.floor(rest))
+        rest -= limb
 
 
 def _in_integers(tier: ExactTier, a: Array, b: Array) -> tuple[Array, Array]:
     """Floats are whole numbers times powers of two, and Python adds those far faster than fractions."""
+    if a.shape[-1] > _LONG:
+        a, b = np.broadcast_arrays(a, b)
+        total, size = np.empty(a.shape[:-1], object), np.empty(a.shape[:-1], object)
+        for at in np.ndindex(total.shape):
+            total[at], size[at] = (Exact(x, None, tier.precision) for x in _one_long_sum(a[at], b[at]))
+        return total, size
     (left, up), (right, down) = np.frexp(a), np.frexp(b)
     exponents = up + down - 2 * 53
     least = int(exponents.min(initial=0))

@@ -23,6 +23,7 @@ from ..tally import Examination
 Key = tuple[str, Origin, int]
 # Gives a node's values in a faulty kernel, from its arguments and from the step itself, which takes them.
 Hook = Callable[..., Array]
+MOST_COST = 2**22  # elements in one evaluation of a trial
 _ELEMENTS = 2**11  # of an output, around its worst
 
 
@@ -39,7 +40,8 @@ class Faulty(Plain):
     def given(self, node: Node, box: Box) -> Array | None:
         if node not in self.changed:
             return self.sound.at(node, box)
-        if node.op == "input":  # its hook sees the whole array, so that it can move elements
+        # Its hook sees the whole array, so that it can move elements. Only hooks that round get a large one.
+        if node.op == "input" and node.size <= MOST_COST:
             return cut(self.hooks[node](lambda x: x, self.load(self.inputs[node.detail])), box)
         found = super().given(node, box)
         return self.hooks[node](lambda x: x, found) if found is not None and not node.args else found

@@ -13,13 +13,12 @@ from ....core.ops import SIGNATURES
 from ....oracles.graph.boxes import cut
 from ....oracles.graph.nodes import Node
 from . import logic, precision
-from .evidence import Fit, Trial
+from .evidence import MOST_COST, Fit, Trial
 from .model import Model, line_of, shown
 from .stability import one_pass_explains
 
 _CHANCE = 16  # bits of evidence that a model needs, beside the thousand others that were tried
 _FITTED = 12  # more for each number that is fitted
-_MOST_COST = 2**22  # elements in one evaluation of a trial
 _SPOILED = 0.05
 
 
@@ -210,7 +209,7 @@ def _cancellation(trials: Sequence[Trial]) -> Cause | None:
 def cause_of(trials: Sequence[Trial]) -> Cause | None:
     """Where two models give the same numbers, the one that comes first here tells more."""
     cheap = sorted(
-        (x for x in trials if x.cost <= _MOST_COST),
+        (x for x in trials if x.cost <= MOST_COST),
         key=lambda x: (not x.found.failures, x.wrong.sum() < 4, x.cost),
     )
     if not any(x.found.failures for x in cheap):

@@ -11,7 +11,7 @@ from ....core.call import Array
 from ....oracles.graph.boxes import reduced_axes
 from ....oracles.graph.functions import FUNCTIONS
 from ....oracles.graph.nodes import TESTS, VIEWS, Node
-from .evidence import Hook, Trial
+from .evidence import MOST_COST, Hook, Trial
 from .model import TILES, Model, Step, length_of, line_of, name_of, noun, reductions, same_hook, shown
 
 
@@ -152,7 +152,7 @@ def _rolled(by: int, axis: int, step: Step, x: Array) -> Array:
 
 def misread_inputs(trial: Trial) -> Iterator[Model]:
     for key, node in trial.nodes.items():
-        if node.op != "input":
+        if node.op != "input" or node.size > MOST_COST:
             continue
         name = name_of(node, trial)
         if node.fmt.floating:

@@ -113,7 +113,6 @@ class Examiner:
 
         With `most`, only about so many elements are judged, in tiles from the first to the last.
         """
-        total = Findings()
         try:
             with one_blas_thread():
                 cuts = list(self._tiles(self.roots[k])) if got.size else []
@@ -132,9 +131,7 @@ class Examiner:
                         break
         except RecursionError:
             raise InputError("the reference has too many steps in a row on arrays this large") from None
-        for own in found:
-            total.merge(own)
-        return total
+        return Findings.of(found)
 
     @np.errstate(all="ignore")
     def marks(self, k: int, got: Array, box: Box, careful: bool = True) -> Marks:

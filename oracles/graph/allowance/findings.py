@@ -60,7 +60,21 @@ class Findings:
     def failures(self) -> int:
         return self.beyond or max(self.faults.values(), default=0)
 
-    def merge(self, other: "Findings") -> None:
+    @staticmethod
+    def of(tiles: Sequence["Findings"]) -> "Findings":
+        total, wrong = Findings(), dict[int, list[Array]]()
+        for own in tiles:
+            total._add(own)
+            for axis, places in own.places.items():
+                wrong.setdefault(axis, []).append(places)
+        for axis, found in wrong.items():
+            met = np.zeros(max(places[-1] for places in found) + 1, bool)
+            for places in found:
+                met[places] = True
+            total.places[axis] = np.flatnonzero(met)
+        return total
+
+    def _add(self, other: "Findings") -> None:
         for name in _SUMMED:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for fault, count in other.faults.items():
@@ -70,8 +84,6 @@ class Findings:
         self.max_abs = max(self.max_abs, other.max_abs)
         if other.worst and (not self.worst or other.worst.share > self.worst.share):
             self.worst = other.worst
-        for axis, places in other.places.items():
-            self.places[axis] = np.union1d(self.places.get(axis, places), places)
         self.statistics = max(self.statistics, other.statistics, key=lambda x: max(x[:2]))
         np.maximum(self.map, other.map, out=self.map)
 

@@ -1,6 +1,7 @@
 """Other libraries' arrays. None of the libraries is imported here: who has such an array has done that."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ def on_host(x: Any) -> Array:
     x = x.detach().resolve_conj().resolve_neg().cpu()
     # Not by `numpy()`, after which PyTorch refuses to resize the tensor.
     array = np.from_dlpack(x.view(getattr(torch, f"int{fmt.bits}")) if fmt.dtype.isbuiltin == 2 else x)
+    if not array.flags.writeable:  # PyTorch or NumPy has an older DLPack, which cannot say that it is
+        layout = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(owner=array, __array_interface__=layout))
     return array.view(fmt.dtype)
 
 

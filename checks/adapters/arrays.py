@@ -14,13 +14,12 @@ from ...core import formats
 from ...core.call import Array, Call, Check, Mode, Target
 from ...core.errors import InputError
 from ...core.foreign import dtype_name
+from ...core.releases import PACKAGES, require
 from ..implementation import Severed, Unsupplied
 
 Function: TypeAlias = Callable[..., Any]
 # One run on arrays that are already in place. It gives the library's own arrays, one per output.
 Run: TypeAlias = Callable[[], Sequence[Any]]
-
-PACKAGES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "warp": "warp-lang"}
 
 
 def unsupplied(mode: Mode, why: str) -> Unsupplied:
@@ -109,4 +108,5 @@ def library(name: str) -> ModuleType:
     """The adapter's module. Each defines `ARRAYS` and `ADAPTER`, both made from a target."""
     if not installed(name):
         raise InputError(f"{name} is not installed; `pip install {PACKAGES[name]}` adds it")
+    require(name)
     return import_module(f".{name}", __package__)

@@ -19,6 +19,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         # A limit of the function's own, or a fault in the compiler, then raises.
         "fail_on_recompile_limit_hit": True,
         "suppress_errors": False,
+        # PyTorch 2.6's names for the first three.
+        "cache_size_limit": sys.maxsize,
+        "accumulated_cache_size_limit": sys.maxsize,
+        "fail_on_cache_limit_hit": True,
     },
     # A vjp keeps its graph, which a backward pass that reuses the saved tensors refuses.
     "torch._functorch.config": {"donated_buffer": False},

@@ -12,6 +12,7 @@ from typing import Any
 from ....core import formats
 from ....core.errors import InputError
 from ....core.foreign import is_array
+from ....core.releases import JAX_TO_TRACE, require
 from .. import nodes
 from ..arguments import Arguments, is_module, returned
 from ..nodes import Graph, Node
@@ -60,10 +61,12 @@ def _output(name: str, slot: Slot | None) -> Node:
 def _front(reference: Any, arguments: Arguments) -> Front:
     forms = arguments.template.forms
     if any(form.library == "torch" for form in forms) or (not forms and is_module(reference)):
+        require("torch")
         from .pytorch.front import TorchFront
 
         return TorchFront(arguments.arrays)
     if arguments.template.library == "jax":
+        require("jax", JAX_TO_TRACE, "a reference in JAX")
         from .jaxpr.front import JaxFront
 
         return JaxFront(arguments.arrays, arguments.template)

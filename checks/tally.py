@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.call import Array, Call, Outputs, map_present
 from ..core.errors import InternalError
-from ..core.formats import Format, of
+from ..core.formats import F64, Format, of
 from ..core.targets.machine import take
 from ..oracles.bias import MOST
 from ..oracles.conventions import is_narrow
@@ -23,6 +23,7 @@ from ..oracles.judge.fast import fast_counts
 from ..oracles.judge.fast_counts import error_sums
 from ..oracles.judge.fast_marks import LEFT
 from ..oracles.judge.marks import Marks
+from ..oracles.judge.precise_long import tried_first
 from ..oracles.numbers.tiers import as_double
 from ..oracles.stochastic import biases
 from .confirm import Suspect, confirm, describe, is_cheap
@@ -138,7 +139,8 @@ class Tallier:
             for k in self.places:
                 self._count_fast(flat, tuple(x if i == k else None for i, x in enumerate(outputs)), k, errors)
         else:
-            self._mark_places(flat, outputs, range(flat.inputs[0].size), errors)
+            first_try = flat.inputs[0].size >= FAST_FROM and self._has_first_try(fmts)
+            self._mark_places(flat, outputs, range(flat.inputs[0].size), errors, first_try)
 
     def badness(self, call: Call, outputs: Outputs) -> tuple[bool, bool, float]:
         """For choosing between two runs. It counts nothing."""
@@ -181,12 +183,20 @@ class Tallier:
         self._mark(call, self._own(outputs), None, None, locate=locate)
 
     def is_fast(self, fmts: Iterable[Format]) -> bool:
-        oracle, narrow = self.judge.oracle, all(fmt.floating and fmt.part.bits <= 32 for fmt in fmts)
-        standard = self.judge.criteria[0].standard
+        return all(fmt.floating and fmt.part.bits <= 32 for fmt in fmts) and self._fuses()
+
+    def _has_first_try(self, fmts: Iterable[Format]) -> bool:
+        oracle, wide = self.judge.oracle, all(fmt.part is F64 for fmt in fmts)
+        flat = isinstance(oracle, Elementwise) and oracle.has_flat_budget(self.judge.criteria[0].standard)
+        return wide and flat and self._fuses()
+
+    def _fuses(self) -> bool:
+        """Whether one loop may work out the op's formula and judge by it."""
+        oracle, standard = self.judge.oracle, self.judge.criteria[0].standard
         plain = (
             isinstance(oracle, Elementwise) and oracle.has_fast_tier(standard) and standard.budget.ulps >= 0.5
         )
-        return narrow and plain and not self.exactly and not self.judge.conjugates
+        return plain and not self.exactly and not self.judge.conjugates
 
     def _count_fast(self, call: Call, outputs: Outputs, output: int, errors: Array | None) -> None:
         oracle, got, tally = self.judge.oracle, outputs[output], self.tally
@@ -214,10 +224,14 @@ class Tallier:
                 element = self.judge.element(few, output, int(wrong.argmax()), shown)
                 raise InternalError(f"the fast and the precise tier disagree on {describe(element)}")
 
-    def _mark_places(self, call: Call, outputs: Outputs, places: Places, errors: Array | None) -> None:
+    def _mark_places(
+        self, call: Call, outputs: Outputs, places: Places, errors: Array | None, first_try: bool = False
+    ) -> None:
         for start in range(0, len(places), _PIECE):
-            piece = places[start : start + _PIECE]
-            self._mark(*_at(call, outputs, piece), piece, errors)
+            own = _at(call, outputs, piece := places[start : start + _PIECE])
+            found = tried_first(self.judge, *own) if first_try else None
+            first_try = found is not None  # the other pieces are of the same kind
+            self._mark(*own, piece, errors, found=found)
 
     def _mark(
         self,
@@ -227,9 +241,10 @@ class Tallier:
         errors: Array | None,
         counted: bool = True,
         locate: Locate | None = None,
+        found: list[Marks | None] | None = None,
     ) -> list[Marks | None]:
         """`places` are the elements' own in a longer call. `locate` serves a call made of several."""
-        found = self.judge.mark(call, outputs, self.exactly)
+        found = found or self.judge.mark(call, outputs, self.exactly)
         for output, (got, marked) in enumerate(zip(outputs, found, strict=True)):
             if got is None or marked is None or not got.size:
                 continue

@@ -89,6 +89,12 @@ class Elementwise(Oracle, ElementwiseInputs):
         defined = reduce(and_, [x.isfinite() for x in needed], total.isfinite())
         return total, where(defined, abs(total) if len(terms) == 1 else size, nan)
 
+    def result(self, operands: Sequence[Any], mode: str, output: int, params: Params) -> tuple[Any, Any]:
+        """One output, and its scale or None, in the kind of number that is given."""
+        if mode == "forward":
+            return self.value(*operands, **params), None
+        return self.derivative(*operands, wrt=output if mode == "vjp" else None, **params)
+
     def aligned(self, call: Call) -> Call:
         """With axes added, so that a scalar operand broadcasts over a vector's or a matrix's components."""
         trailing = self.trailing(call.params)

@@ -10,6 +10,7 @@ from typing import Any, Protocol, cast
 from ..numbers.exact import Exact
 from ..numbers.float_ball import FloatBall
 from ..numbers.ordinary import Ordinary
+from ..numbers.ordinary_words import OrdinaryWords
 from ..numbers.real import Condition, Real, where
 from ..numbers.word_ball import WordBall
 from . import on_exact, on_float_ball, on_word_ball
@@ -31,12 +32,16 @@ class _Primitives(Protocol):
 
 
 class _OnOrdinary:
-    """Each is that of a `FloatBall`."""
+    """Each is that of a ball with as many words."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def primitive(x: Ordinary, *args: int) -> Ordinary | tuple[Ordinary, ...]:
-            found = getattr(on_float_ball, name)(x.ball, *args)
-            return tuple(map(x.derived, found)) if isinstance(found, tuple) else x.derived(found)
+            derived: Callable[[Any], Ordinary]
+            if isinstance(x, OrdinaryWords):
+                found, derived = getattr(on_word_ball, name)(x.word_ball, *args), x.derived_from_words
+            else:
+                found, derived = getattr(on_float_ball, name)(x.ball, *args), x.derived
+            return tuple(map(derived, found)) if isinstance(found, tuple) else derived(found)
 
         return primitive
 
@@ -111,7 +116,7 @@ def small_integral(x: Real) -> Real:
 def refined(condition: Condition, precise: Callable[[], Real], plain: Real) -> Real:
     """One value in two forms: `precise()` keeps a remainder's sign where the condition holds.
 
-    The fast tier does without it, and the exact tier works out only the form that it needs.
+    The fast tier and ordinary numbers do without it. The exact tier works out only the form that it needs.
     """
     if isinstance(plain, FloatBall | Ordinary):
         return plain

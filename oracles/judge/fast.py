@@ -5,7 +5,7 @@ It counts the plain elements, and leaves the rest to the precise tier. It may on
 """
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import pairwise
 from math import inf, nan
 from operator import add, and_
@@ -63,7 +63,7 @@ def _correctly_rounded(got: Lanes, value: FloatBall, fmt: Format, signed: bool) 
     return hit, where(finite, abs(error), SPECIAL)
 
 
-def _binned(
+def binned(
     got: Record, values: Sequence[FloatBall], unit: FloatBall, fmt: Format, signed: bool, limits: Record
 ) -> tuple[Lanes, Lanes]:
     """Whether the error by norm is surely inside one bin and on one side of the budget, and that error."""
@@ -83,7 +83,11 @@ def _binned(
     nonzero = reduce(and_, [x.differs(0) for x in got])
     plain = nonzero & (error - doubt > budget) | (passes & nonzero if signed else passes)
     in_range = reduce(and_, [abs(value.mid) + value.doubt <= fmt.largest for value in values])
-    return sure & plain & in_range & (error < ceiling), error.to("f32")
+    return sure & plain & in_range & (error < ceiling), error
+
+
+def _or_left(sure: Lanes, error: Lanes) -> Lanes:
+    return where(sure, error, LEFT).to("f32")
 
 
 def _mark(
@@ -96,12 +100,12 @@ def _mark(
     )
     hit, overflows = reduce(and_, hits), reduce(minimum, marks).equals(SPECIAL)
     if unit is not None:
-        mark = where(hit & overflows, SPECIAL, where(*_binned(got, values, unit, fmt, signed, limits), LEFT))
+        mark = where(hit & overflows, SPECIAL, _or_left(*binned(got, values, unit, fmt, signed, limits)))
     else:
-        binned = [
-            where(*_binned([x], [v], v, fmt, signed, limits), LEFT) for x, v in zip(got, values, strict=True)
+        misses = [
+            _or_left(*binned([x], [v], v, fmt, signed, limits)) for x, v in zip(got, values, strict=True)
         ]
-        each = [where(*choice) for choice in zip(hits, marks, binned, strict=True)]
+        each = [where(*choice) for choice in zip(hits, marks, misses, strict=True)]
         worse = reduce(maximum, each)
         if len(each) == 2:  # a failure's name may depend on both components
             worse = where((minimum(*each) < 0) | (worse > limits[0].to("f32")), LEFT, worse)
@@ -123,24 +127,19 @@ def _kernel(
 ) -> Kernel:
     fmt = fmts[-1]
     usual_format = fmt.nan and fmt.signed
-
-    def formula(numbers: Sequence[Any]) -> tuple[Any, Any]:
-        """The value, and its scale if it has one. They are of the kind of number that is given."""
-        if mode == "forward":
-            return oracle.value(*numbers, **dict(items)), None
-        return oracle.derivative(*numbers, wrt=output if mode == "vjp" else None, **dict(items))
+    formula = partial(oracle.result, mode=mode, output=output, params=dict(items))
 
     def ordinary_mark(operands: Sequence[Record], got: Record, limits: Record) -> tuple[Lanes, Lanes]:
         """Whether the element is an ordinary one that is decided here, and if so its mark."""
         pairs = zip(operands, fmts, strict=False)
         value, scale = formula([joined([Ordinary.of(x, f) for x in operand]) for operand, f in pairs])
-        balls, usual = [x.ball for x in parts(value)], holding(*parts(value), *filter(None, [scale]))
+        balls = [x.ball for x in parts(value)]
         if flat:
             mark = _mark(got, joined(balls), None, fmt, signed, limits)
-            return usual & mark.differs(LEFT), mark
+            return mark.differs(LEFT) & holding(*parts(value), *([] if scale is None else [scale])), mark
         unit = magnitude(value) if scale is None else scale
-        sure, mark = _binned(got, balls, unit.ball, fmt, signed, limits)
-        return sure & holding(unit, *parts(value)), mark
+        sure, error = binned(got, balls, unit.ball, fmt, signed, limits)
+        return sure & holding(unit, *parts(value)), error.to("f32")
 
     def any_mark(operands: Sequence[Record], value: Any, scale: Any, got: Record, limits: Record) -> Lanes:
         if not usual_format:  # only `cast` gives another, so there is one exact term

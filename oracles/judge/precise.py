@@ -17,6 +17,7 @@ from ...core.compile.lanes import Lanes, constant, minimum, usually, where
 from ...core.targets.select import machine
 from ..numbers.real import Complex, joined, parts
 from ..numbers.tiers import as_double, ball_of, slot_of
+from ..numbers.unscaled import Unscaled
 from ..numbers.word_ball import ZERO_EXPONENT, WordBall
 from ..oracle import Expected
 from . import marks
@@ -25,7 +26,6 @@ from .measurements import Target
 from .precise_full import Element, Setting, too_wide
 from .precise_short import plain_pass
 from .rules import Flags, Rules, verdict, weight
-from .unscaled import Unscaled
 
 _NUMBERS = len(Setting._fields) - 1  # the uniforms are these, and then the flags
 _NO_SCALE = np.zeros((), "V32")

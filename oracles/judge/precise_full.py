@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ...core.compile.kernel import Record
 from ...core.compile.lanes import Lanes, maximum, minimum, power_of_two, where
 from ..numbers.real import Complex, joined, magnitude, parts
+from ..numbers.unscaled import Unscaled
 from ..numbers.word_ball import Span, WordBall
 from .measurements import Landmark, Target
 from .rules import Flags, bins_of, bound_limit, landmarks, ulp_exponent
-from .unscaled import Unscaled
 
 Bounds = tuple[Lanes, Lanes]
 _MARGINS = 1 - 2.0**-40, 1 + 2.0**-40  # they cover the roundings in working out a limit

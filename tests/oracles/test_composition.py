@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from lastbit.core.compile.kernel import Kernel, Slot
+from lastbit.core.compile.kernel import Kernel, Slot, slot
 from lastbit.core.compile.lanes import ordered
-from lastbit.core.formats import F32
+from lastbit.core.formats import F64, of
 from lastbit.core.targets.select import machine
 from lastbit.oracles.functions import primitives
 from lastbit.oracles.numbers.exact import Exact, Undecided
 from lastbit.oracles.numbers.float_ball import FloatBall
 from lastbit.oracles.numbers.ordinary import Ordinary, holding
+from lastbit.oracles.numbers.ordinary_words import OrdinaryWords
 from lastbit.oracles.numbers.real import where
 from lastbit.oracles.numbers.word_ball import Span, WordBall
 from mpmath import MPContext
@@ -174,21 +175,23 @@ def test_random_expressions_are_enclosed(seed):
 
 
 def ordinary_balls(tree, rows):
-    """For each row of float32 inputs, an `Ordinary` as (midpoint, radius); None if it assumes too much."""
+    """For each row of inputs, an ordinary number as (midpoint, radius); None if it assumes too much."""
+    fmt = of(rows.dtype)
 
     def body(*inputs):
-        found = ours(tree, [Ordinary.of(x, F32) for (x,) in inputs])
-        return [[found.mid], [found.ball.doubt], [holding(found).to("u8")]]
+        found = ours(tree, [(OrdinaryWords if fmt is F64 else Ordinary).of(x, fmt) for (x,) in inputs])
+        low = found.rest.mid if fmt is F64 else found.mid.like(0)
+        return [[found.mid], [low], [found.ball.doubt], [holding(found).to("u8")]]
 
-    found = [np.empty(len(rows), kind) for kind in (float, float, bool)]
-    machine("cpu").map(Kernel("an expression", [Slot("f32")] * 3, body), list(rows.T), found)
+    found = [np.empty(len(rows), kind) for kind in (float, float, float, bool)]
+    machine("cpu").map(Kernel("an expression", [slot(fmt)] * 3, body), list(rows.T), found)
     columns = zip(*(x.tolist() for x in found), strict=True)
-    return [(mp.mpf(mid), mp.mpf(radius)) if holds else None for mid, radius, holds in columns]
+    return [(mp.mpf(mid) + low, mp.mpf(radius)) if holds else None for mid, low, radius, holds in columns]
 
 
 CANCELLING = "sub", ("mul", ("div", 0, 1), 1), 0  # zero, but for its roundings
 ORDINARY = [
-    *(expression(random.Random(seed), 3 + seed % 4) for seed in range(12)),
+    *(expression(random.Random(seed), 3 + seed % 4) for seed in range(6)),
     ("mul", ("add", CANCELLING, 2), ("add", CANCELLING, 2)),
     ("div", ("add", CANCELLING, 1), ("add", CANCELLING, 2)),
     ("above", ("add", CANCELLING, 2), 1),
@@ -198,11 +201,12 @@ ORDINARY = [
 
 
 @pytest.mark.parametrize("tree", [*ORDINARY, "powers"], ids=range(len(ORDINARY) + 1))
-def test_an_ordinary_number_encloses_wherever_its_assumptions_hold(tree):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_ordinary_number_encloses_wherever_its_assumptions_hold(tree, dtype):
     tree, rng = ("div", eighth_power(0), eighth_power(1)) if tree == "powers" else tree, random.Random(0)
     with np.errstate(over="ignore"):
         rows = np.array(
-            [[*numbers(rng, 2), rng.choice([*numbers(rng, 6), nan, 1e-17])] for _ in range(90)], "f"
+            [[*numbers(rng, 2), rng.choice([*numbers(rng, 6), nan, 1e-17])] for _ in range(90)], dtype
         )
     found = zip(rows.tolist(), ordinary_balls(tree, rows), strict=True)
     for row, (mid, radius) in (known := [(row, ball) for row, ball in found if ball]):

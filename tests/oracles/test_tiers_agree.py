@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from lastbit.checks import tally
 from lastbit.checks.adapters.engine import Engine
@@ -14,7 +14,8 @@ from lastbit.core.call import EDGES
 from lastbit.core.formats import of
 from lastbit.core.targets.select import machine
 from lastbit.oracles.inputs.draw import edge_values, nudge
-from lastbit.oracles.judge import fast, fast_counts, marks
+from lastbit.oracles.judge import fast, fast_counts, marks, precise_long
+from lastbit.oracles.judge.element import rules_for
 from shortcuts import judge_of
 
 CLASSES = st.sampled_from(["typical", "wide", "edges", "hard"])
@@ -105,6 +106,43 @@ def test_the_fast_tier_equals_the_precise_one(check, inputs, seed, allow, max_ul
     quick, precise = ([t.count, t.failures, t.unspecified, t.excused, t.histogram, t.faults] for t in tallies)
     assert quick == precise
     assert tallies[0].max_ulp == pytest.approx(tallies[1].max_ulp, rel=1e-4)
+
+
+FOR_FIRST_TRY = [
+    *plan(["div"], ["f64", "c128"], ["forward", "vjp"]),
+    *plan(["mul", "add"], ["c128"], ["forward"]),
+    *plan(["rsqrt", "tanh"], ["f64"], ["jvp"]),
+]
+
+
+@pytest.mark.parametrize("check", FOR_FIRST_TRY, ids=name)
+@given(CLASSES, SEEDS, BUDGETS.filter(lambda ulps: ulps != 0.3))
+@example("typical", 2, 300)
+@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])
+def test_the_first_try_in_float64_equals_the_precise_tier(check, inputs, seed, max_ulp):
+    judge, call, outputs = scene(check, inputs, seed, 100 if inputs == "hard" else 2000, max_ulp=max_ulp)
+    for k, (got, precise) in enumerate(zip(outputs, judge.mark(call, outputs), strict=True)):
+        rules = rules_for(judge.oracle, call, got, judge.criteria[0].standard)
+        first = precise_long._first_marks(judge.oracle, call, k, got, rules)
+        sure = first.code & marks.OPEN == 0
+        assert first.code[sure].tolist() == precise.code[sure].tolist()
+        for ours, theirs in zip(first[1:], precise[1:], strict=True):
+            np.testing.assert_allclose(ours[sure], theirs[sure], rtol=1e-4, atol=1e-4)
+        assert sure.mean() > 0.2 or (inputs, max_ulp) != ("typical", 300)
+
+
+def test_a_long_call_in_float64_is_tallied_alike_with_the_first_try(monkeypatch):
+    judge, call, _ = scene(plan(["div"], ["c128"], ["vjp"])[0], "typical", 1, 3000)
+    outputs, tallies = Engine()(call), []
+    outputs[1][::50] *= 1 + 2.0**-48
+    monkeypatch.setattr(tally, "_PIECE", 2048)
+    for threshold in (1, 2**60):
+        monkeypatch.setattr(tally, "FAST_FROM", threshold)
+        judging = tally.Tallier(judge, range(2), 0)
+        judging.add(call, outputs)
+        tallies.append(judging.finish())
+    first, precise = ([t.count, t.failures, t.decisive, t.histogram, t.error_sum, t.worst] for t in tallies)
+    assert first == precise and first[1] == 60
 
 
 @pytest.mark.parametrize("check", plan(["div"], ["bf16"], ["forward", "jvp"]), ids=name)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...core.compile.kernel import Record
 from ...core.compile.lanes import Lanes, constant, maximum, where
-from ..numbers.real import Constant
-from ..numbers.word_ball import Span, WordBall
+from .real import Constant
+from .word_ball import Span, WordBall
 
 
 class Unscaled(WordBall):

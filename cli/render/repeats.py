@@ -6,7 +6,7 @@ from math import isfinite
 from ...checks.results import Result
 from ...core import formats
 from .failure import MEASURES, mode_text
-from .layout.finding import Rows
+from .layout.finding import Finding, Rows
 from .like import share_text
 from .sheet import grouped
 from .text import counted, params_text, ulps
@@ -19,6 +19,33 @@ _NAMING: tuple[Callable[[Result], str | None], ...] = (
     lambda r: r.op,
     lambda r: params_text(r.params),
 )
+_BRIEF = {
+    "wrong",
+    "error",
+    "where",
+    "fails on",
+    "faults",
+    "bias",
+    "passes",
+    "input",
+    "got",
+    "exact",
+    "replay",
+}
+
+
+def told_once(
+    results: Iterable[Result], tell: Callable[[Result], Finding], verbose: bool
+) -> Iterator[Finding]:
+    """A finding for each fault. A fused kernel's are long, so its later ones with no cause are brief."""
+    kernels = set()
+    for first, *rest in faults(results, verbose):
+        finding, kernel = tell(first), (first.op, first.impl, first.name)
+        if kernel in kernels and first.failed_on and not (first.causes or first.audit or verbose):
+            finding.rows = [row for row in finding.rows if row[0] in _BRIEF]
+        kernels.add(kernel)
+        finding.rows += also_rows(first, rest)
+        yield finding
 
 
 def faults(results: Iterable[Result], verbose: bool = False) -> Iterator[list[Result]]:

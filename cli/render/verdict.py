@@ -13,7 +13,7 @@ from . import audit, bench_table
 from .failure import change_finding, coverage, finding_of, headline, subject
 from .layout.finding import Finding
 from .layout.page import Command, Page
-from .repeats import also_rows, faults
+from .repeats import also_rows, faults, told_once
 from .status import BAD_INPUT, FAILED
 from .tables import totals
 from .text import counted, printable
@@ -49,9 +49,7 @@ def _same_in(subjects: list[str]) -> list[str]:
 def assertion_text(wrong: Sequence[Result], settings: Settings) -> str:
     """The message of the Python API's error. It fits 80 columns beside pytest's margin."""
     page, name, texts = Page(72), "AssertionError: ", list[str]()
-    for first, *rest in faults(wrong):
-        finding = finding_of(first, None, settings)
-        finding.rows += also_rows(first, rest)
+    for finding in told_once(wrong, lambda result: finding_of(result, None, settings), verbose=False):
         texts.append("\n".join([finding.heading(page, "" if texts else name), *finding.body(page)]))
     return "\n\n".join(texts).removeprefix(name)
 
@@ -136,10 +134,8 @@ class Summary:
         """Each failure that fails the run, unless a change already shows it. One fault is told once."""
         shown = {change.place for change in self.changes if change.witness or change.kind == "vanished"}
         bad = [self.report.results[place] for place in sorted(self.failing - shown)]
-        for first, *rest in faults((result for result in bad if result.verdict != "pass"), verbose):
-            finding = self.finding_of(first)
-            finding.rows += also_rows(first, rest)
-            if first.verdict == "skipped":
+        for finding in told_once((r for r in bad if r.verdict != "pass"), self.finding_of, verbose):
+            if finding.tone == "skipped":
                 finding.tone, finding.advice = "fail", ["This was asked for by name, so the run fails."]
             yield finding
         yield from bench_table.findings(self.report.speed)

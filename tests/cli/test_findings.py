@@ -118,3 +118,11 @@ def test_faults_past_the_limit_are_still_named(cli, stored):
     stored("r.json", *(FAILING | {"causes": [], "params": {"dim": k}} for k in range(20)))
     shown = cli("report r.json").out
     assert (len(heads(shown)), shown.count("  wrong ")) == (20, 12)
+
+
+def test_a_fused_kernels_later_faults_of_no_known_cause_are_brief(cli, stored):
+    unknown = LIKE | on("large values") | {"causes": [], "reason": "as good as the reference"}
+    stored("r.json", unknown, unknown | {"dtype": "float16"})
+    for more, whole in (("", 1), ("--verbose", 2)):
+        shown = cli(f"report r.json {more}").out
+        assert (len(heads(shown)), shown.count("\n  got "), shown.count("\n  standard")) == (2, 2, whole)

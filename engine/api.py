@@ -70,8 +70,10 @@ def _apply(given: Params, op: Op, inputs: Sequence[Any], out: Any, on: Machine) 
         return out
 
     def apart(x: Tensor) -> Tensor:
-        clash = on.overlap(x, result) and not (op.in_place and _same_memory(x, result))
-        return convert(on, x, formats.of(x.dtype)) if clash else x
+        if not on.overlap(x, result) or (op.in_place and _same_memory(x, result)):
+            return x
+        on.unrepeatable()  # a repeat that gave up half-way would have overwritten the input
+        return convert(on, x, formats.of(x.dtype))
 
     op.forward(on, fmt, params, list(map(apart, arrays)), result)
     return out

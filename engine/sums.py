@@ -7,9 +7,11 @@ from math import nan, prod
 import numpy as np
 
 from ..core.call import Shape
+from ..core.compile.cache import sources
 from ..core.compile.kernel import Kernel, Record, Slot, slot
 from ..core.compile.lanes import constant, maximum, where
 from ..core.formats import F64, Format
+from ..core.targets.cpu import Cpu, Task, compile_task
 from ..core.targets.fold_plans import MIN_ELEMENTS, fold_in_registers
 from ..core.targets.machine import Machine, Tensor, dense_strides, merge_axes, restride, strides_in
 from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, parts, widened
@@ -38,10 +40,10 @@ def fold_axes(
     folded, steps = merge_axes(tuple(shape[i] for i in axes), [tuple(s[i] for i in axes) for s in strides])
     if not folded:
         folded, steps = (1,), [(0,) for _ in inputs]
-    if on.target == "cpu" and prod(shape) >= MIN_ELEMENTS and prod(folded) > 1:
+    if isinstance(on, Cpu) and prod(shape) >= MIN_ELEMENTS and prod(folded) > 1:
         outer, kept_steps = merge_axes(kept_shape, [tuple(s[i] for i in kept) for s in strides])
         both = [(*s, *t) for s, t in zip(kept_steps, steps, strict=True)]
-        few = fold_in_registers(step, merge, inputs, (*outer, *folded), both, len(outer))
+        few = fold_in_registers(on, step, merge, inputs, (*outer, *folded), both, len(outer))
         if few is not None:
             return _merged(on, merge, few, range(1, 1 + len(outer)), kept_shape)
     # The longest axis is folded now, into `lanes` interleaved totals. The rest are folded after it.
@@ -84,12 +86,12 @@ def _merged(on: Machine, merge: Kernel, total: Tensor, kept: range, shape: Shape
 
 
 class Accumulator:
-    """`count` running sums side by side, each in float64, a double word or a scaled double word."""
+    """`count` running sums side by side, each in a float, a double word or a scaled double word."""
 
     def __init__(self, arithmetic: Arithmetic, count: int) -> None:
         self.arithmetic = arithmetic
-        self.width = len(fields(arithmetic.lift(constant(0, "f64"))))
-        self.slot = Slot("f64", self.width * count)
+        zero = fields(arithmetic.lift(constant(0, "f64")))
+        self.width, self.slot = len(zero), Slot(zero[0].type, len(zero) * count)
         self.merge = Kernel("merge sums", [self.slot] * 2, lambda a, b: [self.add(a, self.parts(b))])
         self.finish = cache(self._finish)
 
@@ -166,10 +168,26 @@ _ANY_NOT_FINITE = Kernel(
 _EITHER = Kernel("join flags", [Slot("f64")] * 2, lambda a, b: [[maximum(a[0], b[0])]])
 
 
+@cache
+def _finding_non_finite() -> int:
+    def make() -> Task:
+        from ..core.compile.memory import data, shape, words
+
+        def task(arrays: int, part: int, parts: int) -> int:
+            bits, found = words(data(arrays, 0)), 0
+            for i in range(shape(arrays, 0)[0]):
+                found |= bits[i] >> 52 & 0x7FF == 0x7FF
+            return found
+
+        return task
+
+    return compile_task(_ANY_NOT_FINITE.name, sources("engine/sums.py"), make)
+
+
 def all_finite(on: Machine, totals: Tensor) -> bool:
     """Whether every float64 in these contiguous totals is finite."""
     count = totals.size * totals.itemsize // 8
     flat = restride(totals, (totals.size,), (totals.itemsize,)).view(np.dtype(np.float64))
-    if isinstance(flat, np.ndarray):
-        return bool(np.isfinite(flat).all())
+    if isinstance(on, Cpu):  # by a task's status, so that the call can be recorded
+        return not on.run(_finding_non_finite(), (), (flat,), 1)
     return not on.get(fold_axes(on, _ANY_NOT_FINITE, _EITHER, [flat], (count,), [0]))

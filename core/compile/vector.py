@@ -22,6 +22,33 @@ def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
     )
 
 
+class Records:
+    """Emits code on `width` elements at a time, with one vector for each field."""
+
+    def __init__(self, builder: Any, width: int) -> None:
+        self.builder, self.tools = builder, Lowering(builder, width)
+
+    def load(self, address: Any, slot: Slot, moving: bool = True) -> list[Any]:
+        """Neighbouring elements, or one element in every lane."""
+        tools, lanes = self.tools, range(self.tools.width)
+        kind = ir.VectorType(scalar_type(slot.type), slot.fields * (tools.width if moving else 1))
+        mixed = self.builder.load(tools.pointer(address, kind), align=1)
+        return [
+            tools.shuffle(mixed, mixed, [lane * slot.fields * moving + field for lane in lanes])
+            for field in range(slot.fields)
+        ]
+
+    def store(self, address: Any, vector: Any) -> None:
+        self.builder.store(vector, self.tools.pointer(address, vector.type), align=1)
+
+    def run(self, kernel: Kernel, *records: Sequence[Any], kind: type[Lowering] = Lowering) -> list[Any]:
+        """The kernel's one result."""
+        lowering = kind(self.builder, self.tools.width)
+        for nodes, values in zip(kernel.arguments, records, strict=True):
+            lowering.values.update(zip(map(id, nodes), values, strict=True))
+        return lowering.emit(kernel.results[0])
+
+
 def new_loop(symbol: str) -> Any:
     """A builder at the start of a function for `memory.call`, in a module of its own."""
     function = ir.Function(ir.Module(), ir.FunctionType(I64, [I64] * 3), symbol)

@@ -48,6 +48,15 @@ def _walk() -> int:
     return compile_task("array loop", sources(*_LOOPS), lambda: import_module(".walk", __package__).walk)
 
 
+def loop_of(kernel: Kernel, width: int) -> int:
+    """The address of `vector.inner_loop`."""
+    return assembled(
+        kernel.name,
+        (fingerprint(kernel.roots), kernel.inputs, kernel.outputs, width),
+        lambda symbol: import_module("..compile.vector", __package__).inner_loop(kernel, width, symbol),
+    )
+
+
 def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int, int]:
     """The kernel's description for `walk`, its work per element, and each thread's bytes of heap."""
     slots = (*kernel.inputs, *kernel.outputs)
@@ -56,11 +65,7 @@ def _prepare(kernel: Kernel, folds: bool) -> tuple[Array, int, int]:
     # Several vectors at a time hide latency, until they run out of registers.
     width = vector_bytes() // widest * (4 if len(nodes) < 24 else 2 if len(nodes) < 300 else 1)
     width = max(width, kernel.width)
-    address = assembled(
-        kernel.name,
-        (sources(*_LOOPS), fingerprint(kernel.roots), slots, width),
-        lambda symbol: import_module("..compile.vector", __package__).inner_loop(kernel, width, symbol),
-    )
+    address = loop_of(kernel, width)
     sizes = [slot.size for slot in slots]
     buffer = layouts.buffer_bytes(len(slots), width * max(sizes))
     workspace = layouts.workspace_bytes(len(slots), buffer)

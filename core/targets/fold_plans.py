@@ -11,9 +11,9 @@ from ..call import Array, Shape
 from ..compile.cache import sources
 from ..compile.kernel import Kernel
 from ..compile.lanes import fingerprint, ordered
-from .cpu import compile_task, parts_for, run_task
+from .cpu import BYTE, Cpu, compile_task, parts_for
 from .layouts import CACHE_LINE, FOLD_WIDTH
-from .machine import Tensor, address_of
+from .machine import Tensor
 
 MIN_ELEMENTS = 2**15  # a smaller fold is not worth the time to compile it
 _UNIT = 2**16  # about the elements that a thread takes at a time
@@ -41,7 +41,13 @@ def _moving(inputs: Sequence[Tensor], length: int, strides: Shape) -> tuple[bool
 
 
 def fold_in_registers(
-    step: Kernel, merge: Kernel, inputs: Sequence[Tensor], shape: Shape, strides: Sequence[Shape], kept: int
+    on: Cpu,
+    step: Kernel,
+    merge: Kernel,
+    inputs: Sequence[Tensor],
+    shape: Shape,
+    strides: Sequence[Shape],
+    kept: int,
 ) -> Array | None:
     """Fold one of the axes after the first `kept`, down to a few totals; or None where no layout suits.
 
@@ -62,7 +68,7 @@ def fold_in_registers(
     chunk = _UNIT if along else max(_UNIT // min(count, _TILE), 512)
     order = [folded, *outer, *([] if across is None else [across])]
     own = [-(-length // chunk), *(shape[i] for i in order[1:])]
-    total = (np.empty if along else np.zeros)(own, step.inputs[0].dtype)
+    total = (on.empty if along else on.zeros)(tuple(own), step.inputs[0].dtype)
 
     def steps(axis: int | None) -> Shape:
         return (
@@ -70,10 +76,10 @@ def fold_in_registers(
         )
 
     plan = [len(outer), count, tile, length, chunk, chunk if along else _ROWS]
-    plan += [*map(address_of, (total, *inputs)), *steps(across), *steps(folded)]
+    plan += [*steps(across), *steps(folded)]
     plan += [word for i in outer for word in (shape[i], *steps(i))]
     address, work = _task(step, merge, moving, along)
     parts = parts_for(prod(shape) * work)
-    places = np.empty((parts, 1 + len(inputs) + CACHE_LINE // 8), np.int64)  # no two rows share a cache line
-    run_task(address, (np.array(plan, np.int64), places), parts)
+    places = on.empty((parts, 8 * (1 + len(inputs)) + CACHE_LINE), BYTE)  # no two rows share a cache line
+    on.run(address, (np.array(plan, np.int64),), (places, total, *inputs), parts)
     return total.transpose([0, *map(order.index, others)])

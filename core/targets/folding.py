@@ -12,10 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..compile.kernel import Kernel, Slot
-from ..compile.lowering import I32, I64, Lowering, scalar_type
+from ..compile.kernel import Kernel
+from ..compile.lowering import I32, I64
 from ..compile.memory import data, strides, words
-from ..compile.vector import interleave
+from ..compile.vector import Records, interleave
 from .layouts import (
     FOLD_AXES,
     FOLD_BLOCK,
@@ -28,36 +28,12 @@ from .layouts import (
 )
 
 
-class _Emitter:
+class _Emitter(Records):
     def __init__(self, builder: Any, step: Kernel, moving: Sequence[bool]) -> None:
-        self.builder, self.step, self.moving, self.tools = (
-            builder,
-            step,
-            moving,
-            Lowering(builder, FOLD_WIDTH),
-        )
+        super().__init__(builder, FOLD_WIDTH)
+        self.step, self.moving = step, moving
         total = step.inputs[0]
         self.cells = [cgutils.alloca_once(builder, self.tools.type(total.type)) for _ in range(total.fields)]
-
-    def load(self, address: Any, slot: Slot, moving: bool = True) -> list[Any]:
-        """Neighbouring elements, or one element in every lane."""
-        size, tools = slot.fields * (FOLD_WIDTH if moving else 1), self.tools
-        mixed = self.builder.load(
-            tools.pointer(address, ir.VectorType(scalar_type(slot.type), size)), align=1
-        )
-        return [
-            tools.shuffle(mixed, mixed, [lane * slot.fields * moving + field for lane in range(FOLD_WIDTH)])
-            for field in range(slot.fields)
-        ]
-
-    def store(self, address: Any, vector: Any) -> None:
-        self.builder.store(vector, self.tools.pointer(address, vector.type), align=1)
-
-    def run(self, kernel: Kernel, *records: Sequence[Any]) -> list[Any]:
-        lowering = Lowering(self.builder, FOLD_WIDTH)
-        for nodes, values in zip(kernel.arguments, records, strict=True):
-            lowering.values.update(zip(map(id, nodes), values, strict=True))
-        return lowering.emit(kernel.results[0])
 
     def get(self) -> list[Any]:
         return [self.builder.load(cell) for cell in self.cells]
@@ -127,13 +103,13 @@ def task(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> Ca
     """`moving` tells, for each input but the total, whether it varies from lane to lane.
 
     The folded axis is cut into chunks, each with totals of its own, and the axis across it into tiles.
-    The task's arrays are the plan, and a row for each thread in which it keeps the operands' addresses.
+    The task's arrays are the plan, a row for each thread in which it keeps addresses, and the operands.
     """
     body, operands = _body(step, merge, moving, along), len(step.inputs)
 
     def fold(arrays: int, part: int, parts: int) -> int:
         plan, table = words(data(arrays, 0)), data(arrays, 1) + part * strides(arrays, 1)[0]
-        places, steps = words(table), data(arrays, 0) + 8 * (FOLD_OPERANDS + operands)
+        places, steps = words(table), data(arrays, 0) + 8 * FOLD_OPERANDS
         across, down = words(steps), words(steps + 8 * operands)
         axes = words(steps + 16 * operands)
         tiles, chunks = (
@@ -148,7 +124,7 @@ def task(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> Ca
             column, start = tile * plan[FOLD_TILE], chunk * plan[FOLD_CHUNK]
             count = plan[FOLD_COUNT] - column if tile == tiles - 1 else plan[FOLD_TILE]
             for k in range(operands):
-                places[k] = plan[FOLD_OPERANDS + k] + column * across[k] + (start if k else chunk) * down[k]
+                places[k] = data(arrays, 2 + k) + column * across[k] + (start if k else chunk) * down[k]
             for axis in range(plan[FOLD_AXES]):
                 at = axis * (operands + 1)
                 for k in range(operands):

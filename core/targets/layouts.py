@@ -36,8 +36,8 @@ def workspace_bytes(operands: int, buffer: int) -> int:
 # A workspace up to this size lies on the thread's stack, which saves a small call an allocation.
 STACK_BYTES = workspace_bytes(_STACK_OPERANDS, _BUFFER_BYTES)
 
-# The plan of a vector fold holds these words. From FOLD_OPERANDS on come every operand's address, then
-# their strides across the folded axis, then those along it; then for each outer axis its length and every
+# The plan of a vector fold holds these words. From FOLD_OPERANDS on come every operand's
+# strides across the folded axis, then those along it; then for each outer axis its length and every
 # operand's stride. The totals are the first operand.
 FOLD_AXES, FOLD_COUNT, FOLD_TILE, FOLD_LENGTH, FOLD_CHUNK, FOLD_BLOCK, FOLD_OPERANDS = range(7)
 FOLD_WIDTH = 16  # lanes; the same on every CPU, so that the terms are added in the same order everywhere

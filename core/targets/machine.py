@@ -154,6 +154,9 @@ class Machine(ABC):
     def get(self, x: Tensor) -> Array:
         """The values on the host."""
 
+    def unrepeatable(self) -> None:  # noqa: B027
+        """Keep the present call from being recorded."""
+
     @abstractmethod
     def overlap(self, x: Tensor, y: Tensor) -> bool:
         """Whether the two may share memory."""

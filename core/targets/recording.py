@@ -74,8 +74,11 @@ class _Recorder(Cpu):
     def zeros(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         return self._new(np.zeros, shape, dtype)
 
-    def get(self, x: Any) -> Array:
+    def unrepeatable(self) -> None:
         self.spoiled = True
+
+    def get(self, x: Any) -> Array:
+        self.unrepeatable()
         return super().get(x)
 
     def run(self, task: int, constants: tuple[Array, ...], operands: tuple[Any, ...], parts: int) -> int:

@@ -86,7 +86,7 @@ def _copy(to: int, to_step: int, source: int, source_step: int, count: int, size
 
 
 @helper
-def _move(
+def move(
     to: int,
     to_row: int,
     to_column: int,
@@ -214,13 +214,13 @@ def walk(arrays: int, part: int, parts: int) -> int:
                 words(table)[k] = buffer = buffers + (0 if folds and k >= inputs else k) * buffer_size
                 stream &= k < inputs
                 if k < inputs and held[k] != at:  # a broadcast operand stays in its buffer
-                    _move(buffer, columns * size, size, at, row_step, column_step, rows, columns, size)
+                    move(buffer, columns * size, size, at, row_step, column_step, rows, columns, size)
                     held[k] = at
             call(kernel, table, rows * columns, stream)
         for k in range(inputs, operands):
             if words(table)[k] != places[k]:
                 size = description[SIZES + k]
-                _move(
+                move(
                     places[k],
                     axes[pitch + 1 + k],
                     axes[1 + k],

@@ -25,6 +25,7 @@ def _matrices(a: Tensor, b: Tensor, out: Tensor) -> list[Tensor]:
 
 class Matmul(Op):
     name = "matmul"
+    repeats = True
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         reason = "products are summed wide and rounded once"

@@ -106,7 +106,7 @@ def _invert(sums: Accumulator) -> Kernel:
 
 class Softmax(Op):
     name = "softmax"
-    in_place = True
+    in_place = repeats = True
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         # Each exponential costs up to 1/8 ulp in float32 and 1/2 in float64. A value has 2, a derivative 4.

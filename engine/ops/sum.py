@@ -21,6 +21,7 @@ def _summation(fmt: Format) -> Summation:
 
 class Sum(Op):
     name = "sum"
+    repeats = True
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         if mode == "vjp":

@@ -1,1 +1,1 @@
-"""Matrix products: BLAS on the CPU, and a program of tiles on CUDA."""
+"""Matrix products: blocks that fit the caches on the CPU, and a program of tiles on CUDA."""

@@ -1,30 +1,23 @@
 """Sums of matrix products, accumulated wide and rounded once.
 
-Operands are packed into real float64 matrices, in which products of narrower formats are exact. For float64
-itself the fast paths leave NaN wherever their error bound fails, and those elements are redone term by term.
+For CUDA, operands are packed into real float64 matrices, in which products of narrower formats are exact.
+A float64 product that leaves the range of double words is redone term by term.
 """
 
 from collections.abc import Sequence
 from functools import cache
-from math import nan, prod
+from math import prod
 
-import numpy as np
-
-from ...core.call import Array, Shape
+from ...core.call import Shape
 from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
-from ...core.compile.lanes import where
 from ...core.formats import C128, F64, Format
+from ...core.targets.cpu import Cpu
 from ...core.targets.machine import Machine, Tensor, dense_strides, restride
-from ...core.targets.select import machine
-from ..arithmetic import WORDS, Arithmetic
 from ..axes import repeated
 from ..copies import converter
 from ..sums import Summation, all_finite
-from . import blas, tiles
-
-# A product of two such operands, and its rounding error, are normal numbers; no sum of them overflows.
-_SAFE_RANGE = Arithmetic(WORDS.lift, 400)
-_BATCH_TERMS = 2**20  # how many terms `_recompute_nans` gathers at a time
+from . import cpu, tiles
+from .methods import SAFE_DOUBLES, marked
 
 
 @cache
@@ -47,9 +40,7 @@ def _wide(fmt: Format) -> Format:
     return C128 if fmt.kind == "complex" else F64
 
 
-_MARK = Kernel(
-    "mark extreme operands", [Slot("f64")], lambda x: [[where(_SAFE_RANGE.in_range([x]), x[0], nan)]]
-)
+_MARK = Kernel("mark extreme operands", [Slot("f64")], lambda x: [[marked(SAFE_DOUBLES, x[0])]])
 
 
 def _reals(x: Tensor, shape: Shape) -> Tensor:
@@ -87,18 +78,6 @@ def _term_by_term(on: Machine, fmt: Format, a: Tensor, b: Tensor, depth: int, ou
     _dots(fmt)(on, operands, shape, range(batch + 1, batch + 1 + depth), out)
 
 
-def _recompute_nans(a: Array, b: Array, product: Array) -> None:
-    """Work out each NaN again, unless an operand's NaN explains it."""
-    lost = np.isnan(product) & ~np.isnan(a).any(-1, keepdims=True) & ~np.isnan(b).any(-2, keepdims=True)
-    rows, columns = (np.broadcast_to(x, product.shape[:-2] + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2)))
-    places, step = np.flatnonzero(lost), -(-_BATCH_TERMS // a.shape[-1])
-    for start in range(0, len(places), step):
-        *batch, i, j = place = np.unravel_index(places[start : start + step], product.shape)
-        operands, found = (rows[*batch, i], columns[*batch, j]), np.empty(len(i))
-        _dots(F64)(machine("cpu"), operands, operands[0].shape, [1], found)
-        product[place] = found
-
-
 def _marked(on: Machine, x: Tensor) -> Tensor:
     on.map(_MARK, [x], [marked := on.empty(x.shape, x.dtype)])
     return marked
@@ -112,17 +91,13 @@ def contract(on: Machine, fmt: Format, pairs: Sequence[tuple[Tensor, Tensor]], o
     (first, second), depth = pairs[0], pairs[0][0].ndim - out.ndim + 1
     if not (first.size and second.size) or (len(pairs) == 1 and 1 in out.shape[-2:]):
         return _term_by_term(on, fmt, first, second, depth, out)  # packing would cost more than it saves
+    if isinstance(on, Cpu):
+        return cpu.multiply(on, fmt, pairs, out)
     a, b = (_pack(on, fmt, [pair[k] for pair in pairs], depth, k == 1) for k in (0, 1))
     wide = on.empty(out.shape, _wide(fmt).dtype)
     product, double = _reals(wide, (*out.shape[:-1], b.shape[-1])), fmt.part is F64
     left, right = (_marked(on, x) if double else x for x in (a, b))
-    if on.target == "cuda":
-        tiles.multiply(on, left, right, product, double)
-    else:
-        (blas.multiply_wide if double else blas.multiply)(*map(on.get, (left, right, product)))
+    tiles.multiply(on, left, right, product, double)
     if double and not all_finite(on, product):
-        if on.target == "cuda":
-            _term_by_term(on, F64, a, b, 1, product)
-        else:
-            _recompute_nans(*map(on.get, (a, b, product)))
+        _term_by_term(on, F64, a, b, 1, product)
     return on.map(converter(_wide(fmt), fmt), [wide], [out])

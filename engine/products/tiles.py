@@ -6,10 +6,10 @@ import numpy as np
 
 from ...core.compile.compiler import Scalar
 from ...core.compile.kernel import Record, Slot
-from ...core.compile.lanes import Lanes, constant, divide, fma, load, minimum, store
+from ...core.compile.lanes import Lanes, constant, divide, load, minimum, store
 from ...core.targets.grid import Program, fold_loop
 from ...core.targets.machine import Machine, Tensor, address_of, strides_in
-from ..words import two_product, two_sum
+from .methods import add_compensated, add_exact_product
 
 _COLUMNS = 4
 # A launch gives: a table of each batch element's offsets in a and b; a, b and the output; m, n and k.
@@ -48,15 +48,9 @@ def program(double: bool) -> Program:
         left = [load(at + iteration * 8, "f64")[0] for at in places[:height]]
         right = [load(at + iteration * words[-2] * 8, "f64")[0] for at in places[height : height + _COLUMNS]]
         factors = [(x, y) for x in left for y in right]
-        if not double:
-            return [fma(x, y, total) for (x, y), total in zip(factors, totals, strict=True)]
-        highs, lows = [], []
-        for (x, y), hi, lo in zip(factors, totals[:cells], totals[cells:], strict=True):
-            term, lost = two_product(x, y)
-            total, error = two_sum(hi, term)
-            highs.append(total)
-            lows.append(lo + (lost + error))
-        return highs + lows
+        add = add_compensated if double else add_exact_product
+        sums = [add(totals[c::cells], x, y) for c, (x, y) in enumerate(factors)]
+        return [x for words in zip(*sums, strict=True) for x in words]
 
     def finish(places: Record, totals: Record) -> list[Lanes]:
         sums = [totals[c] + totals[cells + c] if double else totals[c] for c in range(cells)]

@@ -123,6 +123,53 @@ def test_products_of_every_shape(dtype):
     check_products("cpu", dtype, [*PAIRS, ((259, 3), (3, 515))])
 
 
+@settings(max_examples=60)
+@given(
+    st.sampled_from(
+        [ml_dtypes.float8_e5m2, ml_dtypes.bfloat16, np.float16, np.float32, np.float64, np.complex64]
+    ),
+    st.lists(st.sampled_from([2, 5, 16, 31, 64, 97, 128, 130, 271, 531]), min_size=3, max_size=3),
+    st.lists(st.sampled_from(["C", "F", "reversed", "spaced"]), min_size=3, max_size=3),
+)
+def test_products_in_any_layout(dtype, sizes, layouts):
+    def laid_out(x, how):
+        wide = np.repeat(x, 2, -1)
+        return {"F": x.T.copy().T, "reversed": x[::-1].copy()[::-1], "spaced": wide[:, ::2]}.get(how, x)
+
+    m, k, n = sizes
+    a, b, out = map(laid_out, (whole((m, k), dtype), whole((k, n), dtype, 1), whole((m, n), dtype)), layouts)
+    wide = complex if dtype is np.complex64 else float
+    assert np.array_equal(
+        lastbit.apply("matmul", a, b, out=out), (a.astype(wide) @ b.astype(wide)).astype(dtype)
+    )
+
+
+@pytest.mark.parametrize(("scale", "other"), [(2.0**70, 2.0**56), (2.0**-70, 2.0**-63), (np.inf, 1)])
+def test_bfloat16_products_that_float32_cannot_add(scale, other):
+    """The partial sums overflow, or the products are subnormal."""
+    a, b = np.zeros((32, 128)), np.full((128, 32), other)
+    a[:, :65] = scale
+    a[:, 65:] = -scale if np.isfinite(scale) else 0
+    narrow = [x.astype(ml_dtypes.bfloat16) for x in (a, b)]
+    assert (lastbit.apply("matmul", *narrow).astype(float) == 2 * scale * other).all()
+
+
+def test_a_very_long_float16_product_keeps_its_promise():
+    """Each block of terms is under half a float32 ulp of the total. Together they are two float16 ulps."""
+    a = np.full((2, 2**23), 2.0**-16, np.float16)
+    a[:, 0] = 1
+    assert (lastbit.apply("matmul", a, a.T) == 1 + 2**-9).all()
+
+
+def test_a_repeated_product_may_overwrite_its_input():
+    for scale in (1, 1, 1, 1, 2.0**600):
+        a = np.ones((300, 300))
+        a[-1] = scale
+        assert (
+            lastbit.apply("matmul", a, np.ones((300, 300)), out=a)[:, 0] == [300] * 299 + [300 * scale]
+        ).all()
+
+
 @pytest.mark.parametrize("spread", [0, 40, 500])
 def test_float64_products_keep_their_promise(spread):
     random = np.random.default_rng(spread)

@@ -64,6 +64,10 @@ def test_other_values_in_the_same_layout(op, monkeypatch):
         lambda x: apply("div", x, bfloat16(3), out=x),
         lambda x: jvp("div", (x, 2.5), (x, None)),
         lambda x: vjp("add", (x, x[0]), x),
+        lambda x: apply("sum", np.ones((300, 301)), axes=0),
+        lambda x: vjp("sum", (x,), x[0], axes=0),
+        lambda x: apply("softmax", x, out=x),
+        lambda x: vjp("matmul", (x, x.T), x[:, :7]),
         lambda x: vjp("mul", (x, x), x, needs=[0, 1]),
     ],
 )

@@ -241,8 +241,9 @@ def _broadcasting(call: Call) -> Derived:
 
 def _is_unit(x: Array) -> Array:
     """Where `x` is 0, or 1 or 2 times a power of i. Products and quotients of such numbers are exact."""
-    x = as_double(x)
-    return np.asarray(np.isin(abs(x.real) + abs(x.imag), (0, 1, 2)) & ((x.real == 0) | (x.imag == 0)))
+    size = abs(x := as_double(x))
+    unit = (size == 0) | (size == 1) | (size == 2)
+    return np.asarray(unit & ((x.real == 0) | (x.imag == 0)) if x.dtype.kind == "c" else unit)
 
 
 def _size_unless_nan(total: Real | Complex, size: Real) -> Real:

@@ -2,13 +2,16 @@
 
 import re
 
+import numpy as np
 import pytest
-from lastbit.checks.adapters.programs import programs_of
+from lastbit.checks.adapters.programs import _Recorder, programs_of
 from lastbit.checks.job import Block
 from lastbit.checks.plan import generated_calls, plan
 from lastbit.checks.settings import Settings
 from lastbit.cli.main import main
 from lastbit.engine.ops import OPS
+from lastbit.oracles.judge import fast
+from lastbit.oracles.ops import ORACLES
 
 pytest.importorskip("numba_cuda", reason="the cuda extra is not installed")
 
@@ -50,6 +53,15 @@ def test_every_kernel_links_and_rounds_as_written(op):
 def test_so_do_casts_of_the_formats_that_lack_something(dtype):
     (check,) = plan(["cast"], [dtype], ["forward"], {"to": dtype})
     assert_sound("cast", programs(check))
+
+
+def test_so_does_the_fast_tier():
+    (check,), on = plan(["tanh"], ["f32"], ["vjp"]), _Recorder()
+    kernel = fast._kernel(ORACLES["tanh"], "vjp", 0, (check.fmt,) * 3, False, False)
+    x = on.empty((4,), check.fmt.dtype)
+    on.map(kernel, [x] * 3, [x], np.ones(2))
+    assert on.programs
+    assert_sound("tanh", on.programs)
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f64"])

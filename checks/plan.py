@@ -10,6 +10,7 @@ from ..core.call import MODES, Call, Check, Params, Shape, Target
 from ..core.errors import InputError, unknown
 from ..core.formats import Format
 from ..core.ops import SIGNATURES
+from ..core.shapes import check_rank
 from ..core.signature import Signature
 from ..core.targets.select import machine
 from ..oracles.elementwise import Elementwise
@@ -85,6 +86,7 @@ def _check_shapes(check: Check, shapes: Sequence[Shape]) -> None:
     with suppress(InputError):  # the op's generator says why shapes do not fit
         shapes = [*shapes, *op.out_shapes(shapes, check.params)] if len(shapes) == len(op.inputs) else shapes
     for shape in shapes:
+        check_rank(shape)
         if prod(size or 1 for size in shape) > MOST_IN_A_SHAPE:
             raise InputError(f"an array of shape {shape} is beyond a check's limit of 2^26 elements")
 

@@ -9,6 +9,12 @@ from .signature import Signature
 
 # How many of an array's last axes hold the components of each kind of `div_approx` operand.
 COMPONENT_AXES = {"scalar": 0, "vector": 1, "matrix": 2, "quaternion": 1}
+MAX_RANK = 32  # NumPy has arrays of up to 64 axes, but broadcasts and iterates over no more than this
+
+
+def check_rank(shape: Shape, what: str = "an array") -> None:
+    if len(shape) > MAX_RANK:
+        raise InputError(f"{what} may have at most {MAX_RANK} axes, not {len(shape)}")
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape | None:

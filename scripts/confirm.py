@@ -159,9 +159,7 @@ def _confirmed(result: Result, found: Witness) -> bool:
 
 def unconfirmed(result: Result) -> Iterator[Witness]:
     """The failing witnesses whose exact value mpmath does not give, or that it finds within the budget."""
-    seen = []
-    for found in (result.worst, *result.examples.values()):
-        if found and found.failed and found not in seen:
-            seen.append(found)
-            if not _confirmed(result, found):
-                yield found
+    failed = [x for x in (result.worst, *result.examples.values()) if x and x.failed]
+    whole = [x for k, x in enumerate(failed) if x.whole and x not in failed[:k]]
+    # A report holds only excerpts of a large call, which confirm nothing.
+    yield from (x for x in whole if not _confirmed(result, x)) if whole else failed

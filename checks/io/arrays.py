@@ -15,10 +15,10 @@ from ...core.call import Array, Shape
 from ...core.errors import InputError
 from ...core.files import replacing
 from ...core.formats import Format
+from ...core.shapes import check_rank
 from ...oracles.numbers.rounding import to_format
 
 MAX_ELEMENTS = 2**28  # in one array
-MAX_AXES = 32
 BLOCK = 2**16  # elements that are read or converted at a time
 
 NAMED = (".npz", ".safetensors")
@@ -39,8 +39,7 @@ def naming(place: object) -> Iterator[None]:
 
 
 def check_shape(shape: Shape) -> None:
-    if len(shape) > MAX_AXES:
-        raise InputError(f"an array may have at most {MAX_AXES} axes, not {len(shape)}")
+    check_rank(shape)
     if min(shape, default=0) < 0:
         raise InputError(f"{shape} is no shape")
     if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:

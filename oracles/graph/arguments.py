@@ -13,6 +13,7 @@ from ...core import formats
 from ...core.call import Array, Params
 from ...core.errors import InputError
 from ...core.foreign import is_array, is_jax, is_tensor, on_host
+from ...core.shapes import check_rank
 
 MOST_NESTING = 8
 Library: TypeAlias = Literal["numpy", "torch", "jax"]
@@ -151,6 +152,7 @@ def _judgeable(name: str, x: Any) -> Array:
         raise InputError(f"argument {name} has no values: it was donated, or the check runs under jax.jit")
     if is_tensor(x) and (x.layout != sys.modules["torch"].strided or x.is_nested):
         raise InputError(f"argument {name} is sparse or nested; pass a dense tensor")
+    check_rank(np.shape(x), f"argument {name}")
     try:
         array = on_host(x)
         fmt = formats.of(array.dtype)

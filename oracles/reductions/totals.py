@@ -100,7 +100,7 @@ def totals(tier: Tier, a: Array, b: Array) -> tuple[Array, Array]:
     """Along the last axis of two float64 arrays of one rank that broadcast. No term is ever stored."""
     if isinstance(tier, ExactTier):
         return _in_integers(tier, a, b)
-    *shape, length = np.broadcast_shapes(a.shape, b.shape)
+    *shape, length = (m if n == 1 else n for n, m in zip(a.shape, b.shape, strict=True))
     if (
         length >= 4 * PIECES and prod(shape) < PIECES
     ):  # too few sums to fill a vector, so cut each into pieces

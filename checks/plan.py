@@ -139,11 +139,18 @@ def draw(check: Check, settings: Settings, block: Block) -> Draw:
     )
 
 
+def _within_rank(call: Call) -> Call:
+    """An op may add axes to the user's shape, for the components of a vector."""
+    for shape in SIGNATURES[call.op].out_shapes([x.shape for x in call.inputs], call.params):
+        check_rank(shape, f"the output of {call.op}")
+    return call
+
+
 def generated_calls(check: Check, settings: Settings, block: Block, target: Target = "cpu") -> Iterator[Call]:
     """An exhaustive block's long arrays are made on `target`, and all others on the host."""
     oracle, drawn = ORACLES[check.op], draw(check, settings, block)
     if block.inputs != "exhaustive":
-        return oracle.generate(drawn)
+        return map(_within_rank, oracle.generate(drawn)) if settings.shapes else oracle.generate(drawn)
     assert isinstance(oracle, Elementwise)
     return exhaustive.calls(oracle, drawn, machine(target))
 

@@ -61,8 +61,8 @@ def oracle_of(
         or [form.name for form in forms if form.requires_grad]
         or (floats if derived or grad is not None else [])
     )
-    if isinstance(grad, list):
-        grad = np.asarray(grad, float) if all(isinstance(x, int | float | list) for x in grad) else grad
+    if isinstance(grad, list) and all(isinstance(x, int | float | list) for x in grad):
+        grad = whole if (whole := np.asarray(grad)).dtype.kind in "iu" else np.asarray(grad, float)
     oracle = kind(example, wrt, list(map(on_host, returned(grad).values())), settings.out_format)
     oracle.raises_on = partial(_raises_on, oracle)
     return oracle

@@ -13,6 +13,7 @@ from ...core.call import Array, Call, Mode, Recipe
 from ...core.errors import InputError
 from ...core.formats import of
 from ..graph.boxes import Box, cut, shape_of
+from ..numbers.rounding import to_format
 from . import blocks, operands
 from .draw import Draw
 from .operands import Operand, Pattern, in_rows, laid_out_like, normal
@@ -312,6 +313,7 @@ def fitted(grad: Array, like: Array) -> Array:
     """The user's gradient of an output. One number fills the shape."""
     if grad.shape != like.shape and 1 != grad.size != like.size:
         raise InputError(f"grad has shape {grad.shape}, and its output has {like.shape}")
+    grad = grad if grad.dtype == like.dtype else to_format(grad, of(like.dtype))
     grad = (
         grad.reshape(like.shape) if grad.size == like.size else np.broadcast_to(grad.reshape(()), like.shape)
     )

@@ -15,6 +15,7 @@ import numpy as np
 from ...core.call import Array
 from ...core.compile.kernel import Kernel, Record, Slot
 from ...core.formats import F64, of
+from ...core.shapes import broadcast
 from ...core.targets.select import machine
 from .exact import Exact, best_estimate
 from .real import Complex, Number, Real, joined, parts
@@ -161,7 +162,8 @@ class ExactTier(Tier):
     def map(self, formula: Formula, *arrays: Array, **params: Any) -> Any:
         inputs = [as_double(np.asarray(x)) for x in arrays]
         if any(x.shape != inputs[0].shape for x in inputs):
-            inputs = list(np.broadcast_arrays(*inputs))
+            # Not `np.broadcast_arrays`: the terms of a product have an axis more than it takes.
+            inputs = [np.broadcast_to(x, broadcast([x.shape for x in inputs]) or ()) for x in inputs]
         shape, flat, which = inputs[0].shape, [x.ravel() for x in inputs], None
         if inputs[0].size > 32:  # long inputs often repeat a few values
             first, which = _distinct(inputs)

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ...core import formats
-from ...core.call import Array, Budget, Call, Outputs
+from ...core.call import Budget, Call, Outputs
 from ...core.ops import SIGNATURES
+from ...oracles.graph.parts import is_long
 from ...oracles.judge import marks
 from ...oracles.judge.escalate import Criterion, Judge
 from ...oracles.numbers.exact import Exact
@@ -26,8 +27,8 @@ from .schema import Body, by_output
 
 CAUSE = "wrong-expectation"
 _SMALL = 64  # elements; the exact tier is then quicker than compiling the precise one
-# The place of an output, those of its wrong elements, and the exact value of the first.
-_Wrong = tuple[int, Array, Value]
+# The place of an output; the count of its wrong elements; and the place and the exact value of the first.
+_Wrong = tuple[int, int, int, Value]
 
 
 def read_expected(body: Body, call: Call, folder: Path) -> Outputs:
@@ -59,13 +60,19 @@ def _against_oracle(expected: Outputs, body: Body, call: Call) -> Iterator[_Wron
     budget = Budget(math.floor(body.max_ulp or 0) + 0.5, "flat", "")
     conjugates = "conjugate" in body.allow and call.mode == "vjp" and call.fmt.kind == "complex"
     judge = Judge(ORACLES[call.op], [Criterion(Standard(budget, order_bound=False))], conjugates)
-    found = judge.mark(call, expected, max(x.size for x in call.arrays) <= _SMALL)
-    for output, (array, marked) in enumerate(zip(expected, found, strict=True)):
-        if array is None or marked is None:
+    exactly = max(x.size for x in call.arrays) <= _SMALL
+    for output, array in enumerate(expected):
+        if array is None:
             continue
-        if len(wrong := np.flatnonzero(marked.code & (marks.FAILED | marks.OPEN))):
-            element = judge.element(call, output, int(wrong[0]), array)
-            yield output, wrong, witness(element, judge.exactly(element), []).exact
+        own, count, first = tuple(x if k == output else None for k, x in enumerate(expected)), 0, array.size
+        for part in judge.oracle.parts(call, [output]) if is_long(call, own) else [None]:
+            marked = judge.mark(part.call if part else call, part.of(own) if part else own, exactly)[output]
+            if marked and len(wrong := np.flatnonzero(marked.code & (marks.FAILED | marks.OPEN))):
+                places = part.places[output].flat[wrong] if part else wrong
+                count, first = count + len(wrong), min(first, int(places.min()))
+        if count:
+            element = judge.element(call, output, first, array)
+            yield output, count, first, witness(element, judge.exactly(element), []).exact
 
 
 def _against_reference(expected: Outputs, body: Body, call: Call) -> Iterator[_Wrong]:
@@ -84,7 +91,12 @@ def _against_reference(expected: Outputs, body: Body, call: Call) -> Iterator[_W
         slack = 2.0**-44 * abs(exact[np.isfinite(exact)]).max(initial=0)
         if len(wrong := np.flatnonzero(~np.isclose(array.ravel().astype(float), nearest, 0, slack, True))):
             first = float(exact[wrong[0]])
-            yield output, wrong, exact_value((Exact.of(first) if fmt.floating else int(first),), fmt)
+            yield (
+                output,
+                len(wrong),
+                int(wrong[0]),
+                exact_value((Exact.of(first) if fmt.floating else int(first),), fmt),
+            )
 
 
 def held_to(expected: Outputs, body: Body, call: Call, result: Result) -> Result:
@@ -95,17 +107,17 @@ def held_to(expected: Outputs, body: Body, call: Call, result: Result) -> Result
         return result
     lines = [result.message] if result.message else []
     find = _against_reference if ORACLES[call.op].traced else _against_oracle
-    for output, wrong, exact in find(expected, body, call):
+    for output, count, first, exact in find(expected, body, call):
         array = expected[output]
         assert array is not None
-        place, fmt = [int(i) for i in np.unravel_index(wrong[0], array.shape)], formats.of(array.dtype)
+        place, fmt = [int(i) for i in np.unravel_index(first, array.shape)], formats.of(array.dtype)
         (given,), (rounded,) = (
             show_words(x, fmt) for x in (hex_words(np.asarray(array[*place])), exact.bits)
         )
         lines.append(
             f"the expectation is wrong: {_keys(call)[output]}{place or ''} is {given}, "
             f"and the exact value {exact.text} rounds to {rounded}"
-            + (f" ({len(wrong) - 1:,} more differ)" if len(wrong) > 1 else "")
+            + (f" ({count - 1:,} more differ)" if count > 1 else "")
         )
     if len(lines) == bool(result.message):
         return result

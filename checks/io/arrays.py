@@ -1,12 +1,14 @@
 """Arrays on their way to and from files: their limits, their conversion, and their writing."""
 
+import json
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -26,6 +28,14 @@ RAW = (".bin", ".raw", ".dat")
 SUFFIXES = (".npy", *NAMED, *RAW)
 
 NOTE = "lastbit.json"
+SAFETENSORS_NAMES = {
+    formats.find(re.sub("^F[68]_", "", name).replace("F4", "fp4")): name
+    for names in (
+        "BOOL I8 I16 I32 I64 U8 U16 U32 U64 BF16 F16 F32 F64 C64",
+        "F4 F6_E2M3 F6_E3M2 F8_E4M3 F8_E5M2 F8_E8M0 F8_E4M3FNUZ F8_E5M2FNUZ",
+    )
+    for name in names.split()
+}
 
 
 @contextmanager
@@ -165,18 +175,11 @@ def save(path: Path, arrays: Mapping[str, Array], note: str | None = None) -> No
     NumPy's formats have no bfloat16 or float8, so there these go as void bytes, as `np.save` has it.
     """
     suffix = path.suffix.lower()
-    arrays = {name: np.array(x, order="C", copy=None) for name, x in arrays.items()}
     if suffix == ".npy" and len(arrays) != 1:
         raise InputError(f"{path}: a .npy file holds one array, not {len(arrays)}; name a .npz file")
     with replacing(path) as file:
         if suffix == ".safetensors":
-            from safetensors.numpy import save as serialize
-
-            # safetensors has no complex128, so its parts make a last axis.
-            parted = {k: x[..., None].view(np.float64) for k, x in arrays.items() if x.dtype == np.complex128}
-            # Its 4-bit and 6-bit types are packed, which not every shape can be.
-            padded = {k: x.view(np.uint8) for k, x in arrays.items() if formats.of(x.dtype).padding}
-            file.write(serialize({**arrays, **parted, **padded}, None if note is None else {NOTE: note}))
+            _write_safetensors(file, arrays, note)
         elif suffix == ".npz":
             with zipfile.ZipFile(file, "w") as archive:
                 for name, x in arrays.items():
@@ -190,5 +193,24 @@ def save(path: Path, arrays: Mapping[str, Array], note: str | None = None) -> No
             file.writelines(data for x in arrays.values() for data in bytes_of(x))
 
 
+def _write_safetensors(file: BinaryIO, arrays: Mapping[str, Array], note: str | None) -> None:
+    """The library would hold two more copies of the arrays."""
+    header: dict[str, Any] = {} if note is None else {"__metadata__": {NOTE: note}}
+    # With the widest first, every array is aligned.
+    ordered, end = sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])), 0
+    for name, x in ordered:
+        fmt, shape = formats.of(x.dtype), x.shape
+        if fmt is formats.C128:  # there is none, so its parts make a last axis
+            fmt, shape = formats.F64, (*shape, 2)
+        # The 4-bit and 6-bit types are packed, which not every shape can be.
+        dtype = "U8" if fmt.padding else SAFETENSORS_NAMES[fmt]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + x.nbytes]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    file.writelines(data for _, x in ordered for data in bytes_of(x))
+
+
 def _portable(array: Array) -> Array:
+    array = np.array(array, order="C", copy=None)
     return array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}")

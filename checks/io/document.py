@@ -71,6 +71,8 @@ def documents(source: bytes) -> Iterator[Node]:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         if "cannot start any token" in str(error.problem):
             context = "; indent with spaces and not tabs, and quote text that starts with ` @ or %"
+        elif "\N{NO-BREAK SPACE}".encode() in source:
+            context += "; it holds no-break spaces, which YAML takes for letters"
         raise Flaw(f"broken YAML: {error.problem}{context}", line) from None
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1

@@ -142,8 +142,8 @@ def _text_kind(head: bytes, itemsize: int) -> str | None:
         (lines or len(numbers) > 1) if itemsize > 1 else len(numbers) > 1 and (lines or decimals > 3)
     ):
         return TEXT
-    if itemsize == 1:  # bytes of text are honest uint8 data
-        return TEXT if lines and len(numbers) > max(len(words) / 2, 3) else None
+    if itemsize == 1:  # a line of words may be honest uint8 data
+        return TEXT if text.count("\n") > 2 and len(set(text)) > 8 else None
     prose = re.findall(r"\b[A-Z]?[a-z]{1,15}\b[,.:]?(?:\s|$)", text)
     if len(prose) > 2 and sum(map(len, prose)) > 0.6 * len(text):
         return TEXT

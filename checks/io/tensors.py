@@ -8,7 +8,6 @@ import io
 import json
 import math
 import mmap
-import re
 import struct
 import time
 import warnings
@@ -27,7 +26,19 @@ from ...core.call import Array, Shape
 from ...core.errors import InputError, unknown
 from ...core.formats import Format
 from . import kinds
-from .arrays import BLOCK, NAMED, NOTE, RAW, SUFFIXES, check_shape, converted, naming, unpacked, unpadded
+from .arrays import (
+    BLOCK,
+    NAMED,
+    NOTE,
+    RAW,
+    SAFETENSORS_NAMES,
+    SUFFIXES,
+    check_shape,
+    converted,
+    naming,
+    unpacked,
+    unpadded,
+)
 
 MAX_HEADER = 2**28  # bytes of a safetensors header, or of a note
 _KINDS = {".npy": kinds.NPY, ".npz": kinds.NPZ, ".safetensors": kinds.SAFETENSORS}
@@ -162,7 +173,8 @@ def _load(path: Path, stamp: object) -> Archive:
         # An archive's first member does not tell what the others are.
         if kind != wanted and (wanted, kind) != (kinds.NPZ, kinds.ZIP) and (kind := kinds.kind_of(file)):
             raise InputError(kinds.mistaken(kind, wanted, array=True))
-        size = file.seek(0, io.SEEK_END)
+        if not (size := file.seek(0, io.SEEK_END)):
+            raise InputError("it is empty")
         file.seek(0)
         if suffix == ".npy":
             tensor = _npy(path, file, size)
@@ -238,7 +250,7 @@ def _safetensors(path: Path, file: BinaryIO, size: int) -> Archive:
 
     def header(entry: dict[str, Any]) -> Tensor:
         name, shape, (first, last) = str(entry.get("dtype")), entry.get("shape"), entry["data_offsets"]
-        fmt = formats.NAMES.get("fp4" if name == "F4" else re.sub("^F[68]_", "", name).lower())
+        fmt = next((fmt for fmt, own in SAFETENSORS_NAMES.items() if own == name), None)
         if fmt is None:
             raise InputError(f"arrays of dtype {name[:40]} are not supported")
         if 8 % fmt.width and fmt.padding:
@@ -271,6 +283,8 @@ def tensor_in(path: Path, fmt: Format | None, key: str | None, shape: Shape | No
     size = raw_size(path, fmt.dtype.itemsize if fmt else 4)
     if fmt is None:
         raise InputError("raw bytes do not say what they hold; name the dtype")
+    if not size and shape is None:
+        raise InputError("it is empty; for an array with no elements, give its shape")
     if key is not None:
         raise InputError(f"raw bytes have no names, and so no array {key!r}")
     yield Tensor(path, fmt.dtype, (size // fmt.dtype.itemsize,) if shape is None else shape, 0).holding(size)

@@ -1,5 +1,6 @@
 """Reads stored reports. Importing this module costs the start-up of pydantic."""
 
+import gc
 import io
 import json
 import math
@@ -28,16 +29,21 @@ def json_schema() -> dict[str, Any]:
 
 def read_report(path: Path) -> Report:
     """The report or baseline in this file. Reading it never runs code."""
+    collecting = gc.isenabled()
+    gc.disable()  # it would search the growing report again and again, and none of that is garbage
     try:
         return _checked(_parsed(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _parsed(path: Path) -> Report:
     with path.open("rb") as file:
         head = file.read(HEAD)  # a pipe cannot be read twice
-        if kind := marked_kind(io.BytesIO(head)):
+        if kind := marked_kind(io.BytesIO(head)) if head else "empty":
             raise InputError(mistaken(kind, "a report in JSON"))
         # A report may have any size, so that each can be read back. Its start must be that of one.
         if len(head) == HEAD and not re.match(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{", head):

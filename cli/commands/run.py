@@ -100,6 +100,7 @@ def command(
     _refuse_options(op, *args)
     from ...checks.adapters.load import load
     from ...checks.cases.shown import run_shown
+    from ...checks.io.arrays import SUFFIXES
     from ..output import deliver
     from ..render.console import progress
     from ..render.run_view import show, to_records
@@ -114,6 +115,8 @@ def command(
     settings = Settings(**given)
     if file and (len(specs) > 1 or len(dtypes) > 1):
         raise InputError("--out takes the results of one implementation in one dtype")
+    if file and Path(file).suffix.lower() not in SUFFIXES:
+        raise InputError(f"--out: the name must end in one of {', '.join(SUFFIXES)}")
 
     def run_all(forward: Call, kernels: Sequence[Implementation]) -> list[Run]:
         calls = forward, *_derivative_calls(forward, tangents, grads, settings.out_format)
@@ -249,11 +252,9 @@ def _derivative_calls(
 
 
 def _write(path: Path, runs: Sequence[Run]) -> None:
-    from ...checks.io.arrays import SUFFIXES, save
+    from ...checks.io.arrays import save
     from ..render.console import note
 
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"--out: the name must end in one of {', '.join(SUFFIXES)}")
     if all(run.arrays for run in runs):
         save(path, {name.replace(".", "_"): x for run in runs for name, x in run.arrays.items()})
     else:

@@ -123,3 +123,14 @@ def test_a_large_input_that_a_search_found_is_replayed_from_its_seed(cli):
     assert cli(f"{check} --impl old.py:total --search 0.001 --update-baseline").status == 0
     assert worst("b.json")["inputs"]["x"]["excerpt"] and Path("b.json").stat().st_size < SMALL
     assert [cli(f"{check} --impl {name}.py:total").status for name in ("old", "new")] == [0, 1]
+
+
+def test_a_long_expectation_is_held_in_parts(cli):
+    np.save("x.npy", x := np.arange(300_000, dtype="f").reshape(600, 500))
+    x[[599, 300], [0, 7]] = -1
+    np.save("y.npy", x)
+    Path("c.yaml").write_text(
+        "{op: add, dtype: f32, inputs: {a: {file: x.npy}, b: 0}, expect: {out: {file: y.npy}}}"
+    )
+    (result,) = json.loads(cli("validate c.yaml --json -").out)["results"]
+    assert "expect.out[300, 7] is -1" in result["message"] and "(1 more differ)" in result["message"]

@@ -46,6 +46,19 @@ def test_safetensors(tmp_path, fmt):
     assert (got.dtype, got.shape, got.tobytes()) == (fmt.dtype, (1, 3), clean.tobytes())
 
 
+@pytest.mark.parametrize("fmt", [fmt for fmt in FORMATS if fmt is not C128 and not fmt.padding])
+def test_safetensors_reads_each_dtype_that_is_written(tmp_path, fmt):
+    data = {
+        "odd": np.ones(3, "B"),
+        "x": np.array([[1, 2, 1], [4, 1, 1]]).astype(fmt.dtype).T,
+        "none": np.ones(0),
+    }
+    save(tmp_path / "x.safetensors", data)
+    theirs = safetensors.numpy.save({name: x.copy() for name, x in data.items()})
+    ours = (tmp_path / "x.safetensors").read_bytes()
+    assert dict(safetensors.deserialize(ours)) == dict(safetensors.deserialize(theirs))
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
 def test_scalars_and_empty_arrays(tmp_path, shape):
     np.save(tmp_path / "x.npy", np.ones(shape, ">f8"))

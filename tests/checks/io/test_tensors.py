@@ -205,6 +205,20 @@ def test_text_is_no_raw_numbers(fmt):
             read_file(Path("x.dat"), fmt)
 
 
+def test_a_table_under_a_title_is_text_too():
+    Path("x.dat").write_bytes(b"Report: weights\nMade by: someone\n\nname,value\nfirst,1.5\n")
+    with pytest.raises(InputError, match="it is text"):
+        read_file(Path("x.dat"), E4M3)
+
+
+def test_an_empty_file_is_an_array_only_with_a_shape():
+    for name in ("x.npy", "x.npz", "x.safetensors", "x.bin"):
+        Path(name).touch()
+        with pytest.raises(InputError, match="it is empty"):
+            read_file(Path(name), F32)
+    assert literal("{file: x.bin, shape: [2, 0]}", F32).shape == (2, 0)
+
+
 def test_the_outputs_of_a_kernel_are_refused_likewise(capsys):
     assert status("export sqrt --inputs typical --samples 1 --shape 4 --out in.bin") == 0
     Path("out.bin").write_bytes((b"1.5\n2.0\n" * 999)[: Path("in.bin").stat().st_size])

@@ -126,8 +126,8 @@ def test_a_large_input_that_a_search_found_is_replayed_from_its_seed(cli):
 
 
 def test_a_long_expectation_is_held_in_parts(cli):
-    np.save("x.npy", x := np.arange(300_000, dtype="f").reshape(600, 500))
-    x[[599, 300], [0, 7]] = -1
+    np.save("x.npy", x := np.arange(1_100_000, dtype="f").reshape(1100, 1000))
+    x[[1099, 300], [0, 7]] = -1
     np.save("y.npy", x)
     Path("c.yaml").write_text(
         "{op: add, dtype: f32, inputs: {a: {file: x.npy}, b: 0}, expect: {out: {file: y.npy}}}"

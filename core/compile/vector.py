@@ -8,6 +8,7 @@ from numba.core import cgutils
 
 from .kernel import Kernel, Slot
 from .lowering import I32, I64, Lowering, scalar_type
+from .memory import ITEMS, OBJECT
 
 
 def interleave(emitter: Lowering, fields: Sequence[Any]) -> Any:
@@ -54,6 +55,16 @@ def new_loop(symbol: str) -> Any:
     function = ir.Function(ir.Module(), ir.FunctionType(I64, [I64] * 3), symbol)
     function.attributes.add("nounwind")
     return ir.IRBuilder(function.append_basic_block())
+
+
+def array_field(builder: Any, arrays: Any, k: int, name: str, axis: int = 0) -> Any:
+    """What `memory.data`, `shape` and `strides` read, for a task that is written without Numba."""
+
+    def word(address: Any, offset: int) -> Any:
+        return builder.load(builder.inttoptr(builder.add(address, I64(offset)), I64.as_pointer()))
+
+    field = word(word(arrays, ITEMS + 8 * k), OBJECT + {"data": 0, "shape": 16, "strides": 24}[name])
+    return field if name == "data" else word(field, 8 * axis)
 
 
 def inner_loop(kernel: Kernel, width: int, symbol: str) -> Any:

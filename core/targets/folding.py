@@ -28,10 +28,12 @@ from .layouts import (
 )
 
 
-class _Emitter(Records):
-    def __init__(self, builder: Any, step: Kernel, moving: Sequence[bool]) -> None:
+class Fold(Records):
+    """Emits the steps of a fold, on one vector of running totals."""
+
+    def __init__(self, builder: Any, step: Kernel) -> None:
         super().__init__(builder, FOLD_WIDTH)
-        self.step, self.moving = step, moving
+        self.step = step
         total = step.inputs[0]
         self.cells = [cgutils.alloca_once(builder, self.tools.type(total.type)) for _ in range(total.fields)]
 
@@ -42,8 +44,24 @@ class _Emitter(Records):
         for value, cell in zip(total, self.cells, strict=True):
             self.builder.store(value, cell)
 
-    def stepped(self, places: Sequence[Any]) -> list[Any]:
-        return self.run(self.step, self.get(), *map(self.load, places, self.step.inputs[1:], self.moving))
+    def stepped(self, operands: Sequence[Sequence[Any]]) -> list[Any]:
+        return self.run(self.step, self.get(), *operands)
+
+    def along(self, merge: Kernel, length: Any, read: Callable[[Any], Sequence[Sequence[Any]]]) -> list[Any]:
+        """The total of `length` elements, in every lane. `read(i)` loads the operands from element i on."""
+        b = self.builder
+        left = b.and_(length, I64(FOLD_WIDTH - 1))
+        self.put([ir.Constant(self.tools.type(self.step.inputs[0].type), None)] * len(self.cells))
+        with cgutils.for_range_slice(b, I64(0), b.sub(length, left), I64(FOLD_WIDTH)) as (i, _):
+            self.put(self.stepped(read(i)))
+        with b.if_then(b.icmp_signed("!=", left, I64(0))):
+            last = self.stepped(read(b.sub(length, I64(FOLD_WIDTH))))
+            self.put(self.without_overlap(b.sub(I64(FOLD_WIDTH), left), last, self.get()))
+        found = self.get()
+        for level in reversed(range(FOLD_WIDTH.bit_length() - 1)):
+            partners = [lane ^ (1 << level) for lane in range(FOLD_WIDTH)]
+            found = self.run(merge, found, [self.tools.shuffle(x, x, partners) for x in found])
+        return found
 
     def without_overlap(self, seen: Any, new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
         """The last vector overlaps the one before it, so its first `seen` lanes stay as they were."""
@@ -57,7 +75,7 @@ def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> A
     operands, total = len(step.inputs), step.inputs[0]
 
     def codegen(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        e, (count, length) = _Emitter(b, step, moving), args[2:]
+        e, (count, length) = Fold(b, step), args[2:]
         starts, across, down = (
             [b.load(e.tools.pointer(b.add(table, I64(8 * (first + k))), I64)) for k in range(operands)]
             for table, first in ((args[0], 0), (args[1], 0), (args[1], operands))
@@ -66,19 +84,13 @@ def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> A
         def moved(places: Sequence[Any], strides: Sequence[Any], times: Any) -> list[Any]:
             return [b.add(place, b.mul(stride, times)) for place, stride in zip(places, strides, strict=True)]
 
+        def read(i: Any) -> list[Any]:
+            return list(map(e.load, moved(places, down, i)[1:], step.inputs[1:], moving))
+
         if along:
             with cgutils.for_range(b, count) as row:
-                places, left = moved(starts, across, row.index), b.and_(length, I64(FOLD_WIDTH - 1))
-                e.put([ir.Constant(e.tools.type(total.type), None)] * total.fields)
-                with cgutils.for_range_slice(b, I64(0), b.sub(length, left), I64(FOLD_WIDTH)) as (i, _):
-                    e.put(e.stepped(moved(places, down, i)[1:]))
-                with b.if_then(b.icmp_signed("!=", left, I64(0))):
-                    last = e.stepped(moved(places, down, b.sub(length, I64(FOLD_WIDTH)))[1:])
-                    e.put(e.without_overlap(b.sub(I64(FOLD_WIDTH), left), last, e.get()))
-                found = e.get()
-                for level in reversed(range(FOLD_WIDTH.bit_length() - 1)):
-                    partners = [lane ^ (1 << level) for lane in range(FOLD_WIDTH)]
-                    found = e.run(merge, found, [e.tools.shuffle(x, x, partners) for x in found])
+                places = moved(starts, across, row.index)
+                found = e.along(merge, length, read)
                 e.store(places[0], e.tools.pack([b.extract_element(x, I32(0)) for x in found]))
         else:
             with cgutils.for_range_slice(b, I64(0), count, I64(FOLD_WIDTH)) as (column, _):
@@ -87,7 +99,7 @@ def _body(step: Kernel, merge: Kernel, moving: Sequence[bool], along: bool) -> A
                 places = moved(starts, across, first)
                 e.put(before := e.load(places[0], total))
                 with cgutils.for_range(b, length) as row:
-                    e.put(e.stepped(moved(places, down, row.index)[1:]))
+                    e.put(e.stepped(read(row.index)))
                 e.store(
                     places[0], interleave(e.tools, e.without_overlap(b.sub(column, first), e.get(), before))
                 )

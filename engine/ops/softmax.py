@@ -7,15 +7,20 @@ symmetric: both derivatives are y (t - sum(y t)), from a y that has not been rou
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
-from math import inf
+from functools import cache, cached_property
+from importlib import import_module
+from math import inf, prod
 
 from ...core.call import Budget, Mode, Params, Target
+from ...core.compile.assembly import assembled
+from ...core.compile.cache import sources
 from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
-from ...core.compile.lanes import Lanes, maximum, where
+from ...core.compile.lanes import Lanes, fingerprint, maximum, where
 from ...core.formats import F64, Format
 from ...core.shapes import resolve_axes
-from ...core.targets.machine import Machine, Tensor
+from ...core.targets.cpu import BYTE, Cpu, parts_for
+from ...core.targets.layouts import CACHE_LINE, FOLD_WIDTH
+from ...core.targets.machine import Machine, Tensor, merge_axes, restride
 from ..arithmetic import DOUBLE, SCALED, WORDS
 from ..axes import repeated
 from ..functions.exponential import exp, exp_shifted
@@ -24,7 +29,11 @@ from ..number import Real
 from ..op import Op
 from ..rounding import encode
 from ..sums import Accumulator, accumulator, fold_axes
-from ..words import Scaled, Word, rounded, two_sum
+from ..words import Scaled, Word, fields, rounded, two_sum
+
+_ROW_CODE = ("engine/softmax_rows.py", "core/targets/folding.py", "core/targets/layouts.py")
+_LONGEST_ROW = 2**18  # the weights of a longer one leave the cache, and it is better shared among threads
+_WORK = 60  # lane operations for each element
 
 
 def _flipped(x: Lanes) -> Lanes:
@@ -52,8 +61,27 @@ class _Kernels:
         self.add = Kernel(f"{name}, sums", [self.sums.slot, top, *operands], self._add)
         self.finish = Kernel(name, [self.sums.slot, top, *operands], self._finish)
 
+    @cached_property
+    def row_task(self) -> int:
+        """For float32 and narrower, whose weight is one float."""
+        name, sums, stored = self.finish.name, self.sums, slot(self.fmt)
+        weigh = Kernel(name, self.largest.inputs, lambda top, x: [fields(self._weight(top, x))])
+        inputs = [sums.slot, *weigh.outputs, *[stored] * self.slope]
+        add = Kernel(name, inputs, lambda total, weight, *t: self._added(total, weight[0], *t))
+        scale = Kernel(name, inputs, lambda total, weight, *t: self._scaled(total, weight[0], *t))
+        kernels = self.largest, self.merge_largest, weigh, add, sums.merge, _invert(sums), scale
+        return assembled(
+            f"{name}, by rows",
+            (sources(*_ROW_CODE), stored, [fingerprint(kernel.roots) for kernel in kernels]),
+            lambda symbol: import_module("..softmax_rows", __package__).task(kernels, symbol),
+            nested=True,
+        )
+
     def _weight(self, top: Record, x: Record) -> Real:
         value, largest = widen(x[0], self.fmt), _flipped(top[0])
+        if self.fmt.bits < 32 and not self.slope:  # the difference and its power are then good to 2^-17
+            gone = value - largest < -104  # below float32's range. Such entries would take the slow path.
+            return where(gone, 0, exp(where(gone, 0, value - largest)))
         if self.fmt is F64 and self.slope:  # e^x may underflow a double word while e^x t does not
             return exp(Scaled.of(value) - Scaled.of(largest))
         return _power(value, largest).number
@@ -62,18 +90,22 @@ class _Kernels:
         return self.sums.arithmetic.lift(widen(t[0], self.fmt))
 
     def _add(self, total: Record, top: Record, x: Record, *t: Record) -> list[Record]:
-        weight = self._weight(top, x)
+        return self._added(total, self._weight(top, x), *t)
+
+    def _added(self, total: Record, weight: Real, *t: Record) -> list[Record]:
+        weight = weight.to("f64") if isinstance(weight, Lanes) else weight
         return [self.sums.add(total, [weight, *(weight * self._direction(one) for one in t)])]
 
     def _finish(self, total: Record, top: Record, x: Record, *t: Record) -> list[Record]:
+        if t or self.fmt is not F64:
+            return self._scaled(total, self._weight(top, x), *t)
+        power = _power(x[0], _flipped(top[0]))
+        return [[power.with_number(power.number * Word(*total)).times()]]
+
+    def _scaled(self, total: Record, weight: Real, *t: Record) -> list[Record]:
         inverse, *mean = self.sums.parts(total)
-        if t:
-            result = rounded(self._weight(top, x) * inverse * (self._direction(*t) - mean[0]))
-        else:
-            assert isinstance(inverse, Lanes | Word)
-            power = _power(widen(x[0], self.fmt), _flipped(top[0]))
-            result = power.with_number(power.number * inverse).times()
-        return [[encode(result, self.fmt)]]
+        share = weight * (total[0].to(weight.type) if isinstance(weight, Lanes) else inverse)
+        return [[encode(rounded(share * (self._direction(*t) - mean[0]) if t else share), self.fmt)]]
 
 
 _kernels = cache(_Kernels)
@@ -104,6 +136,24 @@ def _invert(sums: Accumulator) -> Kernel:
     return Kernel("invert softmax's sums", [sums.slot], body)
 
 
+def _by_rows(on: Cpu, kernels: _Kernels, arrays: Sequence[Tensor], axis: int) -> bool:
+    """Whether the arrays, the output first, were rows that suit `softmax_rows`, and so are done."""
+    shape, length = arrays[0].shape, arrays[0].shape[axis]
+    others = [i for i in range(len(shape)) if i != axis]
+    rows, steps = merge_axes(
+        tuple(shape[i] for i in others), [tuple(x.strides[i] for i in others) for x in arrays]
+    )
+    contiguous = all(x.strides[axis] == x.itemsize for x in arrays)
+    if not (contiguous and len(rows) < 2 and FOLD_WIDTH <= length <= _LONGEST_ROW):
+        return False
+    parts = min(parts_for(_WORK * arrays[0].size), prod(rows))
+    views = [
+        restride(x, (prod(rows), length), (sum(s), x.itemsize)) for x, s in zip(arrays, steps, strict=True)
+    ]
+    on.run(kernels.row_task, (), (on.empty((parts, 8 * length + 2 * CACHE_LINE), BYTE), *views), parts)
+    return True
+
+
 class Softmax(Op):
     name = "softmax"
     in_place = repeats = True
@@ -123,6 +173,8 @@ class Softmax(Op):
             return
         kernels, shape = _kernels(fmt, len(inputs) == 2), out.shape
         axes = resolve_axes(self.name, [params["axis"]], shape)
+        if isinstance(on, Cpu) and fmt is not F64 and _by_rows(on, kernels, (out, *inputs), *axes):
+            return
         top = fold_axes(on, kernels.largest, kernels.merge_largest, inputs[:1], shape, axes)
         operands = (repeated(top, shape, axes), *inputs)
         total = fold_axes(on, kernels.add, kernels.sums.merge, operands, shape, axes)

@@ -221,9 +221,21 @@ def test_softmax_of_a_large_array(dtype, axis):
     check_softmax("cpu", dtype, (500, 67), axis)
 
 
-def test_softmax_may_overwrite_its_input():
-    x = np.zeros((3, 4), np.float32)
-    assert (lastbit.apply("softmax", x, out=x) == 0.25).all()
+@pytest.mark.parametrize("length", [4, 16, 20])
+def test_softmax_may_overwrite_its_input(length):
+    x = np.zeros((3, length), np.float32)
+    x[:, 4:] = -np.inf
+    assert lastbit.apply("softmax", x, out=x).tolist() == [[0.25] * 4 + [0] * (length - 4)] * 3
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_narrow_softmax_down_to_its_subnormals(dtype, axis):
+    x = (np.random.default_rng(0).uniform(-110, 0, (70, 70)) + 0.3).astype(dtype)
+    powers = np.exp(x.astype(float))
+    want, info = powers / powers.sum(axis, keepdims=True), ml_dtypes.finfo(dtype)
+    ulp = np.maximum(2.0 ** np.floor(np.log2(want)) * float(info.eps), float(info.smallest_subnormal))
+    assert (abs(lastbit.apply("softmax", x, axis=axis).astype(float) - want) <= 0.52 * ulp).all()
 
 
 def check_device(pairs, length):

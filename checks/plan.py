@@ -22,6 +22,7 @@ from .settings import Settings
 
 BLOCK = 2**21  # samples
 MOST_IN_A_SHAPE = 2**26
+MOST_IN_A_ROW = 2**23  # that is judged in one piece, with some hundred bytes for each element
 
 
 def _variants(op: Signature, fmt: Format, params: Params) -> list[Params]:
@@ -82,13 +83,19 @@ def plan(
 
 
 def _check_shapes(check: Check, shapes: Sequence[Shape]) -> None:
-    op = SIGNATURES[check.op]
-    with suppress(InputError):  # the op's generator says why shapes do not fit
-        shapes = [*shapes, *op.out_shapes(shapes, check.params)] if len(shapes) == len(op.inputs) else shapes
+    op, row = SIGNATURES[check.op], 0
+    if len(shapes) == len(op.inputs):
+        with suppress(InputError):  # the op's generator says why shapes do not fit
+            outputs, row = op.out_shapes(shapes, check.params), ORACLES[check.op].longest_row(check, shapes)
+            shapes = [*shapes, *outputs]
     for shape in shapes:
         check_rank(shape)
         if prod(size or 1 for size in shape) > MOST_IN_A_SHAPE:
             raise InputError(f"an array of shape {shape} is beyond a check's limit of 2^26 elements")
+    if row > MOST_IN_A_ROW:
+        raise InputError(
+            f"in these shapes, {check.op} {check.mode} has a sum of {row:,} terms, and the limit is 2^23"
+        )
 
 
 def generated_blocks(check: Check, settings: Settings) -> list[Block]:

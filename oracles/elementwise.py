@@ -210,6 +210,10 @@ class Elementwise(Oracle, ElementwiseInputs):
                 small = call.map(lambda x, box=box: cut(x, within(box, x.shape)))  # type: ignore[misc]
                 yield Part(OneGradient.of(small, k), {k: places_of(within(box, own), own)})
 
+    def longest_row(self, check: Check, shapes: Sequence[Shape]) -> int:
+        size = prod(self.signature.out_shapes(shapes, check.params)[0])
+        return size // max(min(map(prod, shapes)), 1) if check.mode == "vjp" else 0
+
     def may_vary(self, call: Call, output: int, allow: frozenset[str]) -> bool:
         return call.mode == "vjp" and call.inputs[output].size < call.grad.size
 

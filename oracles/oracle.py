@@ -88,13 +88,16 @@ class Expected:
     def rearranged(self, there: Callable[[Array], Array], back: Callable[[Array], Array]) -> Expected:
         """In another shape. `there` takes an array to that shape, and `back` undoes it."""
 
+        shape = self.value.shape
+
+        # Neither calls itself: that would be a cycle, which holds its arrays until Python next collects.
+        def array(x: Array) -> Array:
+            return there(x if isinstance(x, np.ndarray) and x.shape == shape else np.broadcast_to(x, shape))
+
         def moved(field: Any) -> Any:
             if callable(field):
-                return lambda got: moved(field(back(got)))
-            if field is None:
-                return None
-            whole = isinstance(field, np.ndarray) and field.shape == self.value.shape
-            return there(field if whole else np.broadcast_to(field, self.value.shape))
+                return lambda got: array(field(back(got)))
+            return None if field is None else array(field)
 
         return Expected(*map(moved, vars(self).values()))
 
@@ -177,6 +180,10 @@ class Oracle(ABC):
         """Of a long call. Between them they hold each element of these outputs once."""
         dues = enumerate(self.signature.due(call))
         yield Part(call, {k: places_of(whole(due.shape), due.shape) for k, due in dues if due})
+
+    def longest_row(self, check: Check, shapes: Sequence[Shape]) -> int:
+        """With inputs of these shapes, the most elements that no part can divide."""
+        return 0
 
     def invalid(self, call: Call, allow: frozenset[str]) -> str | None:
         """What to say of a kernel that takes this call, if under these conventions it must refuse it."""

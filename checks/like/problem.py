@@ -26,7 +26,7 @@ from ..adapters.source import find, home_of, rules_of
 from ..adapters.spec import Spec
 from .kernel import Calling, LikeKernel
 
-MOST_BYTES = 2**28  # of a call's arrays; a check holds many copies, in two processes
+MOST_BYTES = 2**31  # of a call's arrays; a check's two processes take about four times as much
 
 
 def _names(statement: ast.AST, context: type) -> set[str]:
@@ -171,8 +171,8 @@ class Problem:
 
     def example(self) -> Callable[..., Any]:
         """As `args` of a check. Where parameters are trained, the layer before needs its gradient too."""
-        self.refuse_inputs(MOST_BYTES, whole=True)
         trained = any(x.requires_grad for x in self.module.parameters())
+        self.refuse_inputs(MOST_BYTES // 2 if trained else MOST_BYTES, whole=True)  # each has a gradient too
 
         def get_inputs(**sizes: int) -> Any:
             return self.inputs(sizes, trained)

@@ -5,16 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ...core.call import Array, Params
+from ...core.errors import InputError
 from ...core.formats import BF16, F16, F32, F64, Format
 from ...core.params import Param, choice, param_like, read_params
+from ..inputs.blocks import BLOCK
 from ..like.example import sizes_of
 from . import HOMES
 
+_MOST_ELEMENTS = 2**28
 Function = Callable[..., Any]
 # What a param means; and for a string, the values that it may take.
 Meaning = str | tuple[str, ...]
@@ -71,6 +75,16 @@ def definition_of(name: str) -> Definition:
     return found
 
 
+def limited(*shape: int) -> tuple[int, ...]:
+    """The shape of an example's array, unless it is too large."""
+    if prod(shape) > _MOST_ELEMENTS:
+        raise InputError(f"these sizes give an array of shape {shape}, and the limit is 2^28 elements")
+    return shape
+
+
 def normal(*shape: int, spread: float = 1, centre: float = 0) -> Array:
     """For an example. The global generator is seeded while one is made."""
-    return np.random.normal(centre, spread, shape).astype(np.float32)
+    found = np.empty(prod(limited(*shape)), np.float32)
+    for block in np.array_split(found, found.size // BLOCK + 1):
+        block[:] = np.random.normal(centre, spread, block.size)
+    return found.reshape(shape)

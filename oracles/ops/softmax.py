@@ -1,8 +1,8 @@
 """y = e^x / sum(e^x) along an axis. Its Jacobian is symmetric: both derivatives are y (t - sum(y t))."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from math import inf, nan
+from math import inf, nan, prod
 
 import numpy as np
 
@@ -169,6 +169,9 @@ class Softmax(Graphed):
 
     def boxes(self, call: Call, shape: Shape) -> Iterable[Box]:
         return tiles(whole(shape), PART, [call.params["axis"] % len(shape)])
+
+    def longest_row(self, check: Check, shapes: Sequence[Shape]) -> int:
+        return prod(shapes[0][i] for i in resolve_axes("softmax", [check.params["axis"]], shapes[0]))
 
     def filter_for(self, call: Call) -> Tier | None:
         return filter_of(call) if call.inputs[0].size >= _FILTER_FROM else None

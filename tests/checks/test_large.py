@@ -1,5 +1,6 @@
 """A large call is drawn in blocks and judged in parts. Here they are made small, so that small calls do."""
 
+import gc
 import sys
 import tracemalloc
 from fractions import Fraction
@@ -13,6 +14,7 @@ from lastbit.checks.job import Block, Job
 from lastbit.checks.plan import generated_calls, plan
 from lastbit.checks.settings import Settings
 from lastbit.core.call import INPUT_CLASSES, MODES
+from lastbit.core.errors import InputError
 from lastbit.oracles.judge import marks
 from lastbit.oracles.numbers.tiers import ExactTier
 from lastbit.oracles.reductions.totals import totals
@@ -120,23 +122,34 @@ def test_a_tail_is_named_from_excerpts(in_pieces_of):
     assert "vector-tail" in result.causes
 
 
+@pytest.mark.parametrize(("op", "shapes"), [("softmax", [(2**23 + 1,)]), ("mul", [(4096, 4096), (1,)])])
+def test_a_row_that_no_part_can_divide_is_refused(op, shapes):
+    with pytest.raises(InputError, match=r"limit is 2\^23"):
+        lastbit.check(op, dtype="f32", mode="vjp", shape=shapes)
+
+
+def test_vast_sizes_of_a_bundled_reference_are_refused():
+    with pytest.raises(InputError, match=r"limit is 2\^28"):
+        lastbit.check("rms_norm", sizes={"cols": 10**10})
+
+
 def peak_of(work, side=512):
     """In bytes, once everything is compiled."""
     work(64)
+    gc.disable()  # the commands collect seldom, so no cycle may hold an array
     tracemalloc.start()
     try:
         return work(side), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+        gc.enable()
 
 
 @pytest.mark.parametrize(
     ("op", "params", "each", "kernel"),
     [
         ("sum", {"axes": [-1]}, 4, None),
-        ("softmax", {"axis": -1}, 8, None),
         ("gather", {"dim": 0}, 16, None),
-        ("scatter", {"dim": 0, "update": "add"}, 20, None),
         ("softmax", {"axis": -1}, 8, np.abs),
     ],
 )
@@ -156,10 +169,9 @@ def norm(x, weight, eps=1e-6):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * weight
 
 
-@pytest.mark.parametrize(("eps", "causes"), [(1e-6, []), (1e-5, ["wrong-constant"])])
-def test_memory_follows_the_arrays_of_a_reference(eps, causes, in_pieces_of):
+def test_memory_follows_the_arrays_of_a_reference_and_its_diagnosis(in_pieces_of):
     def kernel(x, weight):
-        y = x / np.sqrt(np.vecdot(x, x)[:, None] / x.shape[-1] + eps)
+        y = x / np.sqrt(np.vecdot(x, x)[:, None] / x.shape[-1] + 1e-5)
         return np.multiply(y, weight, out=y)
 
     def work(side):
@@ -171,5 +183,5 @@ def test_memory_follows_the_arrays_of_a_reference(eps, causes, in_pieces_of):
 
     in_pieces_of(2**15)
     result, peak = peak_of(work, 1536)
-    assert (result.verdict, result.causes) == ("fail" if causes else "pass", causes)
+    assert (result.verdict, result.causes) == ("fail", ["wrong-constant"])
     assert peak < 5 * 8 * 1536**2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....core.call import Array
-from ..definition import bundled, normal
+from ..definition import bundled, limited, normal
 from ..steps import rounded, saved, wide
 
 
@@ -12,7 +12,7 @@ def _logits(rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
 
 
 def _labelled(ignore_index: int, /, rows: int = 32, cols: int = 512) -> tuple[Array, ...]:
-    labels = np.random.randint(0, cols, rows, np.int64)
+    labels = np.random.randint(0, cols, limited(rows, cols)[0], np.int64)
     labels[:2] = (cols - 1, 0)[:rows]
     labels[2::5] = ignore_index
     return *_logits(rows, cols), labels

@@ -6,13 +6,13 @@ import numpy as np
 
 from ....core.call import Array
 from ....core.formats import BF16, F32, F64
-from ..definition import bundled, normal
+from ..definition import bundled, limited, normal
 from ..steps import rounded, wide
 
 
 def _state(moments: str, /, size: int = 4096) -> tuple[Array, ...]:
     # The squares span many decades, so that some are near eps^2.
-    squares = (10 ** np.random.uniform(-16, -4, size)).astype(np.float32)
+    squares = (10 ** np.random.uniform(-16, -4, limited(size))).astype(np.float32)
     param, grad, exp_avg = normal(size, spread=0.02), *(normal(size) * np.sqrt(squares) for _ in range(2))
     if moments == "float32":  # the dtype under check replaces that of the first array, and no other
         param, grad = param.astype(BF16.dtype), grad.astype(BF16.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....core.call import Array
 from ....core.errors import InputError
-from ..definition import bundled, normal
+from ..definition import bundled, limited, normal
 from ..steps import softmax, wide
 
 
@@ -17,6 +17,7 @@ def _heads(
 
 
 def _with_tables(batch: int = 2, heads: int = 2, length: int = 64, dim: int = 64) -> tuple[Array, ...]:
+    limited(batch, heads, length, dim)
     angles = np.outer(np.arange(length), 10000 ** (-np.arange(dim // 2) * 2 / dim))
     return normal(batch, heads, length, dim), *(f(angles).astype(np.float32) for f in (np.cos, np.sin))
 

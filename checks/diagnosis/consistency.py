@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from ...core.call import Array, Call, Mode, Outputs, conjugate, map_present
+from ...core.call import Array, Call, Mode, Outputs, Shape, conjugate, map_present
 from ...core.formats import C128, F64, Format
 from ...core.ops import SIGNATURES
 from ...oracles.numbers.tiers import as_double
@@ -17,6 +18,7 @@ from ..plan import draw
 from ..results import Consistency
 
 _STEP = 2.0**-22
+_MOST = 2**22  # elements in a shape of the user's: these checks hold several calls, in float64
 
 
 def _gap(left: Array, right: Array) -> float | None:
@@ -31,8 +33,16 @@ def _terms(left: Outputs, right: Outputs) -> Array:
     return np.concatenate([np.ravel(as_double(x) * as_double(y)) for x, y in pairs])
 
 
+def _shapes(job: Job) -> list[Shape]:
+    """The user's, and those of the outputs."""
+    op, shapes = SIGNATURES[job.check.op], job.settings.shapes
+    return [*shapes, *(op.out_shapes(shapes, job.check.params) if len(shapes) == len(op.inputs) else ())]
+
+
 def consistency(job: Job) -> Consistency:
     check, op, found = job.check, SIGNATURES[job.check.op], Consistency()
+    if any(prod(shape) > _MOST for shape in _shapes(job)):
+        return found
     drawn = replace(draw(replace(check, mode="jvp"), job.settings, Block("typical", 1)), samples=67)
     call = next(ORACLES[check.op].generate(drawn))
     grads = tuple(due and drawn.typical(due.shape, due.fmt) for due in op.due(call, job.settings.out_format))

@@ -149,7 +149,9 @@ class IndexGenerator(Generator):
             cells = np.arange(-(-shape[dim] // run))
             cells = np.repeat(slots - 1 - cells * (slots // len(cells)), run)[: shape[dim]]
             return np.require(
-                np.broadcast_to(cells.reshape(along_shape((1,) * len(shape), dim, -1)), shape), None, "CW"
+                np.broadcast_to(cells.reshape(along_shape((1,) * len(shape), dim, -1)), shape),
+                None,
+                ["C", "W"],
             )
         if not blocks.is_whole(shape) and pattern != "unique":
             return blocks.by_shape(lambda own: self._indices(own, slots, pattern), shape)

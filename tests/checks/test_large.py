@@ -135,7 +135,7 @@ def test_vast_sizes_of_a_bundled_reference_are_refused():
 
 def peak_of(work, side=512):
     """In bytes, once everything is compiled."""
-    work(64)
+    work(96)
     gc.disable()  # the commands collect seldom, so no cycle may hold an array
     tracemalloc.start()
     try:

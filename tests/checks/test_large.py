@@ -4,6 +4,7 @@ import gc
 import sys
 import tracemalloc
 from fractions import Fraction
+from importlib import import_module
 
 import lastbit
 import numpy as np
@@ -24,12 +25,17 @@ _SIZES = {
     "inputs.blocks": ("WHOLE", "BLOCK"),
     "reductions.products": ("_RUN", "_SHORTEST_RUN"),
 }
+_READERS = (
+    *("checks.diagnosis.diagnose", "checks.like.diagnose", "oracles.bundled.definition"),
+    *(f"oracles.ops.{op}" for op in ("sum", "softmax", "matmul", "scatter")),
+)
 
 
 @pytest.fixture
 def in_pieces_of(monkeypatch):
-    import lastbit.checks.diagnosis.diagnose
-    import lastbit.checks.like.diagnose
+    # A module that was first imported meanwhile would keep the small sizes for good.
+    for name in _READERS:
+        import_module(f"lastbit.{name}")
 
     def shrink(size):
         for home, names in _SIZES.items():
@@ -37,7 +43,7 @@ def in_pieces_of(monkeypatch):
             for module in [x for name, x in sys.modules.items() if name.startswith("lastbit.")]:
                 for name in (name for name in names if vars(module).get(name) is own[name]):
                     monkeypatch.setattr(module, name, size)
-        monkeypatch.setattr(lastbit.checks.like.diagnose, "_MOST_HELD", size)
+        monkeypatch.setattr("lastbit.checks.like.diagnose._MOST_HELD", size)
 
     return shrink
 
@@ -162,7 +168,7 @@ def test_memory_follows_the_arrays(op, params, each, kernel, in_pieces_of):
     in_pieces_of(2**12)
     result, peak = peak_of(work)
     assert result.verdict == ("fail" if kernel else "pass")
-    assert peak < 5 * each * 512**2
+    assert peak < 4 * each * 512**2 + 2**22  # Python's own tables may grow meanwhile
 
 
 def norm(x, weight, eps=1e-6):

@@ -58,6 +58,11 @@ class Timer:
 
     def time(self, seconds: float) -> float:
         """One turn: the shortest time of one call, after calling for about this long."""
+        shortest = self.calls(seconds)
+        self._let_threads_rest()
+        return shortest
+
+    def calls(self, seconds: float) -> float:
         batch, shortest = BATCH[self.arrays.target], inf
         gc.disable()
         try:
@@ -72,13 +77,16 @@ class Timer:
                             break
         finally:
             gc.enable()
-        self._let_threads_rest()
         return shortest
 
+    @property
+    def threaded(self) -> bool:
+        """Whether other threads have worked on this row."""
+        return _other_threads() - self._others > 1e-4
+
     def _let_threads_rest(self) -> None:
-        if (before := _other_threads()) - self._others < 1e-4:  # none has worked on this row
-            return
-        for _ in range(MOST_PAUSES):
+        before = _other_threads()
+        for _ in range(MOST_PAUSES * self.threaded):
             time.sleep(PAUSE)
             if (now := _other_threads()) - before < PAUSE * 0.75:
                 break

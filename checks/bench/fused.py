@@ -10,7 +10,6 @@ from ...oracles.like.oracle import Like
 from ..adapters.spec import Spec
 from ..job import Block, Given, Job
 from ..like.named import Reference, steps_digest
-from ..like.subject import calling_of
 from ..plan import generated_calls
 from ..results import Result
 from ..run import run_block
@@ -55,8 +54,7 @@ class FusedBench(Contest):
     ) -> None:
         """`results` are those of the `jobs`, which have been checked."""
         self._oracle, self._jobs, self._results = oracle, jobs, results
-        target = specs[0].target if reference.bundled else calling_of(oracle).target
-        super().__init__(*_entrants(reference, oracle, specs, against), target, pace)
+        super().__init__(*_entrants(reference, oracle, specs, against), jobs[0].impl.target, pace)
 
     def measure(self, check: Check) -> Measured | None:
         jobs = {job.impl.name: job for job in self._jobs if job.check == check}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...core.call import Check, Target
+from ...core.call import Check
 from .contest import Contest
 from .records import Measured
 
@@ -21,14 +21,13 @@ class Series:
         self.entries, self._admit = list(entries), admit
         self.peers: list[str] = []
         self.absent: dict[str, str] = {}
-        self.target: Target = "cpu"
 
     def measure(self, places: Sequence[int], progress: Callable[[int, Check], None]) -> list[Measured | None]:
         found: list[Measured | None] = []
         for start, entries in groupby((self.entries[k] for k in places), lambda entry: entry.start):
             with start() as contest:
                 self._admit(contest)
-                self.peers, self.absent, self.target = contest.peers, contest.absent, contest.target
+                self.peers, self.absent = contest.peers, contest.absent
                 for entry in entries:
                     progress(len(found), entry.check)
                     found.append(contest.measure(entry.row))

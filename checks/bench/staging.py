@@ -12,8 +12,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from ...core.call import Array, Call, Outputs
 from ...core.foreign import is_jax
+from ...core.threads import set_threads, threads
 from ...oracles.like.modules import Functional
 from ..adapters.adapter import blamed
 from ..adapters.arrays import Run
@@ -22,6 +25,8 @@ from ..implementation import Unsupplied
 from ..isolation.layout import duplicate
 from ..like.kernel import LikeKernel
 from .contender import Timer, confine
+
+STARVED = 0.75  # a contender that gets less of its cores' time is also tried on one thread
 
 
 class _Staged(LikeKernel):
@@ -127,6 +132,22 @@ class FusedContender(Timer):
     def outputs(self) -> Outputs:
         with blamed(), self.scope():
             return self._kernel.fetch(self._staged.fresh()())
+
+    def calls(self, seconds: float) -> float:
+        """Threads that wait for each other can be a thousand times slower on a busy machine than one is."""
+        start, used = time.perf_counter(), time.process_time()
+        shortest = super().calls(seconds)
+        cores, count = (time.process_time() - used) / (time.perf_counter() - start), threads()
+        if count == 1 or cores > STARVED * count or not self.threaded or self.arrays.target != "cpu":
+            return shortest
+        try:
+            with threadpool_limits(1):
+                set_threads(1)
+                self.arrays.use_threads()
+                return min(shortest, super().calls(seconds))
+        finally:
+            set_threads(count)
+            self.arrays.use_threads()
 
     def batch(self, run: Run, repeats: int) -> float:
         """By the clock and not by device events, which would miss work on another stream."""

@@ -19,7 +19,7 @@ from ...checks.bench.workloads import LAYOUTS
 from ...checks.reports.report import Named
 from ...checks.settings import Settings
 from ...core.errors import InputError
-from ...core.threads import threads
+from ...core.threads import set_threads, threads
 from ...oracles.bundled import op_name
 from .. import like as liked
 from .. import options
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ...checks.bench.gate import Baseline
     from ...checks.bench.series import Entry
     from ...checks.like.named import Reference
-    from ...core.call import Mode
+    from ...core.call import Mode, Target
 
 MAX_SIZE = 2**30
 SIZES, OUTPUTS = (2**16, 2**24), ("new", "out")
@@ -192,7 +192,7 @@ def command(
 
     Each contender runs in its own process, and its outputs are verified; against a reference, the kernel
     is checked too. The exit status is 1 where an --impl fails or is wrong. It depends on speed only with
-    --min-ratio or --baseline.
+    --min-ratio or --baseline, which time on one thread unless --threads is given.
 
     \b
     Examples:
@@ -233,7 +233,7 @@ def command(
         else:
             rows = rows_of(ops, dtypes, modes, params, elements or SIZES, layouts, outputs or OUTPUTS)
         start = partial(Bench, specs, peers, pace)
-        speed = race([Entry(start, row.check, row) for row in rows])
+        speed = race([Entry(start, row.check, row) for row in rows], target)
         return deliver([], out, specs=specs, speed=replace(speed, survey=survey))
 
     from ...checks.bench.fused import entries_of
@@ -249,7 +249,8 @@ def command(
             )
             with progress(1) as advance:
                 results = drive(jobs, progress=lambda share, c: advance(share, f"{c.op} {c.fmt} {c.mode}"))
-            speed = race(entries_of(references, oracles, specs, peers, pace, jobs, results))
+            entries = entries_of(references, oracles, specs, peers, pace, jobs, results)
+            speed = race(entries, jobs[0].impl.target)
         return deliver(
             results,
             out,
@@ -284,6 +285,7 @@ def _race(
     baseline: Baseline | None,
     named: Mapping[str, Sequence[str]],
     entries: Sequence[Entry],
+    target: Target,
 ) -> Speed:
     """Measure the rows, and hold them to the gate."""
     from ...checks.bench.series import Series
@@ -298,6 +300,10 @@ def _race(
         if limits and not contest.peers:
             raise InputError("the gate holds a ratio to a peer; name one with --against")
 
+    if limits and target == "cpu" and not liked.is_given("threads"):
+        # Other work on the machine slows threads that wait for each other far more than it slows one.
+        click.get_current_context().call_on_close(partial(set_threads, threads()))
+        set_threads(1)
     series, subjects = Series(entries, admit), [spec.name for spec in specs]
     with progress(len(entries)) as advance:
         rows = series.first(lambda done, c: advance(done, f"timing {c.op} {c.fmt} {c.mode}"))
@@ -313,7 +319,7 @@ def _race(
         terms = Terms(
             subjects=subjects,
             peers=series.peers,
-            target=series.target,
+            target=target,
             threads=threads(),
             min_ratio=limits.min_ratio,
             path=limits.ratios,
@@ -329,7 +335,7 @@ def _race(
             write(limits.ratios, ratios_text(renewed))
     summaries = [summarise(rows, name) for name in subjects]
     return Speed(
-        target=series.target,
+        target=target,
         peers=series.peers,
         absent=series.absent,
         summaries=summaries,

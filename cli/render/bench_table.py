@@ -24,6 +24,7 @@ from .sheet import Cell, Sheet, largest
 from .text import amount, counted, params_text, printable
 
 LISTED = 12  # rows named in a list of shortfalls
+UNEVEN = 0.5  # a spread that is worth a word
 _VERDICTS: tuple[Verdict, ...] = ("error", "fail", "inconclusive", "pass", "skipped")  # the worst first
 _COPY = "copy: share of the best copy's bandwidth at the row's size."
 _BOUND = f"m: memory-bound; the fastest peer already reaches {MEMORY_BOUND:.0%} of the copy."
@@ -273,6 +274,10 @@ def closing(report: Report) -> list[str]:
     if speed.survey:
         kinds = (dict.fromkeys(getattr(row, key) for row in speed.rows) for key in ("dtype", "mode"))
         lines.append(f"The survey covers {'; '.join(map(', '.join, kinds))}.")
+    if noisy := sum(any((x.spread or 0) > UNEVEN for x in row.timings.values()) for row in speed.rows):
+        lines.append(
+            f"In {counted(noisy, 'row')} the turns differed by over {UNEVEN:.0%}, as on a busy machine."
+        )
     if speed.absent:
         lines.append(f"Not installed or unable to run here: {', '.join(speed.absent)}.")
     about = report.environment

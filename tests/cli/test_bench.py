@@ -43,6 +43,7 @@ def test_a_survey_sums_up_by_family_and_a_floor_needs_a_peer_in_each_row(cli):
     ]
     assert [row["blas_dtype"] for row in report["rows"] if row["blas_seconds"]] == ["float64"] * 2
     assert [x["ruling"] for x in report["gate"]["rows"]] == ["held", "not measured"] * 2  # NumPy has no vjp
+    assert report["environment"]["threads"] == 1
     assert done.status == 1 and "The worst row of each family" in done.out
 
 

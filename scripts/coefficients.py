@@ -1,10 +1,12 @@
 """Write engine/functions/coefficients.py: `python scripts/coefficients.py`.
 
-Each polynomial is a minimax fit, by Remez's exchange on a fixed grid. The oracles use none of them.
+Each polynomial is a minimax fit, by Remez's exchange on a fixed grid; the pieces of Mills's ratio are
+Chebyshev interpolants. The oracles use none of them.
 """
 
 import struct
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -60,27 +62,46 @@ def fitted(name: str, meaning: str, f: Curve, weight: Curve, low: Any, high: Any
     return entry(name, f"{meaning}; weighted error 2^{float(mp.log(error, 2)):.1f}", values)
 
 
-def mills(name: str, reach: int, terms: int, doubled: int) -> str:
-    def f(z: Any) -> Any:
-        a = 4 * (1 + z) / (1 - z)
-        return (a + 4) * mp.ncdf(-a) * mp.exp(a * a / 2)
+def rows(name: str, meaning: str, table: list[list[float]]) -> str:
+    """Tuples of 16 values, four to a line."""
+    lines = [
+        ",\n     ".join(", ".join(map(repr, row[i : i + 4])) for i in range(0, len(row), 4)) for row in table
+    ]
+    return f"# {meaning}\n{name} = (\n" + "".join(f"    ({x}),\n" for x in lines) + ")  # fmt: skip\n"
 
-    fit, error = minimax(f, lambda z: 1 / f(z), mp.mpf(-1), mp.mpf(reach - 4) / (reach + 4), terms)
-    meaning = f"(a + 4) exp(a^2 / 2) Phi(-a) in (a - 4) / (a + 4), for a in [0, {reach}]"
-    text = entry(name, f"{meaning}; relative error 2^{float(mp.log(error, 2)):.1f}", [float(c) for c in fit])
-    lows = [words(c, 2)[1] for c in fit[:doubled]]
-    return text + (entry(f"{name}_LOW", "the low words of its first terms", lows) if lows else "")
+
+def sixteenths() -> str:
+    exact = [mp.mpf(2) ** (mp.mpf(j) / 16) for j in range(16)]
+    table = [[float(x) for x in exact], [float(mp.log(x / float(x))) for x in exact]]
+    return rows("SIXTEENTHS", "2^(j / 16), rounded; then the logarithm of the exact value over that", table)
+
+
+def mills(terms: int) -> str:
+    """Piece j is for the a whose a + 2, rounded to three bits, is the jth such number from 2 on."""
+    ratio = cache(lambda a: mp.ncdf(-a) * mp.exp(a * a / 2))
+    centres = [mp.mpf(4 + j % 4) * 2 ** (j // 4) / 2 - 2 for j in range(17)]
+    pieces, worst = [], 0
+    for below, centre, above in zip([0, *centres], centres, centres[1:], strict=False):
+        low, high = (below - centre) / 2, (above - centre) / 2 + 1e-9  # so that no node is the centre
+        nodes = [(low + high + (high - low) * mp.cospi((i + mp.mpf(0.5)) / terms)) / 2 for i in range(terms)]
+        powers = [[d ** (j + 1) for j in range(terms)] for d in (*nodes, low, high)]
+        fit = list(mp.lu_solve(powers[:terms], [ratio(centre + d) - ratio(centre) for d in nodes]))
+        errors = [(ratio(centre) + mp.fdot(fit, x)) / ratio(centre + x[0]) - 1 for x in powers[terms:]]
+        worst = max(worst, *map(abs, errors))
+        pieces.append([*words(ratio(centre), 2), *map(float, fit)])
+    meaning = f"exp(a^2 / 2) Phi(-a) in 16 pieces; relative error 2^{float(mp.log(worst, 2)):.1f}"
+    layout = "The rows are the two words of the value at each centre, then the terms in the distance from it"
+    return rows("MILLS", f"{meaning}.\n# {layout}", [list(row) for row in zip(*pieces, strict=True)])
 
 
 def source() -> str:
     half, quarter = mp.ln2 / 2 + 1e-4, (mp.pi / 4 + 1e-4) ** 2
-    ratio = (2 * (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1) + 1e-6) ** 2
 
     def exp_rest(r: Any) -> Any:
         return (mp.expm1(r) - r) / r**2
 
     def atanh_rest(z: Any) -> Any:
-        return (2 * mp.atanh(mp.sqrt(z) / 2) / mp.sqrt(z) - 1) / z
+        return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z
 
     def sin_rest(z: Any) -> Any:
         return (mp.sinc(mp.sqrt(z)) - 1) / z
@@ -97,13 +118,14 @@ def source() -> str:
     def sin_weight(z: Any) -> Any:
         return z / mp.sinc(mp.sqrt(z))
 
-    exp_meaning, atanh_meaning = "(e^r - 1 - r) / r^2", "(2 atanh(s / 2) - s) / s^3 in s^2"
+    exp_meaning, atanh_meaning = "(e^r - 1 - r) / r^2", "(2 atanh s - 2 s) / s^3 in s^2"
     sin_meaning = "(sin r - r) / r^3 in r^2"
     fits: list[tuple[str, str, Curve, Curve, Any, Any, int]] = [
-        ("EXP", exp_meaning, exp_rest, lambda r: 1, -half, half, 11),
+        ("EXP", exp_meaning, exp_rest, lambda r: abs(r) + 1e-3, -half / 16, half / 16, 6),
         ("EXP_32", exp_meaning, exp_rest, lambda r: r * r / mp.exp(r) + 1e-3, -half, half, 5),
         ("EXP2_SHORT", "(2^r - 1) / r", two_rest, lambda r: 1 / two_rest(r), -0.5, 0.5, 6),
-        ("ATANH", atanh_meaning, atanh_rest, lambda z: z, 0, ratio, 7),
+        ("ATANH", f"{atanh_meaning}, for |s| <= 1/5", atanh_rest, lambda z: z / 2, 0, 0.2001**2, 7),
+        ("ATANH_WIDE", f"{atanh_meaning}, for |s| <= 1/3", atanh_rest, lambda z: z / 2, 0, 1 / 9, 10),
         ("LOG_32", "(log(1 + f) - f) / f^2", log_rest, lambda f: abs(f) + 1e-2, -1 / 3, 1 / 3, 9),
         ("LOG1P_32", "(log(1 + f) - f) / f^2", log_rest, lambda f: abs(f) + 1e-2, -0.25, 0.5, 9),
         ("SIN", sin_meaning, sin_rest, sin_weight, 0, quarter, 6),
@@ -113,17 +135,18 @@ def source() -> str:
     with mp.workprec(1400):
         digits = f"{int(mp.ldexp(2 / mp.pi, 1280)):x}"
     gate = mp.sqrt(8 / mp.pi)
+    short = float(mp.nint(gate * 2**40)) / 2**40
     return "\n".join(
         [
             '"""Written by scripts/coefficients.py. A polynomial\'s lowest term comes first."""\n',
             entry("LN2", "log 2", words(mp.ln2, 2)),
             entry("HALF_PI", "pi / 2", words(mp.pi / 2, 3)),
             entry("DENSITY", "1 / sqrt(2 pi)", words(mp.npdf(0), 2)),
-            entry("GELU_LINEAR", "sqrt(8 / pi)", words(gate, 2)),
+            entry("GELU_LINEAR", "sqrt(8 / pi), with a first word of 41 bits", [short, float(gate - short)]),
             entry("GELU_CUBIC", "0.044715 sqrt(8 / pi)", words(gate * 44715 / 10**6, 2)),
             *(fitted(*fit) for fit in fits),
-            mills("MILLS", 56, 24, 5),
-            mills("MILLS_SHORT", 21, 11, 0),
+            sixteenths(),
+            mills(13),
             "# 2 / pi in hexadecimal, from the point\nTWO_OVER_PI = (\n"
             + "".join(f'    "{digits[i : i + 80]}"\n' for i in range(0, len(digits), 80))
             + ")\n",

@@ -160,6 +160,9 @@ class Lowering:
 
     def emit_lookup(self, node: Lanes, index: Any) -> Any:
         b, element = self.builder, scalar_type(node.type)
+        small = len(node.detail) == 128 and node.type[1:] == node.args[0].type[1:] == "64"
+        if small and self.width % 8 == 0 and host.processor().has("avx512f"):
+            return b.bitcast(self.permuted(memoryview(node.detail).cast("q"), index), self.type(node.type))
         data = ir.Constant(ir.ArrayType(I8, len(node.detail)), bytearray(node.detail))
         name = f"table{hash(node.detail) % 2**64}"
         table = b.module.globals.get(name)
@@ -167,6 +170,20 @@ class Lowering:
             table = ir.GlobalVariable(b.module, data.type, name, self.address_space)
             table.initializer, table.global_constant, table.linkage, table.align = data, True, "internal", 64
         return self.gather(b.bitcast(table, element.as_pointer(self.address_space)), index)
+
+    def permuted(self, table: Sequence[int], index: Any) -> Any:
+        """A table of 16 words fits two AVX-512 registers, where one instruction looks up eight lanes."""
+        b, eight, name = self.builder, ir.VectorType(I64, 8), "llvm.x86.avx512.vpermi2var.q.512"
+        permute = b.module.globals.get(name) or ir.Function(
+            b.module, ir.FunctionType(eight, [eight] * 3), name
+        )
+        low, high = (ir.Constant(eight, list(table[i : i + 8])) for i in (0, 8))
+        parts = [self.shuffle(index, index, range(i, i + 8)) for i in range(0, self.width, 8)]
+        parts = [b.call(permute, [low, part, high]) for part in parts]
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            parts = [self.shuffle(x, y, both) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
 
     def emit_element(self, node: Lanes, table: Any, index: Any) -> Any:
         address = table if self.width == 1 else self.builder.extract_element(table, I32(0))

@@ -17,7 +17,6 @@ from ...core.targets.machine import Machine, Tensor
 from ...core.targets.select import machine
 from ..elementwise import Elementwise
 from . import tables
-from .numbers import Shifted
 from .pieces import FACTOR_LIMIT, Pieces
 
 
@@ -43,7 +42,7 @@ class Function(Elementwise):
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         measure: Measure = "flat" if mode == "forward" else "terms"
         if fmt is F64:
-            return Budget(2, measure, "worked out in double words and rounded")
+            return Budget(2, measure, "a minimax polynomial and two roundings")
         if fmt is F32:
             return Budget(1, measure, "a minimax polynomial and its roundings")
         if mode == "forward":
@@ -137,11 +136,12 @@ class Activation(Function):
     """x gate(x), where the gate rises from 0 through 1/2 to 1."""
 
     @abstractmethod
-    def gate(self, x: Lanes, **params: object) -> Shifted: ...
+    def gated(self, x: Lanes, factor: Lanes, **params: object) -> Lanes:
+        """gate(x) factor. It is exactly half the factor for a tiny x."""
 
     def at(self, x: Lanes, **params: object) -> Lanes:
         # The gate's argument is capped far below zero. Cap x too, or a huge x would undo the underflow.
-        return copysign(self.gate(x, **params).times(maximum(-2000, x)), x)
+        return copysign(self.gated(x, maximum(-2000, x), **params), x)
 
     def curve(self, x: Array, values: Array) -> Array:
         return np.asarray(values / x)

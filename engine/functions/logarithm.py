@@ -1,30 +1,42 @@
 """log(2^k (1 + f)) = k log 2 + log(1 + f), with 1 + f near 1."""
 
 from collections.abc import Sequence
-from math import sqrt
 
-from ...core.compile.lanes import Lanes, exponent_field, fma, minimum, power_of_two, usually, where
-from ..words import Word, two_product, two_sum
-from .coefficients import ATANH, LN2, LOG1P_32, LOG_32
-from .numbers import plus, polynomial
+from ...core.compile.lanes import Lanes, fma, minimum, usually, where
+from .coefficients import ATANH, ATANH_WIDE, LN2, LOG1P_32, LOG_32
+from .numbers import polynomial
 
-
-def _assemble(k: Lanes, f: Word) -> Word:
-    """For 1 + f in [sqrt(1/2), sqrt(2)]: log(1 + f) = 2 atanh(s / 2), with s = f / (1 + f / 2)."""
-    s = f / plus(1, f.times(0.5))
-    square = s.hi * s.hi
-    near = Word(s.hi, fma(s.hi * square, polynomial(square, ATANH), s.fields[1]))
-    whole, rest = two_product(k, k.like(LN2[0]))
-    return plus(Word(whole, fma(k, LN2[1], rest)), near)
+# float64 reduces to [_LEAST, 2 _LEAST). Just over 3/4, so that log1p's f is exact even if 1 + x rounds up.
+_LEAST = 0.75 + 2.0**-20
 
 
-def log1p(x: Word) -> Word:
-    """For finite x > -1. The result is not normalised: its low half may be 1% of it."""
-    k = exponent_field(fma(x.hi, sqrt(0.5), sqrt(0.5))) + 1
-    power = power_of_two(2 - k) * 0.25  # 2^-k, in two steps since it may be subnormal
-    # power - 1 is rounded only where the logarithm is over 36.
-    hi, lo = two_sum(x.hi * power, power - 1)
-    return _assemble(k, Word(hi, lo if x.lo is None else fma(x.lo, power, lo)))
+def _shortfall(f: Lanes, terms: Sequence[float]) -> tuple[Lanes, Lanes]:
+    """Two factors of f - log(1 + f), from log(1 + f) = 2 atanh s with s = f / (2 + f), and 2 s = f - s f.
+
+    They hold three roundings. For f up to 1/2 their product is under a quarter of the logarithm.
+    """
+    s = f / (f + 2)
+    square = s * s
+    return s, fma(-square, polynomial(square, terms), f)
+
+
+def _double(k: Lanes, f: Lanes) -> Lanes:
+    """k log 2 + log(1 + f) in float64. Within 1.7 ulp: k log 2 + f may be rounded in the next binade."""
+    s, rest = _shortfall(f, ATANH)
+    return fma(k, LN2[0], f) + fma(-s, rest, k * LN2[1])
+
+
+def log1p_of_fraction(f: Lanes) -> Lanes:
+    """For float64 in [0, 1], with no reduction. Within 1.2 ulp."""
+    s, rest = _shortfall(f, ATANH_WIDE)
+    return fma(-s, rest, f)
+
+
+def _exponent(x: Lanes) -> tuple[Lanes, Lanes]:
+    """For the float64 x = 2^k m, with m in [_LEAST, 2 _LEAST): k, and k 2^52 as an integer."""
+    one = x.like(1).bits
+    moved = x.bits + (one - x.like(_LEAST).bits)
+    return ((moved >> 52) | x.like(2.0**52).bits).view("f64") - (2.0**52 + 1023), (moved >> 52 << 52) - one
 
 
 def _single(k: Lanes, f: Lanes, terms: Sequence[float]) -> Lanes:
@@ -50,11 +62,8 @@ def _log_normal(x: Lanes, shift: Lanes | None = None) -> Lanes:
         k = _binade(x, 2 / 3)
         f = (x.view("i32") - k).view("f32") - 1
         return _single(k.to("f32") if shift is None else fma(shift, 2.0**23, k.to("f32")), f, LOG_32)
-    offset = x.like(1).bits - x.like(sqrt(0.5)).bits
-    moved = x.bits + offset
-    k = exponent_field(moved.view("f64"))
-    f = ((moved & (2**52 - 1)) + x.like(sqrt(0.5)).bits).view("f64") - 1
-    return _assemble(k if shift is None else k + shift, Word(f)).rounded()
+    k, field = _exponent(x)
+    return _double(k if shift is None else k + shift, (x.bits - field).view("f64") - 1)
 
 
 def any_log(x: Lanes) -> Lanes:
@@ -66,13 +75,14 @@ def any_log(x: Lanes) -> Lanes:
 
 def any_log1p(x: Lanes) -> Lanes:
     """log(1 + x) in the type of x, for any x. The caller must restore the sign of a zero."""
+    # f is exact only if 1 + f is reduced to about [3/4, 3/2).
     if x.type == "f64":
-        return _edges(x, -1, log1p(Word(x)).rounded())
-    # f is exact only if 1 + f is reduced to [3/4, 3/2). Just under x = 1/2, 1 + x would round up to 3/2
-    # and give the wrong k, so those x count as 0 here.
-    k = _binade(where(x < 0.5, minimum(x, 0), x) + 1, 0.75)
-    quadruple = (x.like(4).view("i32") - k).view("f32")  # 4 * 2^-k, since 2^-k itself may be subnormal
+        k, field = _exponent(x + 1)
+    else:  # just under x = 1/2, 1 + x would round up to 3/2 and give the wrong k, so those x count as 0 here
+        field = _binade(where(x < 0.5, minimum(x, 0), x) + 1, 0.75).bits
+        k = field.view("i32").to("f32")
+    quadruple = (x.like(4).bits - field).view(x.type)  # 4 * 2^-k, since 2^-k itself may be subnormal
     # Subtracting k from a tiny x's exponent is safe, since k is then zero.
-    f = (x.view("i32") - k).view("f32") + fma(quadruple, 0.25, -1)
-    inside = _single(k.to("f32"), f, LOG1P_32)
+    f = (x.bits - field).view(x.type) + fma(quadruple, 0.25, -1)
+    inside = _double(k, f) if x.type == "f64" else _single(k, f, LOG1P_32)
     return usually((x > -1) & (x < float("inf")), [inside], [_edges(x, -1, inside)])[0]

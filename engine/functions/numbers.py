@@ -1,17 +1,17 @@
-"""Arithmetic for the elementary functions, in two precisions.
+"""Arithmetic for the elementary functions.
 
-float32 is worked out in float64 lanes, with short polynomials, to about 2^-27. float64 is worked out in
-double words, to about 2^-54. A formula takes either, and the primitives follow the type of their argument.
+An error of n u is relative, with u = 2^-53, and comes to at most n ulps. So the 2 ulps of float64 leave 1.5 u
+before the last rounding: one more rounding of the whole, and a few of terms that are small beside it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, overload
+from typing import TypeAlias
 
 from ...core.compile.lanes import Lanes, fma, maximum, minimum, usually, where
-from ..words import Scaled, Word, fast_two_sum, rounded
+from ..words import Scaled, Word, fast_two_sum
 
 # A number with more precision than the input: float64 lanes for float32, and a double word for float64.
 Wide: TypeAlias = Lanes | Word
@@ -20,66 +20,16 @@ Wide: TypeAlias = Lanes | Word
 ROUNDER = 1.5 * 2.0**52
 
 
-def lift(x: Lanes) -> Wide:
-    return Word(x) if x.type == "f64" else x.to("f64")
-
-
 def clamp(x: Lanes, limit: float) -> Lanes:
     """x within ±limit. NaN stays."""
     return maximum(-limit, minimum(limit, x))
 
 
-def leading(x: Wide) -> Lanes:
-    return x.hi if isinstance(x, Word) else x
+def choose(mask: Lanes, yes: Word, no: Word) -> Word:
+    return Word(*(where(mask, x, y) for x, y in zip(yes.fields, no.fields, strict=True)))
 
 
-def constant_like(value: Sequence[float], model: Wide) -> Wide:
-    """A constant, given as two words, in the precision of `model`."""
-    hi, lo = (leading(model).like(x) for x in value[:2])
-    return Word(hi, lo) if isinstance(model, Word) else hi
-
-
-def scale(x: Wide, power: Lanes | float) -> Wide:
-    """The exact product with a power of two."""
-    return x.times(power) if isinstance(x, Word) else x * power
-
-
-@overload
-def choose(mask: Lanes, yes: Word, no: Word) -> Word: ...
-@overload
-def choose(mask: Lanes, yes: Wide | float, no: Wide | float) -> Wide: ...
-def choose(mask: Lanes, yes: Wide | float, no: Wide | float) -> Wide:
-    """`where`. One of the two may be a plain number."""
-    if isinstance(yes, Word):
-        model = yes
-    elif isinstance(no, Word):
-        model = no
-    else:
-        return where(mask, yes, no)
-    pairs = zip(model.like(yes).fields, model.like(no).fields, strict=True)
-    return Word(*(where(mask, x, y) for x, y in pairs))
-
-
-@overload
-def plus(large: Wide | float, small: Word) -> Word: ...
-@overload
-def plus(large: Wide | float, small: Wide) -> Wide: ...
-def plus(large: Wide | float, small: Wide) -> Wide:
-    """A cheaper sum, where |large| >= |small| or large is zero, and little cancels."""
-    if not isinstance(small, Word):
-        return large + small
-    first = small.like(large)
-    hi, lo = fast_two_sum(first.hi, small.hi)
-    return Word(hi, sum((x for x in (first.lo, small.lo) if x is not None), lo))
-
-
-def multiply_add(a: Wide, b: Wide | float, c: Wide | float) -> Wide:
-    if isinstance(a, Word) or isinstance(b, Word) or isinstance(c, Word):
-        return a * b + c
-    return fma(a, b, c)
-
-
-def polynomial(x: Lanes, terms: Sequence[float]) -> Lanes:
+def polynomial(x: Lanes, terms: Sequence[Lanes | float]) -> Lanes:
     """Horner's rule; in x^2 for the high terms of a long one, which shortens the chain of dependencies."""
     parts = [x.like(term) for term in terms]
     if len(parts) > 8:
@@ -92,6 +42,19 @@ def polynomial(x: Lanes, terms: Sequence[float]) -> Lanes:
     for part in parts[-2::-1]:
         total = fma(total, x, part)
     return total
+
+
+def product(x: Word, factor: Lanes) -> Lanes:
+    """x factor, rounded once, or twice if it is subnormal. Near overflow it is not finite, and is invalid."""
+    # Scaled up, the product with the low half is not rounded among the subnormals.
+    scale, (hi, lo) = 2.0 ** (30 if factor.type == "f32" else 60), x.fields
+    large = factor * scale
+    return fma(hi, large, lo * large) * (1 / scale)
+
+
+def spoilt_by(result: Lanes, x: Lanes) -> Lanes:
+    """x, or NaN where the result is not finite, so that one comparison tests both."""
+    return fma(result, 0, x)
 
 
 @dataclass(frozen=True)
@@ -112,14 +75,19 @@ class Shifted:
         x = self.number
         if not isinstance(x, Word):
             return x if factor is None else x * factor.to("f64")
-        if factor is None and self.shift is None:
-            return x.rounded()
-        hi, lo = x.fields
-        shift = hi.like(0) if self.shift is None else self.shift
-        far = Scaled.normal(Word(*fast_two_sum(hi, where(hi.isfinite(), lo, 0))), shift)
         if factor is None:
-            return usually(shift.equals(0), [rounded(x)], [far.rounded()])[0]
-        near = fma(hi, factor, lo * factor)
-        # Just above the subnormals, lo * factor is rounded too coarsely.
-        valid = shift.equals(0) & near.isfinite() & ((abs(near) > 2.0**-1000) | factor.equals(0))
-        return usually(valid, [near], [(far * factor).rounded()])[0]
+            if self.shift is None:
+                return x.rounded()
+            return usually(self.shift.equals(0), [x.rounded()], [self.scaled().rounded()])[0]
+        near = product(x, factor)
+        valid = near.isfinite() if self.shift is None else spoilt_by(near, self.shift).equals(0)
+        return usually(valid, [near], [(self.scaled() * factor).rounded()])[0]
+
+    def scaled(self) -> Scaled:
+        hi, lo = self.word.fields
+        word = Word(*fast_two_sum(hi, where(hi.isfinite(), lo, 0)))
+        return Scaled.normal(word, hi.like(0) if self.shift is None else self.shift)
+
+    @property
+    def word(self) -> Word:
+        return self.number if isinstance(self.number, Word) else Word(self.number)

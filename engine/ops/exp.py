@@ -1,9 +1,8 @@
 """e^x. Its derivative keeps a separate exponent, so e^x may overflow while e^x t does not."""
 
 from ...core.compile.lanes import Lanes
-from ..functions.exponential import exp, exp_shifted
+from ..functions.exponential import exp, exp_times
 from ..functions.function import Function
-from ..functions.numbers import clamp, lift
 
 
 class Exp(Function):
@@ -13,7 +12,7 @@ class Exp(Function):
         return exp(x)
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
-        return exp_shifted(lift(clamp(x, 200 if x.type == "f32" else 1500))).times(tangent)
+        return exp_times(x, tangent)
 
 
 OP = Exp()

@@ -1,18 +1,19 @@
 """1 / sqrt(x), correctly rounded.
 
-Narrow formats are computed in float32, and float32 in float64. Checking every input shows that the extra
-roundings never change a result. float64 decides between two neighbouring floats by the exact sign of
-1 - x m^2, where m is the midpoint between them.
+float32 and float64 correct a first guess, and take the result if it rounds the same way at both ends of its
+error. Otherwise float32 is computed in float64, as narrow formats are in float32. Checking every input
+shows that the extra roundings never change a result. float64 decides between two neighbouring floats by the
+exact sign of 1 - x m^2, where m is the midpoint between them.
 """
 
 from collections.abc import Sequence
 
 from ...core.compile.kernel import Record
-from ...core.compile.lanes import Lanes, usually, where
+from ...core.compile.lanes import Lanes, fma, usually, where
 from ...core.formats import F32, F64, Format
-from ..elementwise import Elementwise
+from ..functions.roots import Root, growth, inverse_root, is_moderate
 from ..number import Partials, Real
-from ..words import two_product, two_sum
+from ..words import Word, two_product, two_sum
 
 
 def _sum(terms: list[Lanes]) -> Lanes:
@@ -43,7 +44,7 @@ def _double(given: Lanes) -> Lanes:
     return where((x > 0) & x.isfinite(), root * scale, y)
 
 
-class Rsqrt(Elementwise):
+class Rsqrt(Root):
     name = "rsqrt"
 
     def value(self, x: Lanes) -> Lanes:
@@ -52,9 +53,20 @@ class Rsqrt(Elementwise):
     def partials(self, x: Real) -> Partials:
         return (-0.5 / (x * x.sqrt()),)
 
+    def slope(self, y: Lanes, e: Lanes) -> Word:
+        square = Word(y * y) if y.type == "f64" else Word(y) * y
+        hi, lo = (square * (y * -0.5)).fields
+        return Word(hi, fma(hi, growth(e, 1.5), lo))
+
     def compute(self, fmt: Format, inputs: Sequence[Record], **params: object) -> Record:
         ((x,),) = inputs
-        return [_double(x) if fmt is F64 else self.value(x.to("f64") if fmt is F32 else x)]
+        if fmt not in (F32, F64):
+            return [self.value(x)]
+        y, e = inverse_root(x)
+        step, error = growth(e, 0.5), 2.0 ** (-41 if fmt is F32 else -64)  # the series' rest, and roundings
+        low, high = fma(y, step - error, y), fma(y, step + error, y)
+        rare = _double(x) if fmt is F64 else self.value(x.to("f64")).to("f32")
+        return usually(is_moderate(x) & low.equals(high), [low], [rare])
 
 
 OP = Rsqrt()

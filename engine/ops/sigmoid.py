@@ -1,9 +1,9 @@
-"""1 / (1 + e^-x). The derivative is e / (1 + e)^2 with e = e^-|x|, since s (1 - s) cancels to nothing."""
+"""1 / (1 + e^-x). The derivative is 1 / (e^x + 2 + e^-x), since s (1 - s) cancels to nothing."""
 
 from ...core.call import Mode
 from ...core.compile.lanes import Lanes
 from ..functions.function import Function
-from ..functions.gates import logistic, logistic_slope, magnitude
+from ..functions.gates import Logistic, logistic_slope
 from ..functions.pieces import Pieces
 
 
@@ -11,10 +11,10 @@ class Sigmoid(Function):
     name = "sigmoid"
 
     def at(self, x: Lanes, **params: object) -> Lanes:
-        return logistic(x < 0, magnitude(x)).times()
+        return Logistic().times(x, x.like(1))
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
-        return logistic_slope(magnitude(x)).times(tangent)
+        return logistic_slope(x, tangent)
 
     def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(-105, 18, 16) if mode == "forward" else Pieces(0, 126, 16)

@@ -1,11 +1,11 @@
 """log(1 + e^x) = max(x, 0) + log1p(e^-|x|), with no threshold. Its derivative is the sigmoid."""
 
 from ...core.call import Mode
-from ...core.compile.lanes import Lanes, maximum, where
-from ..functions.exponential import exp_shifted
+from ...core.compile.lanes import Lanes, maximum, usually, where
+from ..functions.exponential import exp, exp_near
 from ..functions.function import Function
-from ..functions.gates import logistic, magnitude
-from ..functions.logarithm import log1p
+from ..functions.gates import Logistic
+from ..functions.logarithm import log1p_of_fraction
 from ..functions.pieces import Pieces
 from ..words import Word
 
@@ -14,13 +14,12 @@ class Softplus(Function):
     name = "softplus"
 
     def at(self, x: Lanes, **params: object) -> Lanes:
-        e = exp_shifted(magnitude(x), -1)
-        assert isinstance(e.number, Word)  # float32 uses the pieces
-        value = e.with_number(log1p(e.number) + maximum(x, 0), x < 0).times()
-        return where(x > 100, x, value)
+        # The rounding of e^-|x| costs up to 1 ulp where the logarithm's own error is least: 1.9 ulp in all.
+        near = maximum(x, 0) + log1p_of_fraction(exp_near(Word(-abs(x))).rounded())
+        return usually(abs(x) < 700, [near], [where(x > 0, x, exp(x))])[0]
 
     def slope(self, x: Lanes, tangent: Lanes, **params: object) -> Lanes:
-        return logistic(x < 0, magnitude(x)).times(tangent)
+        return Logistic().times(x, tangent)
 
     def pieces(self, mode: Mode, **params: object) -> Pieces:
         return Pieces(-105 if mode == "forward" else -126, 24, 16)

@@ -14,7 +14,7 @@ from .reductions import raw
 @cache
 def _indexer_type(target: str) -> Callable[[Machine, Tensor, int, int], Indexer]:
     if target == "cpu":
-        from .cpu import CpuIndexer
+        from .cpu.indexer import CpuIndexer
 
         return CpuIndexer
     from .cuda import CudaIndexer

@@ -7,9 +7,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from ...core.compile.kernel import Kernel, Slot
-from ...core.compile.lowering import I8, I32, I64, Lowering, scalar_type
-from ...core.compile.vector import interleave, new_loop
+from ....core.compile.kernel import Kernel, Slot
+from ....core.compile.lowering import I8, I32, I64, Lowering, scalar_type
+from ....core.compile.vector import interleave, new_loop
 from .layouts import HEADER, ROW, SPARE_CELLS, LoopOptions
 
 

@@ -1,6 +1,6 @@
 """The CPU task that follows a plan. `layouts` says what each word of a plan and of a box holds."""
 
-from ...core.compile.memory import call, data, scratch, words
+from ....core.compile.memory import call, data, scratch, words
 from .layouts import HEADER, OPERAND, PLAN, ROW, STAGE, STATUS_WORDS
 
 

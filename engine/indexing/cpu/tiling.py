@@ -11,15 +11,15 @@ from functools import cache, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-from ...core.call import Shape
-from ...core.compile.kernel import Kernel
-from ...core.compile.lanes import ordered
-from ...core.targets.cpu import parts_for
-from ...core.targets.machine import dense_strides
-from .indexer import LARGE, three_lengths, three_strides
+from ....core.call import Shape
+from ....core.compile.kernel import Kernel
+from ....core.compile.lanes import ordered
+from ....core.targets.cpu import parts_for
+from ....core.targets.machine import dense_strides
+from ..indexer import LARGE, three_lengths, three_strides
+from ..reductions import Reduction
 from .layouts import LoopOptions
 from .plans import Plan, Stage, View, plan
-from .reductions import Reduction
 
 Plans = Sequence[Plan]
 

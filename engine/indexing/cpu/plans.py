@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.call import Array, Shape
-from ...core.compile.assembly import assembled
-from ...core.compile.cache import sources
-from ...core.compile.kernel import Kernel
-from ...core.compile.lanes import fingerprint
-from ...core.targets.cpu import compile_task
+from ....core.call import Array, Shape
+from ....core.compile.assembly import assembled
+from ....core.compile.cache import sources
+from ....core.compile.kernel import Kernel
+from ....core.compile.lanes import fingerprint
+from ....core.targets.cpu import compile_task
 from .layouts import FIRST_OPERAND, HEADER, ROW, SPARE_CELLS, STATUS_WORDS, LoopOptions
 
-_CODE = tuple(f"engine/indexing/{name}.py" for name in ("layouts", "loops", "tiles"))
+_CODE = tuple(f"engine/indexing/cpu/{name}.py" for name in ("layouts", "loops", "tiles"))
 
 
 class Plan(NamedTuple):

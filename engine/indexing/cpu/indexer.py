@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...core.call import Array
-from ...core.compile.kernel import Kernel
-from ...core.formats import Format
-from ...core.targets.cpu import run_task
-from ...core.targets.machine import Tensor
-from ...core.threads import threads
-from . import reductions
-from .indexer import Indexer, widest
+from ....core.call import Array
+from ....core.compile.kernel import Kernel
+from ....core.formats import Format
+from ....core.targets.cpu import run_task
+from ....core.targets.machine import Tensor
+from ....core.threads import threads
+from .. import reductions
+from ..indexer import Indexer, widest
+from ..reductions import Reduction
 from .plans import tile_task
-from .reductions import Reduction
 from .tiling import Plans, look_up_plans, reduce_plans
 
 

@@ -1,0 +1,1 @@
+"""Indexing on the CPU: plans of tiles, and the compiled loops that follow them."""

@@ -32,4 +32,6 @@ class LoopOptions(NamedTuple):
     windowed: bool = False  # whether only the slots in the box's window are updated
     ahead: int = 0  # how many elements early a table is prefetched
     by_rows: bool = False  # whether rows are so short that the prefetch is for a later row
+    stream: int = 0  # how many elements early the indices and the other operands are prefetched
+    warmed: int = 0  # how many more operands there are, which are only prefetched
     known: tuple[int | None, ...] = ()  # each operand's last stride and index stride, where compiled in

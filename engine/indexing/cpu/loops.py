@@ -31,6 +31,10 @@ class _Row:
         self.builder.cbranch(condition, self.leave, onward).set_weights([1, 2000])
         self.builder.position_at_end(onward)
 
+    def leave_if_any(self, flags: Any) -> None:
+        word = ir.IntType(getattr(flags.type, "count", 1))
+        self.leave_if(self.builder.icmp_unsigned("!=", self.builder.bitcast(flags, word), word(0)))
+
     def places(self, i: Any) -> list[Any]:
         b = self.builder
         return [b.add(start, b.mul(i, step)) for start, step in zip(self.starts, self.steps, strict=True)]
@@ -62,9 +66,17 @@ class _Row:
         self.fetch(self.follow(i, self.index(places[0]), places)[0])
 
     def fetch_operands(self, i: Any) -> None:
-        for k, place in enumerate(self.places(i)):
-            if not 0 < k <= self.options.tables:
-                self.fetch(place)
+        places = self.places(i)
+        for place in (places[0], *places[1 + self.options.tables : len(places) - self.options.warmed]):
+            self.fetch(place)
+
+    def check(self, i: Any) -> None:
+        """Leave unless the next `width` indices, which are contiguous, are all in range."""
+        b, lanes = self.builder, Lowering(self.builder, self.options.width)
+        indices = b.load(lanes.pointer(self.places(i)[0], lanes.type(self.options.indices)), align=1)
+        self.leave_if_any(
+            b.icmp_unsigned(">=", b.sext(indices, lanes.type("i64")), lanes.splat(self.header[3]))
+        )
 
     def element(self, i: Any, width: int = 1) -> None:
         b, kernel, places = self.builder, self.kernel, self.places(i)
@@ -83,14 +95,16 @@ class _Row:
                 lanes = range(field, width * slot.fields, slot.fields)
                 one = b.extract_element(mixed, I32(field))
                 emitter.values[id(node)] = one if width == 1 else emitter.shuffle(mixed, mixed, lanes)
-        targets = [*places[: self.options.updates], *places[len(kernel.inputs) :]]
+        targets = [
+            *places[: self.options.updates],
+            *places[len(kernel.inputs) : len(places) - self.options.warmed],
+        ]
         results = [emitter.emit(record) for record in kernel.results]
         for place, slot, fields in zip(targets, kernel.outputs, results, strict=False):
             packed = emitter.pack(fields) if width == 1 else interleave(emitter, fields)
             b.store(packed, pointer(place, slot), align=1)
         if len(results) > len(targets):
-            flags = b.bitcast(results[-1][0], ir.IntType(width))
-            self.leave_if(b.icmp_unsigned("!=", flags, flags.type(0)))
+            self.leave_if_any(results[-1][0])
 
     def run(self, sizes: Sequence[int], later: Callable[[int], "_Row"]) -> None:
         """`later(n)` is the row that holds the element n times `ahead` further on."""
@@ -107,12 +121,19 @@ class _Row:
             with cgutils.for_range_slice(b, I64(0), done, I64(options.width)) as (i, _):
                 if options.by_rows:  # the hardware prefetcher misses short runs of a row
                     far.fetch_operands(i)
-                for k in range(options.width if options.indices else 0):
-                    if options.ahead:
-                        near.fetch_cell(b.add(i, I64(k + ahead)))
-                    self.element(b.add(i, I64(k)))
+                elif options.stream:
+                    self.fetch_operands(b.add(i, I64(options.stream)))
+                for place in self.places(i)[len(sizes) :]:
+                    self.fetch(place)
                 if not options.indices:
                     self.element(i, options.width)
+                elif not self.kernel.inputs and options.known[0] == sizes[0]:
+                    self.check(i)
+                else:
+                    for k in range(options.width):
+                        if options.ahead:
+                            near.fetch_cell(b.add(i, I64(k + ahead)))
+                        self.element(b.add(i, I64(k)))
         with cgutils.for_range_slice(b, done, length, I64(1)) as (i, _):
             self.element(i)
             # This keeps the optimiser from vectorising the loop, which would double the time to compile.
@@ -127,7 +148,7 @@ def box_loop(kernel: Kernel, options: LoopOptions, symbol: str) -> Any:
     ]
     b = new_loop(symbol)
     box = b.inttoptr(b.function.args[0], I64.as_pointer())
-    words = [b.load(b.gep(box, [I64(i)])) for i in range(HEADER + ROW * len(sizes))]
+    words = [b.load(b.gep(box, [I64(i)])) for i in range(HEADER + ROW * (len(sizes) + options.warmed))]
     starts, first, second, steps, jumps = (words[HEADER + i :: ROW] for i in range(ROW))
     for i, stride in enumerate(options.known):
         if stride is not None:

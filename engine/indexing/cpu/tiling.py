@@ -8,7 +8,7 @@ slots are also cut into chunks with totals of their own, and their number depend
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 from ....core.call import Shape
@@ -30,6 +30,8 @@ _CHUNK = 2**14  # the fewest updates that get totals of their own
 _CHUNKS = 64
 _WINDOWS = 8  # at most, since each window reads all the indices
 _AHEAD = 128  # elements: enough to hide a miss in every cache and in the TLB
+_STREAM = 1024  # elements. Misses in a table would otherwise starve the hardware's prefetch of the indices.
+_UNCACHED = 2**19  # indices, from which they and their operands come from beyond the L2 cache
 _ACROSS = 16  # lines side by side, so that a row of a tile fills whole cache lines
 _NOTHING = Kernel("check indices", [], lambda: [])
 
@@ -75,8 +77,12 @@ class _Layout:
         views: Sequence[View],
         reach: int,
         window: int = 0,
+        coming: Sequence[View] = (),
     ) -> Stage:
-        """A loop over indices, in the order in which they lie. It reaches `reach` bytes of the tables."""
+        """A loop over indices, in the order in which they lie. It reaches `reach` bytes of the tables.
+
+        `coming` are the lines of tables that are needed after each line of indices.
+        """
         order = _order(tile, views[0])
         options = options._replace(indices=self.index, windowed=window > 0)
         if self.size >= LARGE and _length(kernel) < 60:
@@ -84,9 +90,18 @@ class _Layout:
             known = tuple(x if 0 <= x <= 16 else None for x in strides)  # so that few loops are ever compiled
             ahead = _AHEAD if reach > 2 * _CACHED else 0
             by_rows = tile[order[2]] < 8 * ahead
-            options = options._replace(width=4, ahead=ahead, by_rows=by_rows, known=known)
+            options = options._replace(width=8, ahead=ahead, by_rows=by_rows, known=known)
+            if self.size >= _UNCACHED:
+                warmed = [] if ahead or order[2] != 1 else [x for view in coming for x in self.paced(view)]
+                options, views = options._replace(stream=_STREAM, warmed=len(warmed)), [*views, *warmed]
         lengths = (self.lengths[0], 0, self.lengths[2]) if window else self.lengths
         return Stage(kernel, options, lengths, tile, views, order, self.slots, window)
+
+    def paced(self, table: View) -> list[View]:
+        """A view that passes over a line of the table as the loop passes over one of indices, if that pays."""
+        (outer, length, _), (first, step, last) = self.lengths, table.strides
+        pace = self.slots * step / length
+        return [table._replace(strides=(first, ceil(pace), last))] if outer > 1 and 0.5 <= pace <= 8 else []
 
     def dense(self, kernel: Kernel, lengths: Shape, tile: Shape, views: Sequence[View]) -> Stage:
         """A loop without indices."""
@@ -95,12 +110,14 @@ class _Layout:
             kernel, LoopOptions(width=16 if vectors else 1), lengths, tile, views, _order(tile, views[0])
         )
 
-    def sweep(self, kernel: Kernel, tables: int, views: Sequence[View], reach: int = 0) -> Plan:
+    def sweep(
+        self, kernel: Kernel, tables: int, views: Sequence[View], reach: int = 0, coming: Sequence[View] = ()
+    ) -> Plan:
         """A plan for a loop whose elements do not depend on each other."""
         tile = list(self.lengths)
         axis = next((k for k in _order(self.lengths, views[0]) if tile[k] >= 4 * self.parts), 1)
         tile[axis] = _ceil_div(tile[axis], self.parts)
-        stage = self.indexed(kernel, LoopOptions(tables=tables), tuple(tile), views, reach)
+        stage = self.indexed(kernel, LoopOptions(tables=tables), tuple(tile), views, reach, coming=coming)
         return plan(tuple(map(_ceil_div, self.lengths, tile)), [stage], self.parts)
 
     def check(self, wanted: bool) -> Plans:
@@ -113,9 +130,10 @@ def look_up_plans(kernel: Kernel, tables: int, check: bool, _threads: int, *arra
     """`arrays` describes the indices, the tables, the operands and the output."""
     layout = _Layout(*arrays)
     views = [layout.view(k) for k in range(len(layout.given))]
+    following = [x._replace(offset=x.strides[0]) for x in views[1 : 1 + tables]]
     views[1 : 1 + tables] = map(_indexed_view, views[1 : 1 + tables])
     reach = layout.slots * layout.lengths[2] * kernel.inputs[0].size
-    return [*layout.check(check), layout.sweep(kernel, tables, views, reach)]
+    return [*layout.check(check), layout.sweep(kernel, tables, views, reach, following)]
 
 
 class _Cut(NamedTuple):
@@ -139,7 +157,8 @@ def _cut(layout: _Layout, size: int, whole_lines: bool) -> _Cut:
         _CACHED // (slots * size) // _ACROSS,
         _ceil_div(inner, _ceil_div(parts, outer) * _ACROSS),
     )
-    across = min(inner, max(min(fitting, shared), 1) * _ACROSS)
+    # Totals that overflow the cache even in the narrowest tile gain nothing from it, and long rows read faster.
+    across = min(inner, (min(fitting, shared) or shared) * _ACROSS)
     down = max(min(_TILE // (slots * across * size), outer // (4 * parts)), 1)
     windows = min(parts // (_ceil_div(outer, down) * _ceil_div(inner, across)), _WINDOWS)
     if whole_lines or chunks > 1 or slots * across * size <= _CACHED:
@@ -184,6 +203,7 @@ def reduce_plans(
             [updates[0], _indexed_view(totals), *updates[1:]],
             window * across * size,
             window if windows > 1 else 0,
+            () if held else tables,
         ),
     ]
     if held:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import cache
 
-from ...core.compile.kernel import Kernel, Slot
 from ...core.formats import Format
 from ...core.targets.machine import Machine, Tensor, restride
 from ..copies import convert
 from .indexer import Indexer, copy
-from .reductions import raw
+from .reductions import may_overflow
+from .regions import region_of, take
 
 
 @cache
@@ -31,41 +31,25 @@ def zeros_like(on: Machine, x: Tensor) -> Tensor:
     return restride(on.zeros((1,), x.dtype), x.shape, (0,) * x.ndim)
 
 
-def with_corner(indexer: Indexer, corner: Tensor, rest: Tensor, out: Tensor | None = None) -> Tensor:
-    """`rest`, with `corner` where the indices can reach."""
-    if out is None and corner.shape == rest.shape:
-        return corner
-    out = indexer.on.empty(rest.shape, rest.dtype) if out is None else out
-    if corner.shape != rest.shape:
-        copy(indexer.on, rest, out)
-    copy(indexer.on, corner, indexer.corner(out))
-    return out
-
-
 def scatter(
     on: Machine, fmt: Format, update: str, dim: int, inputs: tuple[Tensor, ...], out: Tensor | None = None
 ) -> Tensor:
+    """`out` may be the very memory of the tensor, and overlaps nothing else."""
     tensor, indices, value = inputs
+    in_place = out is not None and on.overlap(tensor, out)
     if not indices.size:
         if out is None:
             return convert(on, tensor, fmt)
-        copy(on, tensor, out)
+        if not in_place:
+            copy(on, tensor, out)
         return out
-    indexer = indexer_for(on, tensor.shape, indices, dim)
-    direct = out is not None and out.shape == indexer.cells and indexer.has_three_axes(out)
+    region = region_of(indexer_for(on, tensor.shape, indices, dim))
+    indexer = region.indexer
+    direct = out is not None and region.covers(out) and indexer.has_three_axes(out)
+    direct &= not (in_place and may_overflow(fmt, update))  # a second try needs the tensor as it was
     result = out if out is not None and direct else on.empty(indexer.cells, fmt.dtype)
-    indexer.scatter(fmt, update, indexer.operand(value), indexer.table(tensor), result, not direct)
-    return result if direct else with_corner(indexer, result, tensor, out)
-
-
-@cache
-def _gather_kernel(stored: Slot) -> Kernel:
-    return Kernel(f"gather {stored.size} bytes", [stored], lambda x: [x])
-
-
-@cache
-def _gather_kernel_for(fmt: Format) -> Kernel:
-    return _gather_kernel(raw(fmt))
+    indexer.scatter(fmt, update, indexer.operand(value), region.table(tensor), result, not direct)
+    return result if direct else region.merged(result, tensor, out)
 
 
 def gather(
@@ -74,10 +58,7 @@ def gather(
     if not indices.size:
         return on.empty(indices.shape, fmt.dtype) if out is None else out
     indexer = indexer_for(on, tensor.shape, indices, dim)
-    direct = out is not None and indexer.has_three_axes(out)
-    result = out if out is not None and direct else on.empty(indices.shape, fmt.dtype)
-    indexer.look_up(_gather_kernel_for(fmt), [indexer.table(tensor)], [], result, not direct)
-    if out is None or direct:
-        return result
-    copy(on, result, out)
+    if out is None or indexer.has_three_axes(out):
+        return take(indexer, tensor, out)
+    copy(on, take(indexer, tensor), out)
     return out

@@ -34,8 +34,24 @@ def _winner(stored: Slot) -> Kernel:
     )
 
 
+@cache
+def _earliest() -> Reduction:
+    """The least of the positions, as the largest of their complements."""
+    latest = reductions.last_position()
+    return Reduction(
+        "first update",
+        latest.identity,
+        [latest.slot],
+        lambda position: [~position[0]],
+        latest.join,
+        [latest.slot],
+        lambda total, own: [[~latest.join(total, [~own[0]])[0]]],
+    )
+
+
 class CudaIndexer(Indexer):
     on: Cuda
+    sparse_cells, sparse_ratio = 2**24, 64  # finding the duplicates takes a sort, of many launches
 
     @property
     def _type(self) -> str:
@@ -61,11 +77,24 @@ class CudaIndexer(Indexer):
         self.on.launch(programs.counting(), length, [out.address])
         return out
 
+    def check(self) -> None:
+        if not self.checked:
+            self._walk(programs.checking(self._type), [])
+
+    def firsts(self) -> Tensor:
+        earliest, own = _earliest(), self.positions(self.dim)
+        before = self.running(earliest, own)
+        self.on.map(earliest.finish, [before, own], [out := self.on.empty(self.shape, INT64)])
+        return out
+
+    def put(self, stored: Slot, operand: Tensor, table: Tensor) -> None:
+        self._walk(programs.putting(stored, self._type), [table, operand])
+
     def look_up(
         self, kernel: Kernel, tables: Sequence[Tensor], operands: Sequence[Tensor], out: Tensor, fresh: bool
     ) -> None:
-        if not (fresh or self.checked):
-            self._walk(programs.checking(self._type), [])
+        if not fresh:
+            self.check()
         self._walk(programs.looking_up(kernel, len(tables), self._type), [*tables, *operands, out])
 
     def _accumulate(
@@ -128,9 +157,8 @@ class CudaIndexer(Indexer):
     ) -> None:
         if update == "assign":
             winners = self.on.empty(self.cells, INT64)
-            self.reduce(reductions.last_position(), [self.positions()], [], [winners], True)
-            back = CudaIndexer(self.on, winners, self.dim, self.shape[self.dim])
-            back.checked = True  # -1 reads the first value, which `_winner` ignores
+            self.reduce(reductions.last_position(), [self.positions(self.dim)], [], [winners], True)
+            back = self.trusted(winners, self.shape[self.dim])  # `_winner` ignores what -1 reads
             back.look_up(_winner(reductions.raw(fmt)), [value], [winners, table], out, fresh)
         elif fmt.floating and update == "add":
             limbs, finish = fixed_point.kernels(fmt, fixed_point.limb_bits(self.shape[self.dim]))

@@ -14,7 +14,7 @@ from . import reductions
 from .indexer import INT64, Indexer, widest
 from .reductions import Reduction, choose, doubles, narrowed, pack, product, scaled_constant, unpack
 
-# The gradients of the tensor's corner (the part that the indices can reach) and of the value.
+# The gradients of the tensor's region and of the value.
 Gradients = tuple[Tensor | None, Tensor | None]
 
 
@@ -28,7 +28,7 @@ def _assign_kernels(stored: Slot) -> tuple[Kernel, Kernel]:
 
 
 def assign_vjp(indexer: Indexer, fmt: Format, grad: Tensor, needs: Sequence[bool]) -> Gradients:
-    on, positions = indexer.on, indexer.positions()
+    on, positions = indexer.on, indexer.positions(indexer.dim)
     kept, won = _assign_kernels(reductions.raw(fmt))
     last = on.empty(indexer.cells, INT64)
     indexer.reduce(reductions.last_position(), [positions], [], [last], True)
@@ -165,7 +165,7 @@ def product_vjp(indexer: Indexer, fmt: Format, arrays: Sequence[Tensor], needs: 
         tensor, value, grad = indexer.widened(work, arrays)
         factors = reductions.scaled(work, "mul")
         before = indexer.running(factors, value)
-        backwards = type(indexer)(on, indexer.flipped(indexer.indices), indexer.dim, indexer.slots)
+        backwards = indexer.trusted(indexer.flipped(indexer.indices), indexer.slots)
         after = indexer.flipped(backwards.running(factors, indexer.flipped(value)))
         of_value = on.empty(indexer.shape, work.dtype)
         indexer.look_up(_others(work), [tensor, grad], [before, after], of_value, True)

@@ -9,16 +9,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from ...core import formats
 from ...core.call import Shape
-from ...core.compile.kernel import Kernel, slot
+from ...core.compile.kernel import Kernel, Slot, slot
 from ...core.errors import InputError
 from ...core.formats import C128, F64, Format
-from ...core.targets.machine import Machine, Tensor, merge_axes, restride
+from ...core.targets.machine import Machine, Tensor, extent, merge_axes, restride
 from ..copies import convert, converter
 
 if TYPE_CHECKING:
@@ -52,6 +52,12 @@ def _to_int64(dtype: np.dtype[np.generic]) -> Kernel:
     return Kernel(f"read {dtype} indices", [slot(formats.of(dtype))], lambda x: [[x[0].to("i64")]])
 
 
+@cache
+def _advance() -> Kernel:
+    slots, line = [Slot("i64")] * 2, Slot("i64", 2)
+    return Kernel("advance offsets", slots, lambda at, k, by: [[at[0] + k[0] * by[0] + by[1]]], line)
+
+
 class Indexer(ABC):
     """The indices of one call. There is at least one.
 
@@ -62,17 +68,39 @@ class Indexer(ABC):
     will then drop.
     """
 
+    # The indices are `sparse` if there are this many cells in all, and this many for each index.
+    sparse_cells: ClassVar[int]
+    sparse_ratio: ClassVar[int]
+
     def __init__(self, on: Machine, indices: Tensor, dim: int, slots: int) -> None:
         shape = indices.shape
         self.on, self.given, self.dim, self.slots = on, indices, dim, slots
         self.shape, self.cells = shape, (*shape[:dim], slots, *shape[dim + 1 :])
         self.checked = False
-        if indices.dtype != INT64 and (indices.dtype != INT32 or indices.size < LARGE):
-            indices = on.empty(shape, INT64)
-            on.map(_to_int64(self.given.dtype), (self.given,), (indices,))
-        self.indices = self.operand(indices)
+        self.indices = self.operand(
+            indices if indices.dtype == INT32 and indices.size >= LARGE else self.long(indices)
+        )
         if not slots:
             raise self.out_of_range(0)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether a pass over the cells would cost far more than the indices do."""
+        return (
+            self.slots >= self.sparse_ratio * self.shape[self.dim] and prod(self.cells) >= self.sparse_cells
+        )
+
+    def long(self, indices: Tensor) -> Tensor:
+        if indices.dtype == INT64:
+            return indices
+        self.on.map(_to_int64(indices.dtype), (indices,), (out := self.on.empty(self.shape, INT64),))
+        return out
+
+    def trusted(self, indices: Tensor, slots: int) -> Self:
+        """Other indices of this shape, which are known to be in range."""
+        other = type(self)(self.on, indices, self.dim, slots)
+        other.checked = True
+        return other
 
     def has_three_axes(self, x: Tensor) -> bool:
         return x.ndim < 3 or three_strides(x.shape, x.strides, self.dim) is not None
@@ -87,10 +115,26 @@ class Indexer(ABC):
     def table(self, x: Tensor) -> Tensor:
         return self.operand(self.corner(x))
 
-    def positions(self) -> Tensor:
-        """Each index's own coordinate along `dim`, as an int64 operand."""
-        strides = tuple(8 * (axis == self.dim) for axis in range(len(self.shape)))
-        return restride(self.count(self.shape[self.dim]), self.shape, strides)
+    def reaching(self, x: Tensor) -> tuple[Self, Tensor]:
+        """Indices, and a table that is a view of `x`, which name the same elements in any layout."""
+        corner, on = self.corner(x), self.on
+        if self.has_three_axes(corner):
+            return self, corner
+        self.check()
+        offsets, (low, high) = on.zeros(self.shape, INT64), extent(corner)
+        for axis, stride in enumerate(corner.strides):
+            along = self.long(self.indices) if axis == self.dim else self.positions(axis)
+            start = 0 if axis else -low  # offsets count from the lowest address
+            on.map(_advance(), [offsets, along], [offsets], np.array([stride, start], np.int64))
+        bytewise = self.trusted(offsets, high - low)
+        return bytewise, restride(x, bytewise.cells, self._along(self.dim, 1), low)
+
+    def _along(self, axis: int, stride: int) -> Shape:
+        return tuple(stride * (k == axis) for k in range(len(self.shape)))
+
+    def positions(self, axis: int) -> Tensor:
+        """Each index's own coordinate, as an int64 operand."""
+        return restride(self.count(self.shape[axis]), self.shape, self._along(axis, 8))
 
     def flipped(self, x: Tensor) -> Tensor:
         """An operand, backwards along `dim`."""
@@ -108,6 +152,18 @@ class Indexer(ABC):
     @abstractmethod
     def count(self, length: int) -> Tensor:
         """0, 1, 2 and so on."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise at a bad index."""
+
+    @abstractmethod
+    def firsts(self) -> Tensor:
+        """For each index, the first position in its line that holds the same. No table is made."""
+
+    @abstractmethod
+    def put(self, stored: Slot, operand: Tensor, table: Tensor) -> None:
+        """Write each element to its cell. The indices are checked, and equal ones have equal elements."""
 
     @abstractmethod
     def look_up(

@@ -79,6 +79,16 @@ def looking_up(kernel: Kernel, tables: int, index_type: str) -> Program:
     )
 
 
+@cache
+def putting(stored: Slot, index_type: str) -> Program:
+    return _walking(
+        f"put {stored.size} bytes",
+        3,
+        index_type,
+        lambda words, i, seen: [store(x.place(1, table=True), stored.load(x.place(2))) for x in seen],
+    )
+
+
 def atomic_type(type: str) -> str:
     return "u64" if type == "u64" else "u32"
 

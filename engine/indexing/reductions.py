@@ -161,6 +161,11 @@ def exact_reduction(fmt: Format, update: str) -> Reduction:
     return extreme(fmt, update) if update in ("min", "max") else wrapping(raw(fmt), update)
 
 
+def may_overflow(fmt: Format, update: str) -> bool:
+    """Whether `fast_sum` or `fast_product` has a flag."""
+    return fmt.floating and (update == "mul" or (update == "add" and fmt.part is F64))
+
+
 def _doubled(x: Record, fmt: Format) -> list[Lanes]:
     return [widen(part, fmt).to("f64") for part in x]
 

@@ -13,6 +13,7 @@ from ..op import Op
 
 class Gather(Op):
     name = "gather"
+    repeats = True
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         if mode != "vjp":

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...core import formats
 from ...core.call import Budget, Mode, Params, Shape, Target
 from ...core.formats import Format
 from ...core.targets.machine import Machine, Tensor, read_only
+from ..copies import convert
 from ..indexing import derivatives
-from ..indexing.calls import gather, indexer_for, scatter, with_corner
+from ..indexing.calls import gather, indexer_for, scatter
 from ..indexing.indexer import widest
+from ..indexing.regions import region_of
 from ..op import Op
 
 
 class Scatter(Op):
     name = "scatter"
+    in_place = repeats = True
 
     def promise(self, fmt: Format, mode: Mode, params: Params, target: Target) -> Budget | None:
         update = params["update"]
@@ -29,7 +33,8 @@ class Scatter(Op):
     def forward(
         self, on: Machine, fmt: Format, params: Params, inputs: Sequence[Tensor], out: Tensor
     ) -> None:
-        scatter(on, fmt, params["update"], params["dim"], tuple(inputs), out)
+        rest = (convert(on, x, formats.of(x.dtype)) if on.overlap(x, out) else x for x in inputs[1:])
+        scatter(on, fmt, params["update"], params["dim"], (inputs[0], *rest), out)
 
     def result(
         self, on: Machine, fmt: Format, params: Params, inputs: Sequence[Tensor], shape: Shape
@@ -48,15 +53,16 @@ class Scatter(Op):
         assert of_tensor is not None and of_value is not None
         if update in ("assign", "add") or not indices.size:
             return scatter(on, fmt, update, params["dim"], (of_tensor, indices, of_value))
-        indexer = indexer_for(on, tensor.shape, indices, params["dim"])
+        region = region_of(indexer_for(on, tensor.shape, indices, params["dim"]))
+        indexer = region.indexer
         reduction = (
             derivatives.dual_product(widest(fmt)) if update == "mul" else derivatives.mean_of_ties(update)
         )
-        operands, tables = map(indexer.operand, (value, of_value)), map(indexer.table, (tensor, of_tensor))
+        operands, tables = map(indexer.operand, (value, of_value)), map(region.table, (tensor, of_tensor))
         indexer.reduce_wide(
-            reduction, list(operands), list(tables), corner := on.empty(indexer.cells, fmt.dtype)
+            reduction, list(operands), list(tables), part := on.empty(indexer.cells, fmt.dtype)
         )
-        return with_corner(indexer, corner, of_tensor)
+        return region.merged(part, of_tensor)
 
     def vjp(
         self,
@@ -71,16 +77,17 @@ class Scatter(Op):
         if update == "add" or not indices.size or not any(wanted):
             of_value = gather(on, fmt, params["dim"], grad, indices) if needs[2] else None
             return read_only(grad) if needs[0] else None, None, of_value
-        indexer = indexer_for(on, tensor.shape, indices, params["dim"])
+        region = region_of(indexer_for(on, tensor.shape, indices, params["dim"]))
+        indexer = region.indexer
         if update == "assign":
-            corner, of_value = derivatives.assign_vjp(indexer, fmt, indexer.table(grad), wanted)
+            part, of_value = derivatives.assign_vjp(indexer, fmt, region.table(grad), wanted)
         else:
-            arrays = indexer.table(tensor), indexer.operand(value), indexer.table(grad)
+            arrays = region.table(tensor), indexer.operand(value), region.table(grad)
             if update == "mul":
-                corner, of_value = derivatives.product_vjp(indexer, fmt, arrays, wanted)
+                part, of_value = derivatives.product_vjp(indexer, fmt, arrays, wanted)
             else:
-                corner, of_value = derivatives.extreme_vjp(indexer, fmt, update, arrays, wanted)
-        return None if corner is None else with_corner(indexer, corner, grad), None, of_value
+                part, of_value = derivatives.extreme_vjp(indexer, fmt, update, arrays, wanted)
+        return None if part is None else region.merged(part, grad), None, of_value
 
 
 OP = Scatter()

@@ -74,6 +74,13 @@ def test_so_do_those_for_other_layouts(dtype):
     assert_sound("div", found)
 
 
+def test_so_do_those_of_a_sparse_scatter(monkeypatch):
+    monkeypatch.setattr("lastbit.engine.indexing.cuda.CudaIndexer.sparse", True)
+    found = programs(plan(["scatter"], ["f32"], ["forward"], {"update": "add"})[0])
+    assert "put 4 bytes" in {program.name for program in found}
+    assert_sound("scatter", found)
+
+
 @pytest.mark.parametrize(("dtype", "width"), [("bf16", 32), ("f16", 32), ("f32", 32), ("f64", 64)])
 def test_div_is_exact_and_div_approx_is_not(dtype, width):
     assert f"div.rn.f{width}" in of("div", dtype)

@@ -8,18 +8,18 @@ from typing import NamedTuple
 HEADER, ROW = 7, 5
 SPARE_CELLS = 16  # they take the updates that fall outside a thread's window
 
-# A plan holds the grid's three lengths, the number of stages, and the words in a thread's workspace and in
-# its box. The stages follow, and each holds:
+# A plan holds the grid's three lengths, the number of stages, the words in a box and in its spare cells,
+# and each thread's bytes of workspace. The stages follow, and each holds:
 # - its loop's address, its number of operands, the number of slots, and a window's length;
 # - for each axis of the box: the axis of the grid, a tile's length, and the whole length (0 if it is uncut);
 # - for each operand: its array, an offset, its step from thread to thread, its step along each axis of the
 #   grid, and the four strides of its row.
-PLAN, STAGE, OPERAND = 6, 13, 10
+PLAN, STAGE, OPERAND = 7, 13, 10
 
-# The task's arrays are the plan, the workspace, then the operands. The workspace starts with a cache line
-# whose first word is the status. Each thread's box and spare cells follow.
+# The task's arrays are the plan, a workspace, then the operands. Each thread's box and spare cells lie on its
+# stack if they fit, and the workspace is then not used.
 FIRST_OPERAND = 2
-STATUS_WORDS = 8
+STACK_BYTES = 2**12
 
 
 class LoopOptions(NamedTuple):

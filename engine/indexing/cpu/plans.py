@@ -15,7 +15,8 @@ from ....core.compile.cache import sources
 from ....core.compile.kernel import Kernel
 from ....core.compile.lanes import fingerprint
 from ....core.targets.cpu import compile_task
-from .layouts import FIRST_OPERAND, HEADER, ROW, SPARE_CELLS, STATUS_WORDS, LoopOptions
+from ....core.targets.layouts import CACHE_LINE, whole_lines
+from .layouts import FIRST_OPERAND, HEADER, ROW, SPARE_CELLS, STACK_BYTES, LoopOptions
 
 _CODE = tuple(f"engine/indexing/cpu/{name}.py" for name in ("layouts", "loops", "tiles"))
 
@@ -23,7 +24,7 @@ _CODE = tuple(f"engine/indexing/cpu/{name}.py" for name in ("layouts", "loops", 
 class Plan(NamedTuple):
     words: Array
     parts: int  # the threads that it can keep busy
-    workspace: int  # the words of zeroed memory that a run needs
+    heap: int  # each one's bytes of workspace
 
 
 class View(NamedTuple):
@@ -75,12 +76,17 @@ def tile_task() -> int:
     return compile_task("tile loop", sources(*_CODE), lambda: import_module(".tiles", __package__).run_tiles)
 
 
+@cache
+def firsts_task() -> int:
+    key = sources("engine/indexing/cpu/duplicates.py")
+    return compile_task("equal indices", key, lambda: import_module(".duplicates", __package__).find_firsts)
+
+
 def plan(grid: Shape, stages: Sequence[Stage], parts: int) -> Plan:
     box = HEADER + ROW * max(len(stage.views) for stage in stages)
     cell = max((stage.kernel.inputs[0].size for stage in stages if stage.window), default=0)
-    own = (
-        box + -(-cell * SPARE_CELLS // 8) + STATUS_WORDS
-    )  # padded, so that no two threads share a cache line
-    words = [*grid, len(stages), own, box, *(word for stage in stages for word in stage.words())]
-    parts = min(parts, prod(grid))
-    return Plan(np.array(words, np.int64), parts, STATUS_WORDS + parts * own)
+    spare = -(-cell * SPARE_CELLS // 8)
+    size = 8 * (box + spare)
+    heap = whole_lines(size) + CACHE_LINE if size > STACK_BYTES else 0  # no two threads share a cache line
+    words = [*grid, len(stages), box, spare, heap, *(word for stage in stages for word in stage.words())]
+    return Plan(np.array(words, np.int64), min(parts, prod(grid)), heap)

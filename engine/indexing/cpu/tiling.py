@@ -12,7 +12,7 @@ from math import ceil, prod
 from typing import Any, NamedTuple
 
 from ....core.call import Shape
-from ....core.compile.kernel import Kernel
+from ....core.compile.kernel import Kernel, Slot
 from ....core.compile.lanes import ordered
 from ....core.targets.cpu import parts_for
 from ....core.targets.machine import dense_strides
@@ -98,7 +98,7 @@ class _Layout:
         return Stage(kernel, options, lengths, tile, views, order, self.slots, window)
 
     def paced(self, table: View) -> list[View]:
-        """A view that passes over a line of the table as the loop passes over one of indices, if that pays."""
+        """A view that crosses a line of the table as the loop crosses one of indices, if that pays."""
         (outer, length, _), (first, step, last) = self.lengths, table.strides
         pace = self.slots * step / length
         return [table._replace(strides=(first, ceil(pace), last))] if outer > 1 and 0.5 <= pace <= 8 else []
@@ -111,13 +111,21 @@ class _Layout:
         )
 
     def sweep(
-        self, kernel: Kernel, tables: int, views: Sequence[View], reach: int = 0, coming: Sequence[View] = ()
+        self,
+        kernel: Kernel,
+        tables: int,
+        views: Sequence[View],
+        reach: int = 0,
+        coming: Sequence[View] = (),
+        writes: bool = False,
     ) -> Plan:
         """A plan for a loop whose elements do not depend on each other."""
         tile = list(self.lengths)
         axis = next((k for k in _order(self.lengths, views[0]) if tile[k] >= 4 * self.parts), 1)
         tile[axis] = _ceil_div(tile[axis], self.parts)
-        stage = self.indexed(kernel, LoopOptions(tables=tables), tuple(tile), views, reach, coming=coming)
+        stage = self.indexed(
+            kernel, LoopOptions(tables=tables, updates=writes), tuple(tile), views, reach, coming=coming
+        )
         return plan(tuple(map(_ceil_div, self.lengths, tile)), [stage], self.parts)
 
     def check(self, wanted: bool) -> Plans:
@@ -134,6 +142,25 @@ def look_up_plans(kernel: Kernel, tables: int, check: bool, _threads: int, *arra
     views[1 : 1 + tables] = map(_indexed_view, views[1 : 1 + tables])
     reach = layout.slots * layout.lengths[2] * kernel.inputs[0].size
     return [*layout.check(check), layout.sweep(kernel, tables, views, reach, following)]
+
+
+@lru_cache(256)
+def check_plans(_threads: int, *arrays: Any) -> Plans:
+    return _Layout(*arrays).check(True)
+
+
+@lru_cache(256)
+def put_plans(stored: Slot, _threads: int, *arrays: Any) -> Plans:
+    """`arrays` describes the indices, the table and the operand."""
+    layout = _Layout(*arrays)
+    views = [layout.view(0), _indexed_view(layout.view(1)), layout.view(2)]
+    reach = layout.slots * layout.lengths[2] * stored.size
+    return [layout.sweep(_replacing(stored), 1, views, reach, writes=True)]
+
+
+@cache
+def _replacing(stored: Slot) -> Kernel:
+    return Kernel(f"put {stored.size} bytes", [stored] * 2, lambda _, new: [new])
 
 
 class _Cut(NamedTuple):
@@ -157,7 +184,7 @@ def _cut(layout: _Layout, size: int, whole_lines: bool) -> _Cut:
         _CACHED // (slots * size) // _ACROSS,
         _ceil_div(inner, _ceil_div(parts, outer) * _ACROSS),
     )
-    # Totals that overflow the cache even in the narrowest tile gain nothing from it, and long rows read faster.
+    # Totals that overflow the cache even in the narrowest tile gain nothing by it. Long rows read faster.
     across = min(inner, (min(fitting, shared) or shared) * _ACROSS)
     down = max(min(_TILE // (slots * across * size), outer // (4 * parts)), 1)
     windows = min(parts // (_ceil_div(outer, down) * _ceil_div(inner, across)), _WINDOWS)

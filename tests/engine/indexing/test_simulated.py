@@ -18,6 +18,8 @@ def both(run, *args, **params):
 
 
 def compare():
+    from lastbit.engine.indexing.cuda import CudaIndexer
+
     rng = np.random.default_rng(0)
     for dtype in ("float32", "int8"):
         tensor, value = (rng.integers(-2, 3, shape).astype(dtype) for shape in ((2, 3, 2), (2, 5, 1)))
@@ -48,6 +50,12 @@ def compare():
         with pytest.raises(InputError, match=r"index 3 at indices\[1\] is out of range"):
             apply(op, np.ones(3), [0, 3, -1], *rest, out=out, target="cuda")
         assert out.copy_to_host().tolist() == [7, 7, 7]
+    # As if the tensor were large: only the named cells are worked on, here through axes that do not merge.
+    CudaIndexer.sparse_cells = CudaIndexer.sparse_ratio = 1
+    tensor = rng.normal(size=(2, 2, 5)).round().T[::-1]
+    inputs = tensor, rng.integers(2, 5, (3, 2, 2)), rng.normal(size=(3, 2, 2)).round()
+    both(apply, "scatter", *inputs)
+    both(vjp, "scatter", inputs, tensor, update="assign")
 
 
 def test_the_simulator_agrees_with_the_cpu():

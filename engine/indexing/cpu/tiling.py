@@ -30,6 +30,7 @@ _CHUNK = 2**14  # the fewest updates that get totals of their own
 _CHUNKS = 64
 _WINDOWS = 8  # at most, since each window reads all the indices
 _AHEAD = 128  # elements: enough to hide a miss in every cache and in the TLB
+_SHORT = 2**9  # elements; fewer take less time than the call does, in any loop
 _STREAM = 1024  # elements. Misses in a table would otherwise starve the hardware's prefetch of the indices.
 _UNCACHED = 2**19  # indices, from which they and their operands come from beyond the L2 cache
 _ACROSS = 16  # lines side by side, so that a row of a tile fills whole cache lines
@@ -85,9 +86,9 @@ class _Layout:
         """
         order = _order(tile, views[0])
         options = options._replace(indices=self.index, windowed=window > 0)
-        if self.size >= LARGE and _length(kernel) < 60:
-            strides = [x for view in views for x in (view.strides[order[2]], view.jump)]
-            known = tuple(x if 0 <= x <= 16 else None for x in strides)  # so that few loops are ever compiled
+        strides = [x for view in views for x in (view.strides[order[2]], view.jump)]
+        known = tuple(x if 0 <= x <= 16 else None for x in strides)  # so that few loops are ever compiled
+        if self.size >= (LARGE if None in known[::2] else _SHORT) and _length(kernel) < 60:
             ahead = _AHEAD if reach > 2 * _CACHED else 0
             by_rows = tile[order[2]] < 8 * ahead
             options = options._replace(width=8, ahead=ahead, by_rows=by_rows, known=known)
@@ -105,7 +106,7 @@ class _Layout:
 
     def dense(self, kernel: Kernel, lengths: Shape, tile: Shape, views: Sequence[View]) -> Stage:
         """A loop without indices."""
-        vectors = max(self.size, prod(self.cells)) >= LARGE and _length(kernel) < 200
+        vectors = max(self.size, prod(self.cells)) >= _SHORT and _length(kernel) < 200
         return Stage(
             kernel, LoopOptions(width=16 if vectors else 1), lengths, tile, views, _order(tile, views[0])
         )
@@ -175,7 +176,7 @@ class _Cut(NamedTuple):
 def _cut(layout: _Layout, size: int, whole_lines: bool) -> _Cut:
     """For totals of `size` bytes. The chunk decides the order of a sum, so it ignores the thread count."""
     (outer, length, inner), slots = layout.lengths, layout.slots
-    halves = 2 if outer * inner == 1 and length >= 4 * slots and slots * size <= _CACHED else 1
+    halves = 2 if outer * inner == 1 and length >= 2 * slots else 1  # windows would read each index twice
     worthwhile = max(length // (8 * slots), halves)  # each chunk's totals must be emptied and merged
     most = min(_CHUNKS // (outer * _ceil_div(inner, 256)), worthwhile, length * inner // _CHUNK)
     chunks = 1 if whole_lines else 1 << (max(most, 1).bit_length() - 1)
@@ -191,6 +192,21 @@ def _cut(layout: _Layout, size: int, whole_lines: bool) -> _Cut:
     if whole_lines or chunks > 1 or slots * across * size <= _CACHED:
         windows = 1
     return _Cut(down, across, _ceil_div(length, chunks), _ceil_div(slots, max(windows, 1)))
+
+
+def _closing(layout: _Layout, reduction: Reduction, views: Sequence[View], chunks: int, room: int) -> Plan:
+    """Merge the chunks' totals, which are the first view and lie `room` bytes apart, and finish them."""
+    (outer, slots, inner), totals = layout.cells, views[0]._replace(steps=None)
+    parts = parts_for(_WORK * chunks * slots * inner) if outer == 1 else 1
+    share = _ceil_div(slots, parts)
+    stages = [layout.dense(reduction.finish, layout.cells, (outer, share, inner), [totals, *views[1:]])]
+    if chunks > 1:
+        first, later = (View(totals.array, (step, *totals.strides[1:]), offset=step) for step in (0, room))
+        lengths, tile = ((chunks - 1, outer * n, inner) for n in (slots, share))
+        merge = layout.dense(reduction.merge, lengths, tile, [first, later])
+        order = (0, 1, 2) if inner > 1 else (0, 2, 1)  # the chunks outermost, so that rows are long
+        stages.insert(0, replace(merge, options=merge.options._replace(updates=True), order=order))
+    return plan((1, _ceil_div(slots, share), 1), stages, parts)
 
 
 @lru_cache(256)
@@ -234,12 +250,10 @@ def reduce_plans(
         ),
     ]
     if held:
-        closing = [layout.dense(reduction.finish, layout.cells, layout.cells, [totals, *tables])]
-        if chunks > 1:
-            box, first = (1, chunks - 1, prod(layout.cells)), View(last, (0, 0, size))
-            merge = layout.dense(reduction.merge, box, box, [first, View(last, (0, room, size), offset=room)])
-            closing.insert(0, replace(merge, options=merge.options._replace(updates=True), order=(0, 1, 2)))
-        return room * chunks, [plan(grid, stages, layout.parts), plan((1, 1, 1), closing, 1)]
+        return room * chunks, [
+            plan(grid, stages, layout.parts),
+            _closing(layout, reduction, [totals, *tables], chunks, room),
+        ]
     if tables:
         stages.append(layout.dense(reduction.finish, layout.cells, cells, [totals, *tables]))
     main = plan(grid, stages, layout.parts)

@@ -88,7 +88,8 @@ class _Layout:
         options = options._replace(indices=self.index, windowed=window > 0)
         strides = [x for view in views for x in (view.strides[order[2]], view.jump)]
         known = tuple(x if 0 <= x <= 16 else None for x in strides)  # so that few loops are ever compiled
-        if self.size >= (LARGE if None in known[::2] else _SHORT) and _length(kernel) < 60:
+        plain = len(kernel.inputs) == 1 and None not in known[::2]  # a gather, which compiles quickly
+        if self.size >= (_SHORT if plain else LARGE) and _length(kernel) < 60:
             ahead = _AHEAD if reach > 2 * _CACHED else 0
             by_rows = tile[order[2]] < 8 * ahead
             options = options._replace(width=8, ahead=ahead, by_rows=by_rows, known=known)

@@ -74,6 +74,9 @@ class Implementation(ABC):
         """The implementation, set to the conventions that the user allows where it has a choice."""
         return self
 
+    def close(self) -> None:  # noqa: B027
+        """Ends any process of its own. A later call starts a new one."""
+
     @abstractmethod
     def __call__(self, call: Call) -> Outputs:
         """The outputs as host arrays, just as they came: the pipeline checks shape and dtype.

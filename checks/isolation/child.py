@@ -14,6 +14,7 @@ import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from io import FileIO
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -166,12 +167,20 @@ def _stop(
             reader.join(1)
 
 
-def serve(requests: int, answers: int, *files: str) -> None:
-    """The child's side. It ends when the parent closes the pipe, or is gone."""
-    with suppress(ImportError):  # a system without it writes no core files
+def _crash_quietly() -> None:
+    """With no core file, and on Windows with no dialog that waits for a click."""
+    with suppress(ImportError):
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ImportError):
+        msvcrt = import_module("msvcrt")
+        msvcrt.SetErrorMode(msvcrt.SEM_NOGPFAULTERRORBOX)
+
+
+def serve(requests: int, answers: int, *files: str) -> None:
+    """The child's side. It ends when the parent closes the pipe, or is gone."""
+    _crash_quietly()
     collect_seldom()
     with suppress(EOFError):
         pipe = FileIO(requests, "r")

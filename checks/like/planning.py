@@ -6,7 +6,7 @@ Built-in ops come this way too, so the tracers are imported only where there is 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -73,7 +73,8 @@ def planned(
 
         @cache
         def kernel(place: int, op: str | None) -> Implementation:
-            return traced[op][0].kernel(specs[place], traced[op][1]) if op else load(specs[place])
+            impl = traced[op][0].kernel(specs[place], traced[op][1]) if op else load(specs[place])
+            return stack.enter_context(closing(impl))
 
         jobs = [
             Job(kernel(place, check.op), check, around)

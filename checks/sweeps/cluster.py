@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import Any
 from ...core.call import Check
 from ...core.errors import InputError
 from ...oracles.ops import ORACLES
-from ..adapters.isolated import Isolated
 from ..adapters.load import load
 from ..adapters.spec import Spec
 from ..driver import Answers, Runner, Unit
@@ -129,9 +128,7 @@ class _Bench:
 
     def impl(self, spec: Spec) -> Implementation:
         if spec not in self._impls:
-            self._impls[spec] = impl = load(replace(spec, folder=self.folder))
-            if isinstance(impl, Isolated):
-                self._held.callback(impl.close)
+            self._impls[spec] = self._held.enter_context(closing(load(replace(spec, folder=self.folder))))
         return self._impls[spec]
 
 

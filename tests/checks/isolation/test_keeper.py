@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import lastbit
 import numpy as np
 import psutil
 import pytest
@@ -111,6 +112,18 @@ def test_nothing_outlives_the_command(system, survivors, name, stop, status):
         output = process.communicate(timeout=60)[0]  # which ends only when nobody holds the pipe
     assert (process.returncode, b"Traceback" in output) == (status, False)
     assert (survivors(), list(scratch.iterdir())) == ([], [])
+
+
+def test_nothing_outlives_a_check_from_python_whose_traceback_is_kept(system, survivors, monkeypatch):
+    def interrupted(jobs):
+        jobs[0].impl(Call("div", F64, "forward", (np.ones(2), np.ones(2)), {"then": "return"}))
+        raise KeyboardInterrupt
+
+    scratch = system("linux")
+    monkeypatch.setattr("lastbit.api.drive", interrupted)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        lastbit.check("div", "k.py:f", dtype="f64", mode="forward")
+    assert (kept.tb is not None, survivors(), list(scratch.iterdir())) == (True, [], [])
 
 
 def test_a_program_that_a_reference_starts_ends_with_the_command(system, survivors):

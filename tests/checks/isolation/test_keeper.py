@@ -115,7 +115,7 @@ def test_nothing_outlives_the_command(system, survivors, name, stop, status):
 
 
 def test_nothing_outlives_a_check_from_python_whose_traceback_is_kept(system, survivors, monkeypatch):
-    def interrupted(jobs):
+    def interrupted(jobs, *_):
         jobs[0].impl(Call("div", F64, "forward", (np.ones(2), np.ones(2)), {"then": "return"}))
         raise KeyboardInterrupt
 

@@ -33,22 +33,25 @@ COMMANDS = {
     f"{GATE} --update-baseline --threads 2": 0,
     "bench div --dtype f32 --mode forward --size 2^10 --rounds 1": 0,
 }
-SCRIPT = f"""
+SCRIPT = """
 import json, sys
 from lastbit.cli.main import main
-json.dump([main(line.split()) for line in {list(COMMANDS)!a}], open("statuses", "w"))
+json.dump([main(line.split()) for line in sys.argv[1:]], open("statuses", "w"))
 """
 CALL = Call("div", F64, "forward", (np.array([1.0, 3.0]), np.array(2.0)))
 
 
-@pytest.mark.parametrize("name", ["darwin", "win32"])
-def test_the_first_commands_run(system, name):
+@pytest.mark.parametrize(("name", "count"), [("darwin", 2), ("win32", len(COMMANDS))])
+def test_the_first_commands_run(system, name, count):
+    """Windows lacks all that macOS lacks."""
     scratch, root = system(name), Path(lastbit.__file__).parent
     shutil.copy(root / "examples/kernel.py", "kérnel.py")
     shutil.copy(root / "tests/support/user_file.py", "k.py")
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, *list(COMMANDS)[:count]], capture_output=True, check=True
+    )
     assert (json.loads(Path("statuses").read_text()), b"Traceback" in done.stderr + done.stdout) == (
-        list(COMMANDS.values()),
+        list(COMMANDS.values())[:count],
         False,
     ), done.stderr.decode(errors="replace")
     assert [x["verdict"] for x in json.loads(Path("report.json").read_bytes())["results"]] == ["fail"]

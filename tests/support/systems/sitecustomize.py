@@ -18,7 +18,7 @@ ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(__file__)
 OURS = tuple(os.path.join(ROOT, name) for name in ("api", "checks", "cli", "core", "engine", "oracles"))
 LIBRARY = (os.path.dirname(os.__file__), "<frozen", __file__)
 LINUX_ONLY = "memfd_create sched_getaffinity sched_setaffinity posix_fallocate pidfd_open O_TMPFILE SIGRTMIN"
-POSIX_ONLY = """fork killpg setsid getpgid getuid geteuid wait WNOHANG pread pwrite sysconf
+POSIX_ONLY = """fork register_at_fork killpg setsid getpgid getuid geteuid wait WNOHANG pread pwrite sysconf
     uname nice getloadavg fchmod SIGKILL SIGHUP SIGPIPE SIGALRM alarm setitimer pthread_sigmask"""
 ABSENT = {*LINUX_ONLY.split(), *POSIX_ONLY.split() * WINDOWS}
 VALUES = {("sys", "platform"): SYSTEM, ("os", "name"): "nt" if WINDOWS else "posix"}

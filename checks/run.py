@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from math import prod
 from time import perf_counter
 from typing import Protocol
@@ -18,6 +18,7 @@ from ..oracles.ops import ORACLES
 from .guard import SHORT, differing, fitting, guarded_runs, keeping
 from .implementation import Died, Misbehaved, Raised, Severed, Unsupplied, Untaken
 from .isolation.flushing import Flushing, refuse_flushing
+from .isolation.garbage import keep_freed_memory
 from .job import Block, Given, Job
 from .plan import calls
 from .results import Outcome, Problem, Tally, sizes_text
@@ -119,15 +120,6 @@ def _trusted() -> Iterator[None]:
         yield
     finally:
         refuse_flushing()
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Otherwise each block's arrays go back to the system, and the next block pays for fresh pages.
-
-    glibc keeps twice as much as the largest allocation, of under 32 MiB, that it has seen freed.
-    """
-    np.empty(2**25 - 2**16, np.uint8)
 
 
 def run_block(job: Job, block: Block) -> Outcome:

@@ -31,9 +31,10 @@ import numpy as np
 from lastbit.checks.adapters.engine import Engine
 from lastbit.checks.adapters.load import wrap
 from lastbit.checks.guard import run_guarded
+from lastbit.checks.isolation.garbage import keep_freed_memory
 from lastbit.checks.job import Job
 from lastbit.checks.plan import blocks, calls, plan
-from lastbit.checks.run import Talliers, keep_freed_memory
+from lastbit.checks.run import Talliers
 from lastbit.checks.settings import Settings
 from lastbit.core.call import MODES
 from lastbit.core.threads import set_threads

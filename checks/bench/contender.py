@@ -21,7 +21,7 @@ from ..adapters.arrays import Arrays, Run, library
 from ..adapters.dynamo import always_compiled
 from ..adapters.source import open_user
 from ..adapters.spec import Spec
-from ..run import keep_freed_memory
+from ..isolation.garbage import keep_freed_memory
 from .inputs import Kept, Recipe, sample_places
 
 # Calls are timed in batches at least this long, in seconds: short enough that some escape all

@@ -7,8 +7,8 @@ from typing import Any
 from ...core.errors import InputError
 from ...oracles.conventions import STOCHASTIC
 from ...oracles.like.modules import is_module_class
+from ..isolation.garbage import keep_freed_memory
 from ..results import Result
-from ..run import keep_freed_memory
 from ..settings import Settings
 from .modules import Modules
 from .operators import Failure, Operators

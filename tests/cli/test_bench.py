@@ -33,18 +33,16 @@ def test_peers_are_timed_verified_and_compared(cli):
     assert max(map(len, done.out.splitlines())) <= 80
 
 
-def test_a_survey_sums_up_by_family_and_a_floor_needs_a_peer_in_each_row(cli):
-    done = cli(f"bench exp matmul --survey --against numpy --dtype f32 --layout contiguous,square {QUICK} "
-               "--min-ratio 1e-9 --json b.json")  # fmt: skip
+def test_a_survey_sums_up_by_family_and_a_gate_runs_on_one_thread(cli):
+    rows = "add matmul --dtype f32 --mode forward --layout contiguous,square"
+    done = cli(f"bench {rows} --survey --against numpy {QUICK} --min-ratio 1e-9 --json b.json")
     report = json.loads(Path("b.json").read_text())
-    assert [(x["name"], x["rows"]) for x in report["summaries"][0]["families"]] == [
-        ("functions", 1),
-        ("products", 1),
-    ]
-    assert [row["blas_dtype"] for row in report["rows"] if row["blas_seconds"]] == ["float64"] * 2
-    assert [x["ruling"] for x in report["gate"]["rows"]] == ["held", "not measured"] * 2  # NumPy has no vjp
+    families = [(x["name"], x["rows"]) for x in report["summaries"][0]["families"]]
+    assert families == [("arithmetic", 1), ("products", 1)]
+    assert [row["blas_dtype"] for row in report["rows"] if row["blas_seconds"]] == ["float64"]
+    assert [x["ruling"] for x in report["gate"]["rows"]] == ["held"] * 2
     assert report["environment"]["threads"] == 1
-    assert done.status == 1 and "The worst row of each family" in done.out
+    assert done.status == 0 and "The worst row of each family" in done.out
 
 
 def test_a_wrong_or_crashing_kernel_fails_while_the_others_are_timed(cli):

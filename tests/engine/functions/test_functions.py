@@ -63,6 +63,20 @@ def test_the_pieces_reach_as_far_as_their_largest_tangent(op):
         assert check_calls(Engine("cpu"), check, Settings(), [call]).verdict == "pass"
 
 
+@pytest.mark.parametrize("op", [*NAMES, "sqrt", "rsqrt"])
+def test_float64_where_its_formulas_meet(op):
+    """The ends of each short formula, of the table's steps and of gelu's pieces, at tangents of any size."""
+    ends = [20, 27.9, 28, 56, 300, 600, 700, 750, 1500, 2.0**126, 2.0**-126, 0.5 + 2.0**-19, 1.5 + 2.0**-19]
+    steps = np.arange(1, 36) * math.log(2) / 64
+    pieces = [odd * 2.0**k - 2 for odd in (9, 11, 13, 15) for k in range(-2, 2)]
+    x = np.outer([*ends, *steps, *pieces], 1 + np.array([-1e-3, -(2.0**-52), 0, 2.0**-52, 1e-3]))
+    x, t = np.meshgrid([x, -x], [1.999, -(2.0**-1021), 5e-324, 1.9 * 2.0**963, 1.7e308, 0])
+    x, t = x.ravel(), t.ravel()
+    for check in plan([op], ["f64"], ["forward", "jvp"], {}):
+        call = Call(op, F64, check.mode, (x,), check.params, (t,) if check.mode == "jvp" else ())
+        assert check_calls(Engine("cpu"), check, Settings(), [call]).verdict == "pass"
+
+
 @pytest.mark.parametrize("fmt", [BF16, F16, F32, F64])
 @pytest.mark.parametrize(("op", "params"), ACTIVATIONS)
 def test_an_activation_has_the_sign_of_its_input(op, params, fmt):
@@ -94,7 +108,7 @@ def test_exp_with_an_exponent_of_its_own():
     machine("cpu").map(kernel, [x], fields)
     with mpmath.workprec(200):
         for at, hi, lo, exponent in zip(x[:-3].tolist(), *(y.tolist() for y in fields), strict=False):
-            assert abs(mpmath.ldexp(mpmath.mpf(hi) + lo, int(exponent)) / mpmath.exp(at) - 1) < 2.0**-54
+            assert abs(mpmath.ldexp(mpmath.mpf(hi) + lo, int(exponent)) / mpmath.exp(at) - 1) < 2.0**-58
     assert fields[0][-3:].tolist() == pytest.approx([0, math.inf, math.nan], nan_ok=True)
 
 
@@ -103,7 +117,7 @@ import numpy as np
 from lastbit.core.formats import BF16, E4M3, F32, F64
 from lastbit.engine.api import apply, jvp
 
-for op in {NAMES}:
+for op in {(*NAMES, "sqrt", "rsqrt")}:
     for fmt in (F32, F64, BF16, E4M3) if op == "exp" else (F32, F64):
         x, t = np.array([[0.3, -13.5, 120, 1e30, np.nan], [1, 2, 1e-30, 1e35, 1]]).astype(fmt.dtype)
         for run in (lambda on: apply(op, x, target=on), lambda on: jvp(op, (x,), (t,), target=on)):

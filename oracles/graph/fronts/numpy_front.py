@@ -23,7 +23,7 @@ from .recording import Front, Refused, origin, users_frame, value
 from .slots import Slot, View, contiguous
 
 _METHODS = (
-    *("all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot", "max"),
+    *("all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "diagonal", "dot", "max"),
     *("mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "sort", "squeeze", "std", "sum"),
     *("swapaxes", "take", "trace", "var", "copy", "conj", "conjugate"),
 )
@@ -286,6 +286,16 @@ class Tracer(NDArrayOperatorsMixin):
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, _one_tuple(axes) if axes and axes[0] is not None else None)
+
+    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, **kwargs)
+
+    def __pow__(self, exponent: Any) -> Any:
+        # `np.power` widens bfloat16, but an older NumPy takes `** 2` for `np.square`, which does not.
+        squares = self.dtype.isbuiltin == 2 and type(exponent) in (int, float) and exponent == 2
+        if squares and (np.ones(1, self.dtype) ** exponent).dtype == self.dtype:
+            return np.square(self)
+        return super().__pow__(exponent)
 
     def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()

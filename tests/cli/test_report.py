@@ -146,7 +146,7 @@ def test_to_skip_what_was_named_fails(cli, stored, named, skipped, status):
     ("text", "words"),
     [
         ('{"format": 2, "anything": 1}', "format 2, and this lastbit reads format 1"),
-        ("", "not JSON"),
+        ("", "it is empty"),
         ("[" * 100_000, "not JSON"),
         ("[]", "no format number"),
         ('{"format": 1, "environment": {"generator": 1}, "results": [{}]}', "results.0.op"),

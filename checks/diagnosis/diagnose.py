@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.call import Call
-from ...oracles.graph.parts import is_long
+from ...oracles.graph.parts import PART, is_long
 from ..job import Block, Job
 from ..plan import calls
 from ..results import Result, Witness
@@ -74,6 +74,8 @@ class _Seen(NamedTuple):
     @staticmethod
     def of(tested: UnderTest, trial: Trial, witnesses: Sequence[Witness]) -> "_Seen":
         placed, long = places.Placed(tested, trial), is_long(trial.call, trial.outputs)
+        if tested.job.settings.shapes and not tested.judge.oracle.flat(trial.call):
+            long |= trial.count > PART  # each model would work out all of these sums again
         gaps = (_largest_gap(tested, x) for x in (pieces(tested, trial) if long else [trial]) if x.fails)
         gap = max((x for x in gaps if x is not None), default=None)
         if long and tested.job.settings.shapes:
@@ -84,9 +86,8 @@ class _Seen(NamedTuple):
 
 def _trials(tested: UnderTest, result: Result) -> Iterator[tuple[Key, _Seen]]:
     """The calls of each block that holds a witness."""
-    found_in = sorted(
-        _witnesses(result), key=lambda pair: not pair[1].whole
-    )  # excerpts need their whole call
+    # Of two in one call, one that holds only excerpts wins: it needs the whole call.
+    found_in = sorted(_witnesses(result), key=lambda pair: not pair[1].whole)
     origins = {(name, x.origin[0], x.origin[1]): x for name, x in found_in}
     for (name, block), keys in groupby(sorted(origins), lambda key: key[:2]):
         numbers: Iterator[int] = count()

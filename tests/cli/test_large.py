@@ -134,3 +134,15 @@ def test_a_long_expectation_is_held_in_parts(cli):
     )
     (result,) = json.loads(cli("validate c.yaml --json -").out)["results"]
     assert "expect.out[300, 7] is -1" in result["message"] and "(1 more differ)" in result["message"]
+
+
+def test_an_audit(cli):
+    pytest.importorskip("torch")
+    Path("m.py").write_text(
+        "import torch\n"
+        "def Model(): return torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.LayerNorm(96))\n"
+        "def get_inputs(): return [torch.randn(400, 64)]\n"
+    )
+    status = cli("audit m.py --dtype bf16 --json r.json --save-cases s.yaml").status
+    is_small_and_read_back(cli, status)
+    assert not status or cli("validate s.yaml --impl torch").status == 1

@@ -195,6 +195,7 @@ ORDINARY = [
     ("mul", ("add", CANCELLING, 2), ("add", CANCELLING, 2)),
     ("div", ("add", CANCELLING, 1), ("add", CANCELLING, 2)),
     ("above", ("add", CANCELLING, 2), 1),
+    ("div", 1, ("add", CANCELLING, 2)),
     ("log", ("add", CANCELLING, 2)),
     ("sqrt", ("add", CANCELLING, 2)),
 ]
@@ -206,7 +207,8 @@ def test_an_ordinary_number_encloses_wherever_its_assumptions_hold(tree, dtype):
     tree, rng = ("div", eighth_power(0), eighth_power(1)) if tree == "powers" else tree, random.Random(0)
     with np.errstate(over="ignore"):
         rows = np.array(
-            [[*numbers(rng, 2), rng.choice([*numbers(rng, 6), nan, 1e-17])] for _ in range(90)], dtype
+            [[*numbers(rng, 2), rng.choice([*numbers(rng, 6), nan, 1e-17, 1e-6, 1e-6])] for _ in range(90)],
+            dtype,
         )
     found = zip(rows.tolist(), ordinary_balls(tree, rows), strict=True)
     for row, (mid, radius) in (known := [(row, ball) for row, ball in found if ball]):

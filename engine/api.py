@@ -19,7 +19,7 @@ from ..core.targets.recording import record, repeater
 from ..core.targets.select import machine
 from .arguments import as_array, bind, bind_tangents, on_device, shaped, unwrapped
 from .borrowing import Loan
-from .copies import convert
+from .copies import convert, set_aside
 from .op import Op
 from .ops import OPS
 
@@ -70,10 +70,8 @@ def _apply(given: Params, op: Op, inputs: Sequence[Any], out: Any, on: Machine) 
         return out
 
     def apart(x: Tensor) -> Tensor:
-        if not on.overlap(x, result) or (op.in_place and _same_memory(x, result)):
-            return x
-        on.unrepeatable()  # a repeat that gave up half-way would have overwritten the input
-        return convert(on, x, formats.of(x.dtype))
+        clash = on.overlap(x, result) and not (op.in_place and _same_memory(x, result))
+        return set_aside(on, x) if clash else x
 
     op.forward(on, fmt, params, list(map(apart, arrays)), result)
     return out

@@ -21,6 +21,12 @@ def converter(old: Format, new: Format) -> Kernel:
     return Kernel(f"copy {old} to {new}", [slot(old)], body)
 
 
+def set_aside(on: Machine, x: Tensor) -> Tensor:
+    """A copy of an input that the output is about to overwrite."""
+    on.unrepeatable()  # a repeat that gave up half-way would start again from the overwritten input
+    return convert(on, x, of(x.dtype))
+
+
 def convert(on: Machine, x: Tensor, fmt: Format) -> Tensor:
     """A new, contiguous array."""
     out = on.empty(x.shape, fmt.dtype)

@@ -95,6 +95,8 @@ def _between(name: str, values: Array, failed: Array) -> tuple[str, Array]:
     # An end that no judged value lies beyond is no limit of the fault's.
     if low == high:
         span = f"{low:.3g}"
+    elif low <= seen.min(initial=low) and seen.max(initial=high) <= high < np.inf:
+        span = "finite"
     elif high >= seen.max(initial=high):
         span = f"{low:.3g} or more"
     elif low <= seen.min(initial=low):

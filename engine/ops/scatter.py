@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...core import formats
 from ...core.call import Budget, Mode, Params, Shape, Target
 from ...core.formats import Format
 from ...core.targets.machine import Machine, Tensor, read_only
-from ..copies import convert
+from ..copies import set_aside
 from ..indexing import derivatives
 from ..indexing.calls import gather, indexer_for, scatter
 from ..indexing.indexer import widest
@@ -33,7 +32,7 @@ class Scatter(Op):
     def forward(
         self, on: Machine, fmt: Format, params: Params, inputs: Sequence[Tensor], out: Tensor
     ) -> None:
-        rest = (convert(on, x, formats.of(x.dtype)) if on.overlap(x, out) else x for x in inputs[1:])
+        rest = (set_aside(on, x) if on.overlap(x, out) else x for x in inputs[1:])
         scatter(on, fmt, params["update"], params["dim"], (inputs[0], *rest), out)
 
     def result(

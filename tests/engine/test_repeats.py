@@ -106,6 +106,14 @@ def test_out_may_overlap_where_it_did_not_before(shift):
         apply("add", np.ones(13), 1, out=locked)
 
 
+def test_a_scatter_that_starts_again_still_has_the_values_that_out_overwrote():
+    for first in [1] * TIMES + [1e308]:  # the last sum overflows on the way
+        tensor, value, indices = np.ones((3000, 3)), np.ones((3000, 3)), np.zeros((3000, 3), int)
+        value[-1] = first, first, -first
+        apply("scatter", tensor, indices, value, dim=1, out=value)
+        assert value.tolist() == [[4, 1, 1]] * 2999 + [[1 + first, 1, 1]]
+
+
 def test_a_repeat_keeps_no_array_alive_and_loses_no_reference():
     x, out, held = np.ones(17), np.empty(17), []
     for _ in range(TIMES):

@@ -81,6 +81,6 @@ def test_too_many_axes_are_refused(rank, capsys):
 
 def test_32_axes_work_or_are_refused_for_those_that_an_op_adds():
     options = {"dtype": "f32", "inputs": "typical", "samples": 1, "shape": (1,) * 30 + (2, 2)}
-    assert {x.verdict for x in lastbit.check("matmul", **options)} == {"pass"}
+    assert {x.verdict for x in lastbit.check("matmul", np.matmul, mode="forward", **options)} == {"pass"}
     with pytest.raises(InputError, match="the output of div_approx may have at most 32 axes"):
         lastbit.check("div_approx", **options, mode="forward")

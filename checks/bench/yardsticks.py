@@ -1,18 +1,19 @@
 """The yardsticks: the best copy that this machine reaches at a size, and the product of its BLAS."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
 
-from ...core.call import Shape, Target
+from ...core.call import Array, Shape, Target
 from ...core.compile.cache import sources
 from ...core.compile.kernel import Kernel, Slot
 from ...core.formats import C128, F32, F64, Format
 from ...core.targets.cpu import Task, compile_task, run_task
 from ...core.targets.machine import restride
 from ...core.targets.select import machine
-from ...core.threads import threads
+from ...core.threads import one_blas_thread, threads
 from .contender import Timer, confine
 from .engine import Resident
 
@@ -38,6 +39,10 @@ def blas_format(fmt: Format) -> Format:
     return C128 if fmt.kind == "complex" else F32 if fmt.bits < 32 else F64
 
 
+def _products(a: Array, b: Array, *outs: Array) -> list[Array]:
+    return [np.matmul(a, b, out=out) for out in outs]
+
+
 class Yardstick(Timer):
     """It lives in a process of its own, as a contender does."""
 
@@ -49,6 +54,7 @@ class Yardstick(Timer):
         self._on = machine(target)
         self._kernel = Kernel("copy", [Slot("u64")], lambda x: [x])
         self._buffers: list[Any] = []
+        self._pool = ThreadPoolExecutor(threads())
 
     def copy(self, traffic: int) -> int:
         """Set up a copy that reads and writes about this many bytes in all, and give the exact number."""
@@ -73,5 +79,15 @@ class Yardstick(Timer):
     def multiply(self, shapes: list[Shape], fmt: Format, products: int) -> None:
         """Set up so many matrix products by NumPy's BLAS, between arrays that already exist."""
         a, b = (np.ones(shape, fmt.dtype) for shape in shapes)
-        outs = [a @ b for _ in range(products)]
-        self.start([lambda: [np.matmul(a, b, out=out) for out in outs]])
+        outs, parts = [a @ b for _ in range(products)], min(threads(), len(a))
+        # By rows, or by batches: BLAS itself never shares a batch of small products among threads.
+        rights = np.array_split(b, parts) if b.ndim > 2 else [b] * parts
+        shares = zip(np.array_split(a, parts), rights, *(np.array_split(y, parts) for y in outs), strict=True)
+        first, *others = (partial(_products, *share) for share in shares)
+
+        def shared() -> list[Array]:
+            with one_blas_thread():
+                started = [self._pool.submit(share) for share in others]
+                return first() + [y for share in started for y in share.result()]
+
+        self.start([*[shared] * (parts > 1), partial(_products, a, b, *outs)])

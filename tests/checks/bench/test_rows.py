@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lastbit.checks.adapters.spec import Spec
-from lastbit.checks.bench import contender
+from lastbit.checks.bench import contender, yardsticks
 from lastbit.checks.bench.rows import recipe_of, rows_of, survey_rows, traffic
 from lastbit.checks.bench.verify import Referee
 from lastbit.checks.bench.yardsticks import blas_format
@@ -79,3 +79,13 @@ def test_a_survey_has_every_op_in_each_of_its_dtypes_and_modes():
 def test_the_blas_product_is_the_one_that_makes_products_exact():
     found = [blas_format(formats.find(name)).name for name in ("bf16", "f16", "f32", "f64", "c64")]
     assert found == ["float32", "float32", "float64", "float64", "complex128"]
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (4, 5, 5)])
+def test_each_way_of_the_blas_yardstick_does_all_of_the_products(shape, monkeypatch):
+    monkeypatch.setattr(yardsticks, "confine", lambda: None)
+    monkeypatch.setattr(yardsticks, "threads", lambda: 3)
+    yardstick = yardsticks.Yardstick("cpu")
+    yardstick.multiply([shape, shape], formats.F32, 2)
+    results = [np.concatenate([y.ravel() for y in run()]) for run in yardstick.runs]
+    assert [y.tolist() for y in results] == [[5] * 2 * np.prod(shape)] * 2

@@ -24,6 +24,7 @@ from .shrink import pinned, shrink
 WINDOW = 2**16  # of a longer call, the part around the worst element is enough
 _LONGEST = 2**22  # a longer call is run again only if it holds a witness
 _SAMPLED = 6  # failing calls of each class
+_MOST_SAMPLED = 2**18  # elements in one of them, unless it holds a witness
 # Failures that a bit-for-bit model must explain: a rounding goes either way by chance.
 CONVINCING = 4
 
@@ -119,8 +120,9 @@ def _sample(result: Result, failing: dict[Key, Trial]) -> list[Trial]:
     """The failing calls that models are fitted to, small ones first: a few of each class."""
     chosen = {(name, *x.origin[:2]) for name, x in _witnesses(result)} & failing.keys()
     for _, group in groupby(failing, lambda key: key[0]):
-        keys = list(group)
+        keys = [key for key in group if failing[key].count <= _MOST_SAMPLED]
         chosen |= {keys[k] for k in spaced(np.arange(len(keys)), _SAMPLED)}
+    chosen = chosen or {next(iter(failing))}
     return sorted((trial for key, trial in failing.items() if key in chosen), key=lambda trial: trial.count)
 
 
@@ -134,7 +136,7 @@ def _describe(tested: UnderTest, result: Result, seen: dict[Key, _Seen]) -> None
     whole_calls = all(x.pinned is None for x in seen.values())
     shaped = [trial for key, trial in every.items() if key[:2] == ("typical", 0)]
     result.where = regions.sizes(shaped, [trial.call for trial in trials]) if whole_calls else None
-    if not (result.where or place):
+    if not (result.where or place) and all(x.flat for x in exhibits):
         whole = [x for trial in trials for x in exhibits_of(tested, trial, tail_only=False)]
         result.where = regions.magnitudes(whole)
     for (name, _, _), own in seen.items():

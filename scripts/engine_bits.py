@@ -2,8 +2,7 @@
 
 python scripts/engine_bits.py [--ops add,exp] [--dtypes f16,f64] [--modes forward]
 
-Every NaN counts as the same, since IEEE 754 leaves its sign and payload to the processor. `matmul` is left
-out, since its last bits are those of NumPy's BLAS.
+Every NaN counts as the same, since IEEE 754 leaves its sign and payload to the processor.
 """
 
 import argparse
@@ -57,6 +56,8 @@ def results(name, fmt, params, mode):
         raw(source, np.dtype("u1")).astype(np.int64) % SHAPE[0] if x == "indices" else numbers(source, fmt)
         for x in SIGNATURES[name].input_names
     ]
+    if name == "matmul":  # the rows of ordinary numbers, since a NaN would fill its row of the result
+        inputs = [inputs[0][48:90], inputs[1][48:90].T]
     out = lastbit.apply(name, *inputs, **params)
     if mode == "jvp":
         tangents = [numbers(source, fmt) if x.dtype == fmt.dtype else None for x in inputs]
@@ -69,7 +70,7 @@ def results(name, fmt, params, mode):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ops", default=",".join(name for name in SIGNATURES.names if name != "matmul"))
+    parser.add_argument("--ops", default=",".join(SIGNATURES.names))
     parser.add_argument("--dtypes", default=",".join(fmt.name for fmt in formats.FLOATS))
     parser.add_argument("--modes", default="forward,jvp,vjp")
     options = parser.parse_args(argv)

@@ -40,6 +40,11 @@ def numbers(source, fmt):
     return x
 
 
+def shaped_like(x, source):
+    """From the middle rows on, so that a small array holds ordinary numbers."""
+    return np.resize(np.roll(numbers(source, formats.of(x.dtype)), -48, 0), x.shape)
+
+
 def digest(arrays):
     found = hashlib.sha256()
     for x in map(np.array, arrays):
@@ -60,11 +65,10 @@ def results(name, fmt, params, mode):
         inputs = [inputs[0][48:90], inputs[1][48:90].T]
     out = lastbit.apply(name, *inputs, **params)
     if mode == "jvp":
-        tangents = [numbers(source, fmt) if x.dtype == fmt.dtype else None for x in inputs]
+        tangents = [shaped_like(x, source) if x.dtype == fmt.dtype else None for x in inputs]
         return [lastbit.jvp(name, inputs, tangents, **params)]
     if mode == "vjp":
-        grad = numbers(source, formats.of(out.dtype)).reshape(-1)[: out.size].reshape(out.shape)
-        return lastbit.vjp(name, inputs, grad, **params)
+        return lastbit.vjp(name, inputs, shaped_like(out, source), **params)
     return [out]
 
 

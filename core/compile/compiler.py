@@ -87,9 +87,14 @@ def native(name: str, key: object, make: Callable[[], Callable[..., Any]], argum
     """
 
     def through_numba(entry: str) -> Any:
-        from numba import cfunc, int64
+        from numba import cfunc, config, int64
 
-        function = cfunc(int64(*(int64,) * arguments), **_OPTIONS)(make())
+        # NUMBA_DISABLE_JIT is for debugging the program's own functions. A task cannot run as Python.
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+        try:
+            function = cfunc(int64(*(int64,) * arguments), **_OPTIONS)(make())
+        finally:
+            config.DISABLE_JIT = disabled
         module = host.llvm().parse_assembly(function.inspect_llvm())
         for x in (*module.functions, *module.global_variables):
             if x.name == function.native_name:

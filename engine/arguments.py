@@ -12,6 +12,7 @@ from ..core import formats
 from ..core.call import Array, Params, Shape
 from ..core.errors import InputError
 from ..core.formats import F64, Format, holds
+from ..core.shapes import MAX_RANK, check_rank
 from ..core.signature import Signature
 from ..core.targets.machine import DeviceArray, Machine, Tensor, restride
 from ..core.targets.select import machine
@@ -34,6 +35,7 @@ def _is_plain(x: object) -> bool:
 def as_array(x: Any, what: str) -> Tensor:
     """A host array, or a device array as it is."""
     if isinstance(x, DeviceArray):
+        check_rank(x.shape, what)
         return x
     if isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x):
         raise InputError(f"{what} is a masked array, and the engine would ignore its mask")
@@ -45,6 +47,7 @@ def as_array(x: Any, what: str) -> Tensor:
     except (ValueError, TypeError, RuntimeError) as error:
         cause = "its rows differ in length" if "inhomogeneous" in str(error) else error
         raise InputError(f"{what} is no array of numbers: {cause}") from None
+    check_rank(array.shape, what)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -111,7 +114,11 @@ def _ready(op: Signature, inputs: Sequence[Any]) -> Format | None:
     dtype: Any = getattr(inputs[0], "dtype", None)
     for k, own in enumerate(op.inputs):
         x = inputs[k]
-        if type(x) is not np.ndarray or not (x.dtype in _INDICES if own.indices else x.dtype is dtype):
+        if (
+            type(x) is not np.ndarray
+            or x.ndim > MAX_RANK
+            or not (x.dtype in _INDICES if own.indices else x.dtype is dtype)
+        ):
             return None
     fmt = _formats_by_dtype(op).get(dtype)
     return fmt if fmt is not None and fmt.dtype is dtype else None

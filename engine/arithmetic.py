@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import nan
 from operator import or_
 from typing import cast
 
 from ..core.compile.kernel import Record, widen
-from ..core.compile.lanes import Lanes, maximum, minimum, usually
+from ..core.compile.lanes import Lanes, maximum, minimum, usually, where
 from ..core.formats import BF16, F32, F64, Format
 from .complexes import Complex
 from .number import Number, Real
@@ -35,6 +36,10 @@ class Arithmetic:
         below = [(size.bits - 1).view(size.type) for size in sizes]
         smallest = reduce(lambda least, x: minimum(x, least), below, sizes[0].like(1))
         return (smallest >= 2.0**-self.max_exponent) & (reduce(maximum, sizes) <= 2.0**self.max_exponent)
+
+    def marked(self, x: Lanes) -> Lanes:
+        """NaN where an operand is out of range, so that no result that it reaches can look right."""
+        return where(self.in_range([[x]]), x, nan)
 
     def evaluate(self, formula: Callable[..., Sequence[Number]], operands: Sequence[Record]) -> list[Record]:
         """Each of the formula's results as float32 or float64 lanes, ready for `encode`."""

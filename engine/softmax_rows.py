@@ -10,13 +10,16 @@ from numba.core import cgutils
 
 from ..core.compile.kernel import Kernel
 from ..core.compile.lowering import I64
-from ..core.compile.vector import array_field, new_loop
+from ..core.compile.vector import array_field, interleave, new_loop
 from ..core.targets.folding import Fold
 from ..core.targets.layouts import FOLD_WIDTH
 
 
-def task(kernels: Sequence[Kernel], symbol: str) -> Any:
-    """Its arrays are a buffer for each thread, and then matrices: the output, x, and any direction."""
+def task(kernels: Sequence[Kernel], checked: bool, symbol: str) -> Any:
+    """Its arrays are a buffer for each thread, and then matrices: the output, x, and any direction.
+
+    If it is `checked`, it stops with status 1 at a row whose totals are NaN.
+    """
     largest, merge_largest, weigh, add, merge, invert, scale = kernels
     b = new_loop(symbol)
     arrays, part, parts = b.function.args
@@ -44,10 +47,14 @@ def task(kernels: Sequence[Kernel], symbol: str) -> Any:
 
         def weighed(i: Any) -> list[Any]:
             weight = sums.run(weigh, top, *read(i, x))
-            sums.store(at(buffer, i, wide.size), weight[0])
+            sums.store(at(buffer, i, wide.size), interleave(sums.tools, weight))
             return [weight, *read(i, *directions)]
 
         total = sums.run(invert, sums.along(merge, length, weighed))
+        if checked:
+            last_sum = b.extract_element(total[-1], I64(0))
+            with b.if_then(b.fcmp_unordered("uno", last_sum, last_sum), likely=False):
+                b.ret(I64(1))
         # The last vector overlaps the one before it. x is not read again, so `out` may be x.
         end = b.sub(length, I64(FOLD_WIDTH))
         with cgutils.for_range_slice(b, I64(0), length, I64(FOLD_WIDTH)) as (column, _):

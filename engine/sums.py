@@ -9,7 +9,7 @@ import numpy as np
 from ..core.call import Shape
 from ..core.compile.cache import sources
 from ..core.compile.kernel import Kernel, Record, Slot, slot
-from ..core.compile.lanes import constant, maximum, where
+from ..core.compile.lanes import Lanes, constant, maximum, where
 from ..core.formats import F64, Format
 from ..core.targets.cpu import Cpu, Task, compile_task
 from ..core.targets.fold_plans import MIN_ELEMENTS, fold_in_registers
@@ -17,7 +17,7 @@ from ..core.targets.machine import Machine, Tensor, dense_strides, merge_axes, r
 from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, parts, widened
 from .number import Number, Real
 from .rounding import encode
-from .words import Scaled, Word, fields, rounded
+from .words import Scaled, Word, fields, rounded, two_sum
 
 # For each target: how many running totals keep it busy, and how many to interleave along a contiguous axis.
 _TOTALS = {"cpu": (2**13, 256), "cuda": (2**18, 32)}
@@ -115,6 +115,20 @@ class Accumulator:
     def add(self, total: Record, term: Sequence[Real]) -> Record:
         return self.record([x + y for x, y in zip(self.parts(total), term, strict=True)])
 
+    def step(self, total: Record, term: Sequence[Real]) -> Record:
+        """`add`, for one term after another. A double word's halves are merged only at the end.
+
+        So each step waits for just one addition of the step before. After n steps that costs (n u)^2.
+        """
+        if self.arithmetic is not WORDS:
+            return self.add(total, term)
+        found: list[Lanes] = []
+        for hi, lo, y in zip(total[::2], total[1::2], term, strict=True):
+            assert isinstance(y, Word)
+            high, error = two_sum(hi, y.hi)
+            found += high, lo + (error if y.lo is None else error + y.lo)
+        return found
+
 
 accumulator = cache(Accumulator)
 
@@ -138,7 +152,7 @@ class Summation:
                 arithmetic, operands = sums.arithmetic, widened(records, fmts)
                 numbers = [arithmetic.number(x) for x in operands]
                 value = term(*numbers)
-                total = sums.add(total, parts(value))
+                total = sums.step(total, parts(value))
                 if arithmetic.fallback and not any(value is x for x in numbers):
                     # A product may underflow unseen. NaN sends the sum on to the next accumulator.
                     total = [where(arithmetic.in_range(operands), total[0], nan), *total[1:]]

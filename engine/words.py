@@ -205,6 +205,11 @@ def fields(x: Real) -> tuple[Lanes, ...]:
     return x.fields
 
 
+def normalised(x: Real) -> Real:
+    """A double word whose low half has collected errors, with that half below the high one's ulp again."""
+    return Word(*two_sum(*x.fields)) if isinstance(x, Word) else x
+
+
 def rounded(x: Real) -> Lanes:
     """`x` as one float."""
     if isinstance(x, Lanes):

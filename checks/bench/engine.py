@@ -35,16 +35,18 @@ class Resident(Arrays):
 class EngineAdapter(Adapter):
     def __init__(self, target: Target) -> None:
         super().__init__("engine", Resident(target))
+        # A keyword costs a small call a fifth of its time, and users leave out the default.
+        self._target: dict[str, Any] = {} if target == "cpu" else {"target": target}
 
     def function(self, call: Call) -> Function:
-        return partial(api.apply, call.op, target=self.target, **call.params)
+        return partial(api.apply, call.op, **self._target, **call.params)
 
     def stage(self, call: Call) -> Run:
         if call.mode == "vjp":
-            return partial(api.vjp, call.op, call.inputs, call.grad, target=self.target, **call.params)
+            return partial(api.vjp, call.op, call.inputs, call.grad, **self._target, **call.params)
         if call.mode == "forward":
             return super().stage(call)
-        jvp = partial(api.jvp, call.op, call.inputs, call.tangents, target=self.target, **call.params)
+        jvp = partial(api.jvp, call.op, call.inputs, call.tangents, **self._target, **call.params)
 
         def run() -> Sequence[Any]:
             return (jvp(),)

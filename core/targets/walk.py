@@ -145,10 +145,32 @@ def _box(axes: Any, count: int, operands: int, room: int, width: int) -> tuple[i
             second = i
     _swap(axes, pitch, 1, second)
     columns = min(axes[0], max(room // min(axes[pitch], 32), width) if transposed else room)
-    if columns < axes[0] or (axes[pitch] == 1 and columns > 256):  # then only the tail needs the buffers
+    if columns < axes[0]:
         columns -= columns % width
     rows = 1 if columns >= 256 and columns % width == 0 and not transposed else room // columns
     return min(rows - rows % width if rows > width else rows, axes[pitch]), columns
+
+
+@inlined
+def _is_plain(arrays: int, description: Any, axes: Any) -> bool:
+    """Whether all operands are contiguous along the first axis, and no output is an input."""
+    plain = True
+    for k in range(description[OPERANDS]):
+        plain &= axes[1 + k] == description[SIZES + k]
+        for output in range(max(k + 1, description[INPUTS]), description[OPERANDS]):
+            plain &= data(arrays, FIRST_OPERAND + k) != data(arrays, FIRST_OPERAND + output)
+    return plain
+
+
+@inlined
+def _run_plain(arrays: int, description: Any, table: int, start: int, stop: int) -> None:
+    """With no boxes and no buffers: the last vector goes over some elements again."""
+    width = description[WIDTH]
+    whole = (stop - start) // width * width
+    for first, count in ((start, whole), (stop - width, stop - start - whole)):
+        for k in range(description[OPERANDS]):
+            words(table)[k] = data(arrays, FIRST_OPERAND + k) + first * description[SIZES + k]
+        call(description[KERNEL], table, count, 0)
 
 
 def walk(arrays: int, part: int, parts: int) -> int:
@@ -176,14 +198,24 @@ def walk(arrays: int, part: int, parts: int) -> int:
     for i in range(count):
         total *= axes[i * pitch]
     share = (total + parts - 1) // parts
+    streams = not folds and total * description[SIZES + operands - 1] >= _STREAM_FROM
+    words(table)[operands] = data(arrays, 1)
+    if (
+        total == axes[0]
+        and not (folds or streams)
+        and share > width + 64
+        and _is_plain(arrays, description, axes)
+    ):
+        start, stop = total * part // parts, total * (part + 1) // parts
+        # Cuts at whole cache lines keep the vectors as aligned as the arrays are.
+        _run_plain(arrays, description, table, start & -64, total if part == parts - 1 else stop & -64)
+        return 0
     room = min(buffer_size // widest, share + width - 1) // width * width
     box_rows, box_columns = _box(axes, count, operands, room, width)
     across, down = (axes[0] + box_columns - 1) // box_columns, (axes[pitch] + box_rows - 1) // box_rows
     boxes = total // (axes[0] * axes[pitch]) * across * down
     depth = shape(arrays, FIRST_OPERAND + 1)[0] if folds else 1
-    streams = not folds and total * description[SIZES + operands - 1] >= _STREAM_FROM
 
-    words(table)[operands] = data(arrays, 1)
     held_size = 0
     for box in range(boxes * part // parts, boxes * (part + 1) // parts):
         rest, column = box // across, box % across * box_columns

@@ -17,7 +17,7 @@ from ..axes import repeated
 from ..copies import converter
 from ..sums import Summation, all_finite
 from . import cpu, tiles
-from .methods import SAFE_DOUBLES, marked
+from .methods import SAFE_DOUBLES
 
 
 @cache
@@ -40,7 +40,7 @@ def _wide(fmt: Format) -> Format:
     return C128 if fmt.kind == "complex" else F64
 
 
-_MARK = Kernel("mark extreme operands", [Slot("f64")], lambda x: [[marked(SAFE_DOUBLES, x[0])]])
+_MARK = Kernel("mark extreme operands", [Slot("f64")], lambda x: [[SAFE_DOUBLES.marked(x[0])]])
 
 
 def _reals(x: Tensor, shape: Shape) -> Tensor:

@@ -2,26 +2,19 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from math import nan
 
 from ...core.compile.kernel import Kernel, Record, Slot, slot, widen
-from ...core.compile.lanes import Lanes, fma, where
+from ...core.compile.lanes import Lanes, fma
 from ...core.formats import F32, F64, Format
 from ..arithmetic import DOUBLE, SCALED, WORDS, Arithmetic
-from ..number import Real
 from ..sums import Accumulator, accumulator
-from ..words import Scaled, Word, fields, two_product, two_sum
+from ..words import Scaled, Word, fields, normalised, two_product, two_sum
 
 DEPTH = 128  # terms that are added in a row, before their sum joins the total
 # A product of two such operands, and its rounding error, are normal numbers; no sum of them overflows.
 SAFE_DOUBLES = Arithmetic(WORDS.lift, 400)
 _SAFE_SINGLES = Arithmetic(lambda x: x.to("f32"), 45)
 _FEW_TERMS = 2**16  # below this, float64 costs no more than float32
-
-
-def marked(safe: Arithmetic, x: Lanes) -> Lanes:
-    """NaN where an operand is too large or too small, so that the product cannot look right."""
-    return where(safe.in_range([[x]]), x, nan)
 
 
 def add_exact_product(total: Record, x: Lanes, y: Lanes) -> Record:
@@ -55,7 +48,7 @@ class Method:
 
         def lift(x: Record) -> list[Record]:
             wide = [widen(part, fmt).to(operand.type) for part in x]
-            return [[marked(safe, part) for part in wide] if safe else wide]
+            return [[safe.marked(part) for part in wide] if safe else wide]
 
         def step(total: Record, a: Record, b: Record) -> list[Record]:
             if len(a) == 1:
@@ -63,13 +56,10 @@ class Method:
             real = add(add(total[:width], a[0], b[0]), -a[1], b[1])
             return [[*real, *add(add(total[width:], a[0], b[1]), a[1], b[0])]]
 
-        def normal(x: Real) -> Real:
-            return Word(*two_sum(*x.fields)) if isinstance(x, Word) else x
-
         self.lift = Kernel(f"matmul {fmt}, operands", [slot(fmt)], lift)
         self.step = Kernel(f"matmul {fmt}", [sums.slot, operand, operand], step)
         self.merge = Kernel(
-            "merge", [sums.slot] * 2, lambda a, b: [sums.add(a, list(map(normal, sums.parts(b))))]
+            "merge", [sums.slot] * 2, lambda a, b: [sums.add(a, list(map(normalised, sums.parts(b))))]
         )
         self.finish = sums.finish(fmt)
 

@@ -121,7 +121,9 @@ def test_fold_in_registers(count, shape):
     inputs[1] = np.broadcast_to(inputs[1][:, :1], shape)
     axis = int(np.argmax(shape))
     inputs = [x if axis else x.T for x in inputs]
-    totals = fold_in_registers(step, merge, inputs, inputs[0].shape, [x.strides for x in inputs], 1)
+    totals = fold_in_registers(
+        machine("cpu"), step, merge, inputs, inputs[0].shape, [x.strides for x in inputs], 1
+    )
     np.testing.assert_equal(totals.sum(0), expected(inputs).sum(1))
 
 

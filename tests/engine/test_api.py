@@ -128,6 +128,7 @@ def test_compounds_divide_by_component():
     ("call", "message"),
     [
         (lambda: apply("dvi", 1, 2), "did you mean 'div'"),
+        (lambda: apply("softmax", np.ones((1,) * 33)), "input x of softmax may have at most 32 axes"),
         (lambda: apply("div", 1), "takes 2 inputs"),
         (lambda: apply("div", [1, 2], [1, 2, 3]), r"do not broadcast: a \(2,\), b \(3,\)"),
         (lambda: apply("div", [[1], [1, 2]], 1), "input a of div .* rows differ"),

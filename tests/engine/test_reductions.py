@@ -221,6 +221,21 @@ def test_softmax_of_a_large_array(dtype, axis):
     check_softmax("cpu", dtype, (500, 67), axis)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("gap", "t"),
+    [(-269, 2.0**-200), (-500, 1), (-720, 2.0**190), (-901, 2.0**200), (-901, 1e300), (-np.inf, 1)],
+)
+def test_a_float64_derivative_of_softmax_far_below_the_maximum(gap, t, axis):
+    x, direction = np.zeros((20, 20)), np.zeros((20, 20))
+    x[3, 3], direction[3, 3] = gap, t
+    with mpmath.workprec(200):
+        y = mpmath.exp(gap) / (19 + mpmath.exp(gap))
+        wanted = [float(y * t * (1 - y)), float(-y * t * (1 - y) / 19)]
+    found = np.moveaxis(lastbit.jvp("softmax", (x,), (direction,), axis=axis), axis, 1)[3, 3:5]
+    assert (abs(found - wanted) <= 3 * np.spacing(np.abs(wanted))).all()
+
+
 @pytest.mark.parametrize("length", [4, 16, 20])
 def test_softmax_may_overwrite_its_input(length):
     x = np.zeros((3, length), np.float32)

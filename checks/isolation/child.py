@@ -140,8 +140,8 @@ def _obituary(status: int | None, words: str, timeout: float) -> str:
         what = f"it crashed the interpreter with exception {status:#x}"
     else:
         what = f"it ended the interpreter with exit status {status}"
-    # faulthandler lists the main thread last, and its newest frame first.
-    main = re.split(r"\(most recent call first\):", words)[-1]
+    # faulthandler lists the main thread last, and its newest frame first. Python 3.14 then adds the C stack.
+    main = re.split(r"(?<!C stack trace )\(most recent call first\):", words)[-1]
     frames = [m[0] for m in re.finditer(r'  File "(.*)", line [^\r\n]*', main) if not m[1].startswith(OURS)]
     return "\n".join(["Traceback (most recent call last):"] * bool(frames) + frames[::-1] + [what])
 

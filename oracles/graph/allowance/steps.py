@@ -1,7 +1,7 @@
 """Each element-wise step's value and errors, as a compiled formula.
 
 A step inherits its arguments' errors through its partial derivatives, each taken at its steepest within
-those errors. Then it adds its own: a function's bound, and a rounding. docs/like.md has the table.
+those errors. Then it adds its own: a function's bound, and a rounding. docs/allowances.md has the table.
 """
 
 import operator

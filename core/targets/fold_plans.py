@@ -16,7 +16,7 @@ from .layouts import CACHE_LINE, FOLD_WIDTH
 from .machine import Tensor
 
 MIN_ELEMENTS = 2**15  # a smaller fold is not worth the time to compile it
-_UNIT = 2**16  # about the elements that a thread takes at a time
+_UNIT = 2**14  # about the elements that a thread takes at a time
 _ROWS = 8  # rows read side by side; the hardware prefetches only a few streams
 _TILE = 1024
 
@@ -65,7 +65,7 @@ def fold_in_registers(
     outer, length = [i for i in others if i != across], shape[folded]
     count = 1 if across is None else shape[across]
     tile = max(_UNIT // length, 1) if along else _TILE
-    chunk = _UNIT if along else max(_UNIT // min(count, _TILE), 512)
+    chunk = _UNIT if along else max(_UNIT // min(count, _TILE), 128)
     order = [folded, *outer, *([] if across is None else [across])]
     own = [-(-length // chunk), *(shape[i] for i in order[1:])]
     total = (on.empty if along else on.zeros)(tuple(own), step.inputs[0].dtype)

@@ -35,7 +35,7 @@ from .layouts import (
     WIDTH,
 )
 
-_STREAM_FROM = 1 << 24  # bytes; a larger output bypasses the cache, where it would only evict the inputs
+_STREAM_FROM = 1 << 25  # bytes in all. The output then bypasses the cache, where it would evict the inputs.
 
 
 @inlined
@@ -192,13 +192,14 @@ def walk(arrays: int, part: int, parts: int) -> int:
     places, held = words(table + 8 * pitch), words(table + 16 * pitch)
     axes = words(table + 24 * pitch)
     count = _find_axes(arrays, operands, axes)
-    widest, total = 1, 1
+    widest, total, traffic = 1, 1, 0
     for k in range(operands):
         widest = max(widest, description[SIZES + k])
+        traffic += description[SIZES + k] * (axes[1 + k] != 0)
     for i in range(count):
         total *= axes[i * pitch]
     share = (total + parts - 1) // parts
-    streams = not folds and total * description[SIZES + operands - 1] >= _STREAM_FROM
+    streams = not folds and total * traffic >= _STREAM_FROM
     words(table)[operands] = data(arrays, 1)
     if (
         total == axes[0]

@@ -24,7 +24,12 @@ PARAMS = {"scatter": {"update": "add", "dim": 0}, "gather": {"dim": 0}, "cast": 
 HEAD = """\
 # Measured accuracy
 
-`scripts/accuracy.py` writes this page from a report of `lastbit check` at default settings. These are
+```sh
+lastbit check --impl engine,numpy,torch,jax --json report.json  # not run in CI: takes minutes
+python scripts/accuracy.py report.json  # not run in CI
+```
+
+These commands write this page, at default settings. The libraries are
 {versions}, on an {cpu}.
 
 In the dtypes below, {failed}.

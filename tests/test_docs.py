@@ -93,6 +93,12 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_starts_with_an_example(page):
+    before = page.read_text(encoding="utf-8").partition("```")[0]
+    assert len(before.splitlines()) < 10 and "\n|" not in before
+
+
 def test_the_architecture_names_real_files():
     named = re.findall(
         r"`((?:cli|checks|core|engine|oracles|tests)/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text()

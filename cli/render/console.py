@@ -45,6 +45,7 @@ def note(message: str) -> None:
 @contextmanager
 def progress(total: float) -> Iterator[Callable[[float, str], None]]:
     """Gives `advance(done, label)`. It also tells of kernels being compiled for the first time."""
+    from ...core.compile.cache import cache_folder
     from ...core.compile.compiler import on_compile
 
     live = sys.stderr.isatty()
@@ -86,7 +87,8 @@ def progress(total: float) -> Iterator[Callable[[float, str], None]]:
             bar.start()
         if not compiled:
             compiled = True
-            (bar.console.print if live else note)("Compiling kernels; later runs find them in the cache.")
+            kept = "later runs find them in the cache" if cache_folder() else "set LASTBIT_CACHE to keep them"
+            (bar.console.print if live else note)(f"Compiling kernels; {kept}.")
 
     on_compile.append(compiling)
     try:

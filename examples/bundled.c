@@ -72,8 +72,8 @@ int main(int argc, char **argv) {
     static char manifest[1 << 20];
     FILE *file = argc == 3 ? fopen(argv[2], "r") : NULL;
     if (!file || !fread(manifest, 1, sizeof manifest - 1, file)) return 2;
-    // Each call's first array is x_0, x_1 and so on, and its shape gives the sizes.
-    for (char *at = manifest; (at = strstr(at, "\"name\":\"x_")); at++) {
+    // Each call's first array is x, or x_0, x_1 and so on, and its shape gives the sizes.
+    for (char *at = manifest; (at = strstr(at, "\"name\":\"x")); at++) {
         size_t rows, cols;
         if (sscanf(strstr(at, "\"shape\""), "\"shape\":[%zu,%zu]", &rows, &cols) != 2) return 2;
         float *x = read_bfloat16(rows * cols);

@@ -1,7 +1,6 @@
 """Confirms each failure in the reports with plain mpmath, and writes docs/accuracy.md from them.
 
-lastbit check --impl engine,numpy,torch,jax --json report.json
-python scripts/accuracy.py report.json
+The page begins with the commands.
 """
 
 import sys
@@ -25,7 +24,8 @@ HEAD = """\
 # Measured accuracy
 
 ```sh
-lastbit check --impl engine,numpy,torch,jax --json report.json  # not run in CI: takes minutes
+lastbit check --impl engine,numpy,torch,jax --dtype bf16,f16,f32,f64,c64,c128 \\
+    --json report.json  # not run in CI: takes minutes
 python scripts/accuracy.py report.json  # not run in CI
 ```
 

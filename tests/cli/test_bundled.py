@@ -117,6 +117,11 @@ def test_a_kernel_in_c_is_judged(cli, op, monkeypatch):
         line = f"gcc {flag} '{source}' -lm -o kernel && ./kernel {op} in.bin.json < in.bin > out.bin"
         subprocess.run(line, shell=True, check=True)
         assert cli("judge in.bin out.bin").status == status
+    assert (
+        cli(f"export {op} --dtype bf16 --inputs given --out in.bin").status == 0
+    )  # one call, with no number
+    subprocess.run(line.replace(flag, ""), shell=True, check=True)
+    assert cli("judge in.bin out.bin").status == 0
 
 
 def test_a_built_in_op_loads_no_reference():

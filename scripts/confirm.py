@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import lastbit
 import numpy as np
 from lastbit.checks.io.stored import call_of
 from lastbit.checks.results import Result, Value, Witness
@@ -159,7 +160,9 @@ def _confirmed(result: Result, found: Witness) -> bool:
 
 def unconfirmed(result: Result) -> Iterator[Witness]:
     """The failing witnesses whose exact value mpmath does not give, or that it finds within the budget."""
+    if result.worst and not result.worst.whole:  # a report holds excerpts of a large call, and a check all
+        again = lastbit.check(result.op, result.impl, dtype=result.dtype, mode=result.mode, **result.params)
+        (result,) = (x for x in again if x.output == result.output)
     failed = [x for x in (result.worst, *result.examples.values()) if x and x.failed]
     whole = [x for k, x in enumerate(failed) if x.whole and x not in failed[:k]]
-    # A report holds only excerpts of a large call, which confirm nothing.
     yield from (x for x in whole if not _confirmed(result, x)) if whole else failed

@@ -84,7 +84,7 @@ def work(line: int) -> int:
 def run(pool: int, task: int, arrays: int, parts: int) -> int:
     """Every part of a task. The result is not 0 if any part's is not."""
     job = words(pool)
-    if parts == 1 or exchange(pool + 8 * BUSY, 1):  # another thread has the workers
+    if parts < 2 or exchange(pool + 8 * BUSY, 1):  # or another thread has the workers
         status = 0
         for part in range(parts):
             status |= call(task, arrays, part, parts)

@@ -63,6 +63,19 @@ print(parallel._is_initialized)
     assert prints(script, NUMBA_THREADING_LAYER="workqueue") == ["True", "False"]
 
 
+def test_the_program_may_end_while_its_daemon_threads_call():
+    script = """
+def busy():
+    while True:
+        apply("add", x, x)
+print(right())
+for _ in range(3):
+    threading.Thread(target=busy, daemon=True).start()
+right()
+"""
+    assert prints(script) == ["True"]
+
+
 @needs_fork
 def test_a_fork_while_another_thread_runs_or_holds_the_compiler():
     script = """

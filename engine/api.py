@@ -6,6 +6,7 @@ Results come back on the device if any input was there, and otherwise on the hos
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -149,7 +150,8 @@ def _run(subject: Hashable, name: str, target: str, given: tuple[Any, ...], out:
             for k, x in enumerate(given)
         )
         place = loan.output(out)
-        result = _repeat(subject, operands, place)
+        borrowed = place is not out or any(map(is_not, operands, given))
+        result = _repeat(subject, operands, place) if borrowed else None  # the caller has tried its own
         if result is None and target == "cpu" and op.repeats and _often(subject, operands):
             result, _repeat = record(subject, operands, place, partial(mode, op, operands, place)), repeater()
         elif result is None:

@@ -82,11 +82,6 @@ def launch_of(kernel: Kernel, size: int, uniforms: Array | None) -> Launch:
     return _walk(), (description, _NOTHING if uniforms is None else uniforms), size * work, heap
 
 
-def relaunch(launch: Launch, operands: tuple[Array, ...], alone: bool = False) -> None:
-    """`alone` keeps the work on this thread, for a caller with threads of its own."""
-    _CPU.launch(launch, operands, alone)
-
-
 class Cpu(Machine):
     target = "cpu"
 
@@ -116,6 +111,7 @@ class Cpu(Machine):
         return run_task(task, constants + operands, parts)
 
     def launch(self, launch: Launch, operands: tuple[Any, ...], alone: bool = False) -> None:
+        """`alone` keeps the work on this thread, for a caller with threads of its own."""
         task, head, work, heap = launch
         parts = 1 if alone else parts_for(work)
         if heap:  # a new one for each call, since two threads may run one kernel at once
@@ -132,6 +128,3 @@ class Cpu(Machine):
         if size := inputs[0].size:
             description, work, heap = kernel.compiled.get(True) or _prepare(kernel, True)
             self.launch((_walk(), (description, _NOTHING), size * work, heap), (total, *inputs, total))
-
-
-_CPU = Cpu()

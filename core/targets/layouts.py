@@ -14,9 +14,13 @@ _BUFFER_BYTES = 2**14
 _STACK_OPERANDS = 8
 
 
+def ceil_div(length: int, unit: int) -> int:
+    return -(-length // unit)
+
+
 def whole_lines(size: int) -> int:
     """`size` bytes, rounded up to whole cache lines."""
-    return -(-size // CACHE_LINE) * CACHE_LINE
+    return ceil_div(size, CACHE_LINE) * CACHE_LINE
 
 
 def buffer_bytes(operands: int, vector: int) -> int:

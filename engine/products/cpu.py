@@ -15,7 +15,7 @@ from ...core.compile.compiler import vector_bytes
 from ...core.compile.lanes import DTYPES, fingerprint
 from ...core.formats import Format
 from ...core.targets.cpu import BYTE, Cpu, compile_task, loop_of, parts_for
-from ...core.targets.layouts import CACHE_LINE, whole_lines
+from ...core.targets.layouts import CACHE_LINE, ceil_div, whole_lines
 from ...core.targets.machine import Tensor, merge_axes, restride, strides_in
 from .layouts import BUFFERED_ROWS
 from .methods import DEPTH, Method, methods
@@ -51,10 +51,6 @@ def _loops(method: Method, rows: int, columns: int) -> tuple[int, ...]:
     return loop_of(method.lift, lanes), loop_of(method.finish, lanes), tile, lanes, *sizes, rows, columns
 
 
-def _parts_of(length: int, unit: int) -> int:
-    return -(-length // unit)
-
-
 def _tile(method: Method, n: int) -> Shape:
     """The widest that wastes little on columns which are not there."""
     shapes = _TILES.get(method.step.inputs[0].fields, ((1, 2),))
@@ -64,13 +60,13 @@ def _tile(method: Method, n: int) -> Shape:
 
 def _box(shape: Shape, tile: Shape, most: Shape, parts: int) -> Shape:
     """Boxes of one size that fit the cache, in a number that the threads can share evenly."""
-    cuts = list(map(_parts_of, shape[-2:], most))
+    cuts = list(map(ceil_div, shape[-2:], most))
     while True:
         box = [
-            _parts_of(_parts_of(n, cut), unit) * unit
+            ceil_div(ceil_div(n, cut), unit) * unit
             for n, cut, unit in zip(shape[-2:], cuts, tile, strict=True)
         ]
-        count = prod(shape[:-2]) * prod(map(_parts_of, shape[-2:], box))
+        count = prod(shape[:-2]) * prod(map(ceil_div, shape[-2:], box))
         if -count % parts <= count // 8 or box == list(tile):
             return tuple(box)
         cuts[box[0] == tile[0] or box[1] > max(box[0], tile[1])] += 1
@@ -117,7 +113,7 @@ def multiply(on: Cpu, fmt: Format, pairs: Sequence[tuple[Tensor, Tensor]], out: 
         )
         views.append(restride(x, (*outer, *shape), (*lead, *strides)))
     terms = out.size * prod(summed) * len(pairs)
-    blocks = len(pairs) * prod(outer[at:]) * _parts_of(length, DEPTH)
+    blocks = len(pairs) * prod(outer[at:]) * ceil_div(length, DEPTH)
     for method in methods(fmt, terms, blocks):
         if _attempt(on, method(), views, out, terms):
             return

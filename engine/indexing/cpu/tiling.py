@@ -15,6 +15,7 @@ from ....core.call import Shape
 from ....core.compile.kernel import Kernel, Slot
 from ....core.compile.lanes import ordered
 from ....core.targets.cpu import parts_for
+from ....core.targets.layouts import ceil_div
 from ....core.targets.machine import dense_strides
 from ..indexer import LARGE, three_lengths, three_strides
 from ..reductions import Reduction
@@ -35,10 +36,6 @@ _STREAM = 1024  # elements. Misses in a table would otherwise starve the hardwar
 _UNCACHED = 2**19  # indices, from which they and their operands come from beyond the L2 cache
 _ACROSS = 16  # lines side by side, so that a row of a tile fills whole cache lines
 _NOTHING = Kernel("check indices", [], lambda: [])
-
-
-def _ceil_div(length: int, step: int) -> int:
-    return -(-length // step)
 
 
 def _order(tile: Shape, view: View) -> list[int]:
@@ -124,11 +121,11 @@ class _Layout:
         """A plan for a loop whose elements do not depend on each other."""
         tile = list(self.lengths)
         axis = next((k for k in _order(self.lengths, views[0]) if tile[k] >= 4 * self.parts), 1)
-        tile[axis] = _ceil_div(tile[axis], self.parts)
+        tile[axis] = ceil_div(tile[axis], self.parts)
         stage = self.indexed(
             kernel, LoopOptions(tables=tables, updates=writes), tuple(tile), views, reach, coming=coming
         )
-        return plan(tuple(map(_ceil_div, self.lengths, tile)), [stage], self.parts)
+        return plan(tuple(map(ceil_div, self.lengths, tile)), [stage], self.parts)
 
     def check(self, wanted: bool) -> Plans:
         """A pass that only looks for bad indices."""
@@ -179,27 +176,27 @@ def _cut(layout: _Layout, size: int, whole_lines: bool) -> _Cut:
     (outer, length, inner), slots = layout.lengths, layout.slots
     halves = 2 if outer * inner == 1 and length >= 2 * slots else 1  # windows would read each index twice
     worthwhile = max(length // (8 * slots), halves)  # each chunk's totals must be emptied and merged
-    most = min(_CHUNKS // (outer * _ceil_div(inner, 256)), worthwhile, length * inner // _CHUNK)
+    most = min(_CHUNKS // (outer * ceil_div(inner, 256)), worthwhile, length * inner // _CHUNK)
     chunks = 1 if whole_lines else 1 << (max(most, 1).bit_length() - 1)
-    parts = _ceil_div(layout.parts, chunks)
+    parts = ceil_div(layout.parts, chunks)
     fitting, shared = (
         _CACHED // (slots * size) // _ACROSS,
-        _ceil_div(inner, _ceil_div(parts, outer) * _ACROSS),
+        ceil_div(inner, ceil_div(parts, outer) * _ACROSS),
     )
     # Totals that overflow the cache even in the narrowest tile gain nothing by it. Long rows read faster.
     across = min(inner, (min(fitting, shared) or shared) * _ACROSS)
     down = max(min(_TILE // (slots * across * size), outer // (4 * parts)), 1)
-    windows = min(parts // (_ceil_div(outer, down) * _ceil_div(inner, across)), _WINDOWS)
+    windows = min(parts // (ceil_div(outer, down) * ceil_div(inner, across)), _WINDOWS)
     if whole_lines or chunks > 1 or slots * across * size <= _CACHED:
         windows = 1
-    return _Cut(down, across, _ceil_div(length, chunks), _ceil_div(slots, max(windows, 1)))
+    return _Cut(down, across, ceil_div(length, chunks), ceil_div(slots, max(windows, 1)))
 
 
 def _closing(layout: _Layout, reduction: Reduction, views: Sequence[View], chunks: int, room: int) -> Plan:
     """Merge the chunks' totals, which are the first view and lie `room` bytes apart, and finish them."""
     (outer, slots, inner), totals = layout.cells, views[0]._replace(steps=None)
     parts = parts_for(_WORK * chunks * slots * inner) if outer == 1 else 1
-    share = _ceil_div(slots, parts)
+    share = ceil_div(slots, parts)
     stages = [layout.dense(reduction.finish, layout.cells, (outer, share, inner), [totals, *views[1:]])]
     if chunks > 1:
         first, later = (View(totals.array, (step, *totals.strides[1:]), offset=step) for step in (0, room))
@@ -207,7 +204,7 @@ def _closing(layout: _Layout, reduction: Reduction, views: Sequence[View], chunk
         merge = layout.dense(reduction.merge, lengths, tile, [first, later])
         order = (0, 1, 2) if inner > 1 else (0, 2, 1)  # the chunks outermost, so that rows are long
         stages.insert(0, replace(merge, options=merge.options._replace(updates=True), order=order))
-    return plan((1, _ceil_div(slots, share), 1), stages, parts)
+    return plan((1, ceil_div(slots, share), 1), stages, parts)
 
 
 @lru_cache(256)
@@ -225,15 +222,13 @@ def reduce_plans(
         [layout.view(k) for k in ks] for ks in (range(1 + operands), range(1 + operands, last))
     )
     down, across, chunk, window = _cut(layout, size, not tables)
-    chunks, windows, cells = _ceil_div(length, chunk), _ceil_div(layout.slots, window), (down, window, across)
-    grid = (_ceil_div(outer, down), chunks * windows, _ceil_div(inner, across))
+    chunks, windows, cells = ceil_div(length, chunk), ceil_div(layout.slots, window), (down, window, across)
+    grid = (ceil_div(outer, down), chunks * windows, ceil_div(inner, across))
     # A few totals are held until every index has been seen. Otherwise each thread reuses one tile of them.
     few = chunks > 1 or (check and prod(layout.cells) * size <= layout.size)
     held = few and windows == 1 and bool(tables)
     strides = dense_strides(layout.cells if held else cells, size)
-    room = (
-        _ceil_div(strides[0] * (outer if held else down) + 64, 64) * 64
-    )  # no two threads share a cache line
+    room = ceil_div(strides[0] * (outer if held else down) + 64, 64) * 64  # no two threads share a cache line
     steps = (down * strides[0], room, across * strides[2]) if held else (0, 0, 0)
     totals = View(last, strides, steps, per_thread=0 if held else room)
     if windows > 1:

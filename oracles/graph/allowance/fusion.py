@@ -11,7 +11,7 @@ from ....core.call import Array
 from ....core.compile.kernel import Kernel, Record, Slot, slot, widen
 from ....core.compile.lanes import Lanes
 from ....core.formats import of
-from ....core.targets.cpu import launch_of, relaunch
+from ....core.targets.cpu import Cpu, launch_of
 from ..nodes import Node, rounds
 from .estimate import Estimate, of_planes
 from .steps import Lane, Step, numbers, result
@@ -115,5 +115,5 @@ def run(
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     outputs = [np.empty(shape, own.dtype) for own in kernel.outputs]
     if size := outputs[0].size:
-        relaunch(launch_of(kernel, size, uniforms), (*inputs, *outputs), alone=True)
+        Cpu().launch(launch_of(kernel, size, uniforms), (*inputs, *outputs), alone=True)
     return outputs if form is None else of_planes(form, iter(outputs))

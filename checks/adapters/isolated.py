@@ -52,7 +52,7 @@ class Isolated(Implementation):
         return tuple(None if x is None else x.copy(order="K") for x in outputs)
 
     def keep(self, call: Call, times: int) -> None:
-        self._ask("keep", call, times, calls=1 + times)
+        self._ask("keep", call, times, True, calls=1 + times)
 
     def release(self) -> bool:
         return bool(self._child and self._child.close.alive and self._ask("release"))

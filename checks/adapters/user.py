@@ -71,12 +71,14 @@ class UserFunction(Adapter):
         """The library's own outputs. One may be a view of an input, whose memory the next call reuses."""
         return self.stage(call.map(copy).map(self.arrays.put))()
 
-    def keep(self, call: Call, times: int) -> None:
+    def keep(self, call: Call, times: int, scratch: bool = False) -> None:
+        """`scratch` says that the call's arrays may be overwritten, as a child process's may."""
+        other = _levelled if scratch else lambda x: _levelled(duplicate(x))
         # Only the check's own calls must be taken.
         with suppress(Raised), blamed(), always_compiled(), self.arrays.scope(call):
             self._kept += [(y, _checksum(self.arrays.get(y))) for y in self.on_copies(call) if y is not None]
             for _ in range(times):
-                self.arrays.wait(self.on_copies(call, _levelled))
+                self.arrays.wait(self.on_copies(call, other))
         if sum(size for _, (size, _) in self._kept) > _MOST_KEPT:
             self._overwritten = self.release()
 
@@ -104,10 +106,9 @@ class UserFunction(Adapter):
 
 
 def _levelled(x: Array) -> Array:
-    """Full of its last value: other inputs, but in the same layout and the same range."""
-    later = duplicate(x)
-    later[...] = x.flat[-1]
-    return later
+    """Filled with its last value: other inputs, but in the same layout and the same range."""
+    x[...] = x.flat[-1]
+    return x
 
 
 def _checksum(x: Array) -> tuple[int, bytes]:

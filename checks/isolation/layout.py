@@ -4,6 +4,8 @@ import numpy as np
 
 from ...core.call import Array
 
+_BLOCK = 2**16  # bytes that are compared at a time, so that no large array is copied
+
 
 def span(array: Array) -> tuple[Array, int]:
     """The bytes from an array's lowest element to its highest, and where its first element lies in them."""
@@ -26,6 +28,8 @@ def duplicate(array: Array) -> Array:
 def same_bits(x: Array, y: Array) -> bool:
     if x.shape != y.shape or x.dtype != y.dtype:
         return False
-    if x.size < 4096 or not (x.flags.c_contiguous and y.flags.c_contiguous) or x.nbytes % 8:
+    if x.nbytes <= _BLOCK:
         return x.tobytes() == y.tobytes()
-    return np.array_equal(x.reshape(-1).view(np.uint64), y.reshape(-1).view(np.uint64))
+    raw = [z.view(f"V{z.itemsize}") for z in (x, y)]
+    blocks = np.nditer(raw, ["external_loop", "buffered"], buffersize=_BLOCK // x.itemsize)
+    return all(a.tobytes() == b.tobytes() for a, b in blocks)

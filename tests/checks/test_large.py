@@ -29,6 +29,17 @@ _READERS = (
     *("checks.diagnosis.diagnose", "checks.like.diagnose", "oracles.bundled.definition"),
     *(f"oracles.ops.{op}" for op in ("sum", "softmax", "matmul", "scatter")),
 )
+WATCHED = """
+import tracemalloc
+import numpy as np
+
+tracemalloc.start()
+
+def root(x):
+    y = np.sqrt(x)
+    assert tracemalloc.get_traced_memory()[1] < 2.5 * 4 * 1001**2
+    return y
+"""
 
 
 @pytest.fixture
@@ -169,6 +180,13 @@ def test_memory_follows_the_arrays(op, params, each, kernel, in_pieces_of):
     result, peak = peak_of(work)
     assert result.verdict == ("fail" if kernel else "pass")
     assert peak < 4 * each * 512**2 + 2**22  # Python's own tables may grow meanwhile
+
+
+def test_a_kernels_process_holds_two_arrays_at_most(tmp_path):
+    (file := tmp_path / "k.py").write_text(WATCHED)
+    options = {"shape": [(1001, 1001)], "samples": 1, "inputs": ["typical", "wide"]}
+    (result,) = lastbit.check("sqrt", f"{file}:root", dtype="f32", mode="forward", **options)
+    assert (result.verdict, result.message) == ("pass", None)
 
 
 def norm(x, weight, eps=1e-6):

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.optim.adamw import adamw as adamw_step
 
 from ...core import formats
 from ...core.call import Array, Call, Check, Mode, Outputs, Target
 from ...core.errors import InputError
+from ...core.foreign import on_host
 from ...core.formats import C64, C128, E4M3, E5M2
 from ...core.threads import threads
 from ..implementation import Raised, Severed, Untaken
@@ -110,14 +112,7 @@ class Tensors(Arrays):
         return tensor_of(array, self.target)
 
     def get(self, native: Any) -> Array:
-        if not isinstance(native, torch.Tensor):
-            return super().get(native)
-        tensor = native.detach().resolve_conj().resolve_neg().cpu()
-        fmt = formats.NAMES.get(str(tensor.dtype).removeprefix("torch."))
-        if fmt and fmt.kind == "real":  # `numpy()` refuses the narrow ones
-            tensor = tensor.view(getattr(torch, f"int{fmt.bits}"))
-        array: Array = tensor.numpy()
-        return array.view(fmt.dtype) if fmt else array
+        return on_host(native)
 
     def write_back(self, native: Any, array: Array) -> None:
         if array.flags.writeable and (self.target != "cpu" or not _shareable(array)):
@@ -201,15 +196,12 @@ def cast(x: Any, to: str, out: Any = None) -> Any:
     return x.to(getattr(torch, to), copy=True) if out is None else out.copy_(x)
 
 
-def adamw(
-    *arrays: Any, step: int, beta1: float, beta2: float, moments: str, **settings: float
-) -> tuple[Any, ...]:
-    param, grad, exp_avg, exp_avg_sq = (x.clone() for x in arrays)
-    optimizer = torch.optim.AdamW([param], betas=(beta1, beta2), **settings)
-    optimizer.state[param] = {"step": torch.tensor(step - 1.0), "exp_avg": exp_avg, "exp_avg_sq": exp_avg_sq}
-    param.grad = grad
-    optimizer.step()
-    return param, exp_avg, exp_avg_sq
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def adamw(*arrays: Any, step: int, moments: str, **settings: float) -> tuple[Any, ...]:
+    """The optimizer's own step, in place. To time the making of an optimizer would flatter its rivals."""
+    lists, steps = [[x] for x in arrays], [torch.tensor(step - 1.0)]
+    adamw_step(*lists, [], steps, amsgrad=False, maximize=False, **settings)
+    return arrays[0], *arrays[2:]
 
 
 # PyTorch's versions of the bundled references.
@@ -297,6 +289,10 @@ class Torch(Library):
         if check.op == "adamw" and check.params["moments"] not in ("same", check.fmt.name):
             return "PyTorch's AdamW keeps its moments in the dtype of the parameter"
         return super().lacks(check)
+
+    def function(self, call: Call) -> Function:
+        own = super().function(call)
+        return (lambda *arrays: own(*map(torch.clone, arrays))) if call.op == "adamw" else own
 
     def run(self, call: Call) -> Outputs:
         try:

@@ -27,9 +27,10 @@ def _other_answer(x: Exhibit, agrees: Array) -> Fit:
 
 def _flushed_results(x: Exhibit) -> Fit:
     zero = x.got == 0
-    below = (abs(x.exact) < x.fmt.normal) & (abs(x.exact) >= x.fmt.tiny)
+    # A result that rounds up to the smallest normal number may be kept.
+    below = (abs(x.exact) < x.fmt.normal) & (abs(x.exact) >= x.fmt.tiny) & (abs(x.got) != x.fmt.normal)
     # A kernel that zeroes small normal results too has another fault.
-    above = zero & x.failed & (abs(x.exact) >= x.fmt.normal) & (abs(x.exact) < 2**8 * x.fmt.normal)
+    above = zero & x.open & (abs(x.exact) >= x.fmt.normal) & (abs(x.exact) < 2**8 * x.fmt.normal)
     return Fit(
         zero & (abs(x.exact) < x.fmt.normal) & (x.fault != marks.ZERO_SIGN),
         x.finite & (above | below & (x.failed | ~zero)),
@@ -135,6 +136,6 @@ def tensor_cores() -> Iterator[Model]:
 
 
 def at_the_ends() -> Iterator[tuple[str, Model]]:
+    yield "flushed-subnormals", _flushed_inputs  # first, since it also leaves zeros for normal results
     yield "flushed-subnormals", _flushed_results
-    yield "flushed-subnormals", _flushed_inputs
     yield "saturation", _saturated

@@ -3,6 +3,7 @@
 from functools import partial
 
 import hypothesis
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -31,7 +32,7 @@ def chopped(exact, like):
 
 
 def flush(x):
-    return np.where(abs(x) < np.finfo(x.dtype).tiny, np.copysign(0, x), x).astype(x.dtype)
+    return np.where(abs(x) < ml_dtypes.finfo(x.dtype).tiny, np.copysign(0, x), x).astype(x.dtype)
 
 
 def summed(terms, like, add=np.sum):
@@ -196,6 +197,13 @@ FAULTS = [
     ),
     fault("results flushed", "div", "f32", "flushed-subnormals", lambda a, b: flush(a / b)),
     fault("inputs flushed", "add", "f64", "flushed-subnormals", lambda a, b: flush(a) + flush(b)),
+    fault(
+        "inputs and results flushed",
+        "mul",
+        "e5m2",
+        "flushed-subnormals",
+        lambda a, b: flush((wide(flush(a)) * wide(flush(b))).astype(a.dtype)),
+    ),
     fault("a lost zero sign", "div", "f32", "zero-sign", lambda a, b: a / b + np.float32(0)),
     fault("saturates", "add", "f16", "saturation", lambda a, b: np.clip(a + b, -65504, 65504)),
     fault(

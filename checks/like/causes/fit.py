@@ -62,7 +62,7 @@ def _with_value(trial: Trial, nodes: Sequence[Node], value: float) -> Array:
 def _fitted(trial: Trial, nodes: Sequence[Node]) -> float | None:
     """The value of these scalars that gives the wrong elements best, by Newton's method on their median."""
     value, wrong = float(nodes[0].detail), trial.wrong & np.isfinite(trial.got)
-    for _ in range(8):
+    for _ in range(32):
         step = 2.0**-10 * (abs(value) or 1e-9)
         here, there = (_with_value(trial, nodes, x)[wrong] for x in (value, value + step))
         slopes = (there - here) / step / trial.marks.limit[wrong]

@@ -59,6 +59,15 @@ def test_a_wrong_constant_passes_on_the_example_and_is_found_around_it():
     assert f"line {LINE + 3}: 1e-6 behaves as 1e-5" in failure(assert_like, kernel, rms_norm, example)
 
 
+@pytest.mark.parametrize("eps", [0.01, 1])
+def test_a_constant_is_found_many_decades_away(eps):
+    def wide(rows=64, cols=512):
+        return tuple(np.random.randn(*shape).astype(np.float32) for shape in ((rows, cols), (cols,)))
+
+    text = failure(assert_like, lambda x, w: rms_norm(x, w, eps), rms_norm, wide)
+    assert f"1e-6 behaves as {eps} " in text
+
+
 def test_a_missing_gradient_is_named_by_its_line():
     text = failure(assert_like, rms_norm, rms_norm, example, vjp=lambda *own: rule(*own, False))
     assert f"the gradient through line {LINE + 2} (mean) is missing" in text

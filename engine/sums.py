@@ -17,7 +17,7 @@ from ..core.targets.machine import Machine, Tensor, dense_strides, merge_axes, r
 from .arithmetic import DOUBLE, SCALED, WORDS, Arithmetic, parts, widened
 from .number import Number, Real
 from .rounding import encode
-from .words import Scaled, Word, fields, rounded, two_sum
+from .words import Scaled, Word, accumulate, fields, rounded
 
 # For each target: how many running totals keep it busy, and how many to interleave along a contiguous axis.
 _TOTALS = {"cpu": (2**13, 256), "cuda": (2**18, 32)}
@@ -125,8 +125,7 @@ class Accumulator:
         found: list[Lanes] = []
         for hi, lo, y in zip(total[::2], total[1::2], term, strict=True):
             assert isinstance(y, Word)
-            high, error = two_sum(hi, y.hi)
-            found += high, lo + (error if y.lo is None else error + y.lo)
+            found += accumulate(hi, lo, y.hi, y.lo)
         return found
 
 

@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from math import frexp
 from typing import Generic, Self, TypeVar
 
-from ..core.compile.lanes import Lanes, constant, exponent_field, fma, maximum, minimum, power_of_two, where
+from ..core.compile.lanes import (
+    Lanes,
+    by_multiplier,
+    constant,
+    exponent_field,
+    fma,
+    maximum,
+    minimum,
+    power_of_two,
+    where,
+)
 from .number import Real
 
 
@@ -16,6 +26,14 @@ def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
+
+
+def accumulate(hi: Lanes, lo: Lanes, term: Lanes, lost: Lanes | None = None) -> list[Lanes]:
+    """A step of a compensated sum. The error of `two_sum` joins the low word, with what the term `lost`."""
+    total = hi + term
+    from_term = total - hi
+    error = by_multiplier(by_multiplier(hi - (total - from_term)) + by_multiplier(term - from_term))
+    return [total, lo + (error if lost is None else error + lost)]
 
 
 def fast_two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:

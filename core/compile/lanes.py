@@ -120,6 +120,15 @@ def fma(a: Operand, b: Operand, c: Operand) -> Lanes:
     return Lanes("fma", args[0].type, args)
 
 
+def by_multiplier(x: Lanes) -> Lanes:
+    """The same sum or difference of floats, which a CPU may work out as fma(±1, b, a).
+
+    Some have adders apart from their multipliers, so a formula that only adds leaves half of them idle.
+    """
+    assert x.op in ("add", "sub") and x.type[0] == "f"
+    return Lanes(x.op, x.type, x.args, "by multiplier")
+
+
 def where(mask: Lanes, yes: Operand, no: Operand) -> Lanes:
     """`yes` where the mask holds, else `no`. If both are plain numbers, the result is float64."""
     args = _alike(yes, no)

@@ -87,6 +87,9 @@ class Lowering:
     def node(self, node: Lanes, *args: Any) -> Any:
         b, op = self.builder, node.op
         kind = node.args[0].type[0] if node.args else ""
+        if op in ("add", "sub") and node.detail and host.processor().has("fma"):
+            one = self.hidden_one(node.type)
+            return self.intrinsic("fma", node.type, one if op == "add" else b.fneg(one), *args[::-1])
         if op in ("add", "sub", "mul"):
             return getattr(b, "f" + op if kind == "f" else op)(*args)
         if op in _COMPARISONS:
@@ -108,6 +111,16 @@ class Lowering:
             "where": b.select,
         }
         return simple[op](*args) if op in simple else getattr(self, f"emit_{op}")(node, *args)
+
+    def hidden_one(self, type: str) -> Any:
+        """A 1 that the optimiser cannot see, or it would make a sum of the fma again."""
+        b, word, name = self.builder, ir.IntType(int(type[1:])), f"one.{type}"
+        if not (ones := [x for x in b.function.entry_basic_block.instructions if x.name == name]):
+            with b.goto_entry_block():
+                bits = b.bitcast(ir.Constant(scalar_type(type), 1), word)
+                hidden = b.asm(ir.FunctionType(word, [word]), "", "=r,0", [bits], False)
+                ones = [b.bitcast(hidden, scalar_type(type), name)]
+        return self.splat(ones[0])
 
     def emit_constant(self, node: Lanes) -> Any:
         scalar = ir.Constant(scalar_type(node.type), node.detail)

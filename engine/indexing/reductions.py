@@ -12,7 +12,7 @@ from ..arithmetic import DOUBLE, SCALED, from_parts, parts
 from ..complexes import Complex
 from ..number import Number
 from ..rounding import encode
-from ..words import Scaled, Word, fast_two_sum, fields, rounded, two_sum
+from ..words import Scaled, Word, accumulate, fast_two_sum, fields, rounded
 
 
 class Reduction:
@@ -195,8 +195,8 @@ def fast_sum(fmt: Format) -> Reduction:
     n = stored.fields
 
     def step(total: Record, x: Record) -> Record:
-        sums, errors = zip(*map(two_sum, total[:n], x), strict=True)
-        return [*sums, *join(total[n:], errors)]
+        sums, errors = zip(*map(accumulate, total[:n], total[n:], x), strict=True)
+        return [*sums, *errors]
 
     def finish(total: Record, x: Record) -> list[Record]:
         total = step(total, x)

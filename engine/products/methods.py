@@ -8,7 +8,7 @@ from ...core.compile.lanes import Lanes, fma
 from ...core.formats import F32, F64, Format
 from ..arithmetic import DOUBLE, SCALED, WORDS, Arithmetic
 from ..sums import Accumulator, accumulator
-from ..words import Scaled, Word, fields, normalised, two_product, two_sum
+from ..words import Scaled, Word, accumulate, fields, normalised, two_product
 
 DEPTH = 128  # terms that are added in a row, before their sum joins the total
 # A product of two such operands, and its rounding error, are normal numbers; no sum of them overflows.
@@ -23,9 +23,7 @@ def add_exact_product(total: Record, x: Lanes, y: Lanes) -> Record:
 
 def add_compensated(total: Record, x: Lanes, y: Lanes) -> Record:
     """The low word collects the exact error of every step (Ogita, Rump and Oishi's Dot2)."""
-    term, lost = two_product(x, y)
-    high, error = two_sum(total[0], term)
-    return [high, total[1] + (lost + error)]
+    return accumulate(total[0], total[1], *two_product(x, y))
 
 
 def _add_scaled(total: Record, x: Lanes, y: Lanes) -> Record:

@@ -1,6 +1,7 @@
 """Code for a CPU with few instructions loads, and gives the same bits."""
 
 import ctypes
+import operator
 import os
 import runpy
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from lastbit.core.compile import half, host
 from lastbit.core.compile.compiler import native
 from lastbit.core.compile.kernel import Kernel, Slot
+from lastbit.core.compile.lanes import by_multiplier
 from lastbit.core.compile.vector import inner_loop
 from lastbit.core.targets.select import machine
 
@@ -44,6 +46,18 @@ def test_float32_is_narrowed_without_the_instruction_at_every_tie_and_beside_it(
     bits = np.concatenate([marks - 1, marks, marks + 1, np.random.default_rng(0).integers(2**31, size=10**5)])
     x = np.concatenate([bits, bits ^ 2**31]).astype(np.uint32).view(np.float32)
     assert_same(mapped(lambda x: half.narrowed(x).view("u16"), x, "f32", np.float16), x.astype(np.float16))
+
+
+@pytest.mark.parametrize("step", [operator.add, operator.sub])
+@pytest.mark.parametrize(("type", "dtype"), [("f32", np.float32), ("f64", np.float64)])
+@np.errstate(all="ignore")
+def test_a_sum_by_the_multiplier_has_the_bits_of_a_sum(step, type, dtype):
+    info = np.finfo(dtype)
+    sizes = np.array([0, info.smallest_subnormal, info.tiny, info.eps / 2, 1, 1 / 3, info.max, np.inf], dtype)
+    a, b = np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2)
+    kernel = Kernel("sum", [Slot(type)] * 2, lambda a, b: [[by_multiplier(step(a[0], b[0]))]])
+    machine("cpu").map(kernel, [a, b], [got := np.empty_like(a)])
+    assert_same(*(np.where(np.isnan(x), np.nan, x) for x in (got, step(a, b))))
 
 
 @pytest.mark.parametrize("system", ["unknown-linux-gnu", "pc-windows-msvc", "apple-darwin"])

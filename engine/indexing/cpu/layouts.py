@@ -35,3 +35,4 @@ class LoopOptions(NamedTuple):
     stream: int = 0  # how many elements early the indices and the other operands are prefetched
     warmed: int = 0  # how many more operands there are, which are only prefetched
     known: tuple[int | None, ...] = ()  # each operand's last stride and index stride, where compiled in
+    scalars: tuple[int, ...] = ()  # the inputs that are one broadcast number, in a loop without indices

@@ -9,8 +9,28 @@ from numba.core import cgutils
 
 from ....core.compile.kernel import Kernel, Slot
 from ....core.compile.lowering import I8, I32, I64, Lowering, scalar_type
-from ....core.compile.vector import interleave, new_loop
+from ....core.compile.vector import Records, interleave, new_loop
 from .layouts import HEADER, ROW, SPARE_CELLS, LoopOptions
+
+
+def _field(records: Records, place: Any, type: Any, k: int) -> Any:
+    return records.builder.gep(records.tools.pointer(place, type), [I32(k)])
+
+
+def _load(records: Records, place: Any, slot: Slot, moving: bool) -> list[Any]:
+    if records.tools.width > 1:
+        return records.load(place, slot, moving)
+    places = (_field(records, place, scalar_type(slot.type), k) for k in range(slot.fields))
+    return [records.builder.load(x, align=1) for x in places]
+
+
+def _store(records: Records, place: Any, fields: Sequence[Any]) -> None:
+    """One element goes field by field, so that a sum's high word never waits for its low word."""
+    if records.tools.width > 1:
+        records.store(place, interleave(records.tools, fields))
+        return
+    for k, field in enumerate(fields):
+        records.builder.store(field, _field(records, place, field.type, k), align=1)
 
 
 @dataclass
@@ -80,29 +100,22 @@ class _Row:
 
     def element(self, i: Any, width: int = 1) -> None:
         b, kernel, places = self.builder, self.kernel, self.places(i)
-        emitter = Lowering(b, width)
+        emitter = (records := Records(b, width)).tools
         if self.options.indices:
             index = self.index(places[0])
             self.leave_if(b.icmp_unsigned(">=", index, self.header[3]))
             places = self.follow(i, index, places)
 
-        def pointer(place: Any, slot: Slot) -> Any:
-            return emitter.pointer(place, ir.VectorType(scalar_type(slot.type), width * slot.fields))
-
-        for place, slot, record in zip(places, kernel.inputs, kernel.arguments, strict=False):
-            mixed = b.load(pointer(place, slot), align=1)
-            for field, node in enumerate(record):
-                lanes = range(field, width * slot.fields, slot.fields)
-                one = b.extract_element(mixed, I32(field))
-                emitter.values[id(node)] = one if width == 1 else emitter.shuffle(mixed, mixed, lanes)
+        for k, (slot, record) in enumerate(zip(kernel.inputs, kernel.arguments, strict=True)):
+            fields = _load(records, places[k], slot, k not in self.options.scalars)
+            emitter.values.update(zip(map(id, record), fields, strict=True))
         targets = [
             *places[: self.options.updates],
             *places[len(kernel.inputs) : len(places) - self.options.warmed],
         ]
         results = [emitter.emit(record) for record in kernel.results]
-        for place, slot, fields in zip(targets, kernel.outputs, results, strict=False):
-            packed = emitter.pack(fields) if width == 1 else interleave(emitter, fields)
-            b.store(packed, pointer(place, slot), align=1)
+        for place, fields in zip(targets, results, strict=False):
+            _store(records, place, fields)
         if len(results) > len(targets):
             self.leave_if_any(results[-1][0])
 
@@ -114,8 +127,8 @@ class _Row:
             room = b.sub(length, I64(ahead))
             usable = b.icmp_signed(">", room, I64(0))
             if not options.indices:  # vectors need contiguous operands
-                for step, size in zip(self.steps, sizes, strict=True):
-                    usable = b.and_(usable, b.icmp_signed("==", step, I64(size)))
+                for k, (step, size) in enumerate(zip(self.steps, sizes, strict=True)):
+                    usable = b.and_(usable, b.icmp_signed("==", step, I64(size * (k not in options.scalars))))
             done = b.select(usable, b.and_(room, I64(-options.width)), done)
             near, far = (later(1), later(2)) if options.by_rows else (self, self)
             with cgutils.for_range_slice(b, I64(0), done, I64(options.width)) as (i, _):

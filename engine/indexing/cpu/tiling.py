@@ -105,9 +105,9 @@ class _Layout:
     def dense(self, kernel: Kernel, lengths: Shape, tile: Shape, views: Sequence[View]) -> Stage:
         """A loop without indices."""
         vectors = max(self.size, prod(self.cells)) >= _SHORT and _length(kernel) < 200
-        return Stage(
-            kernel, LoopOptions(width=16 if vectors else 1), lengths, tile, views, _order(tile, views[0])
-        )
+        scalars = tuple(k for k in range(1, len(kernel.inputs)) if not any(views[k].strides))
+        options = LoopOptions(width=16, scalars=scalars) if vectors else LoopOptions()
+        return Stage(kernel, options, lengths, tile, views, _order(tile, views[0]))
 
     def sweep(
         self,

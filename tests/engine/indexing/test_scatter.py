@@ -260,3 +260,14 @@ def test_a_gradient_that_is_not_needed_is_empty():
 def test_bad_calls_are_refused(inputs, params, message):
     with pytest.raises(InputError, match=message):
         apply("scatter", *inputs, **params)
+
+
+@on_each_target
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("name", LARGE)
+def test_the_tensor_may_be_one_broadcast_number(target, dtype, name):
+    (cells, shape, dim), rng = LARGE[name], np.random.default_rng(0)
+    tensor, indices = np.broadcast_to(dtype(3), cells), rng.integers(cells[dim], size=shape)
+    value, due = rng.integers(-9, 9, shape).astype(dtype), tensor.copy()
+    np.add.at(due, targets_of(indices, dim), value)
+    assert np.array_equal(apply("scatter", tensor, indices, value, dim=dim, update="add", target=target), due)

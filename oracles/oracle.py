@@ -168,6 +168,11 @@ class Oracle(ABC):
         """A tier to try before the precise one, if the call is long enough to repay that."""
         return None
 
+    def filter_under(self, standard: Standard, call: Call) -> Tier | None:
+        """That tier, unless the results are widened beyond what it allows for."""
+        wide = standard.result_format(call).part.bits > max(call.fmt.part.bits, 32)
+        return None if wide else self.filter_for(call)
+
     def observed(self, call: Call, outputs: Outputs) -> Call:
         """The call to judge these outputs on, where what is right for one element depends on the others."""
         return call

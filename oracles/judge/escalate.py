@@ -96,10 +96,7 @@ class Judge:
         """A long call may go through a filter first."""
         call, standard = criterion.of(call.conjugated() if self.conjugates else call), criterion.standard
         outputs = map_present(conjugate, outputs) if self.conjugates else outputs
-        wide = standard.result_format(call).part.bits > max(
-            call.fmt.part.bits, 32
-        )  # than the filter allows for
-        if not wide and (tier := self.oracle.filter_for(call)):
+        if tier := self.oracle.filter_under(standard, call):
             found = self._all_marks(tier, call, outputs, standard)
             each = enumerate(zip(outputs, found, strict=True))
             if all(self._settle(call, k, got, x, standard) for k, (got, x) in each if got is not None and x):

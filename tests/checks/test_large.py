@@ -209,3 +209,15 @@ def test_memory_follows_the_arrays_of_a_reference_and_its_diagnosis(in_pieces_of
     result, peak = peak_of(work, 1536)
     assert (result.verdict, result.causes) == ("fail", ["wrong-constant"])
     assert peak < 5 * 8 * 1536**2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_the_absolute_error_of_a_long_product_is_measured(dtype):
+    def kernel(a, b):
+        y = a @ b
+        y[37, 5] += 1000
+        return y
+
+    options = {"shape": [(192, 192)], "samples": 1, "inputs": "typical"}
+    (result,) = lastbit.check("matmul", impl=kernel, dtype=dtype, mode="forward", **options)
+    assert (result.verdict, result.max_abs) == ("fail", pytest.approx(1000, abs=0.1))

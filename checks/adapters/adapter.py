@@ -73,6 +73,7 @@ class Adapter(Implementation):
         return outputs
 
     def run(self, call: Call) -> Outputs:
+        self.arrays.make_room()
         with blamed(), self.arrays.scope(call):
             native = call.map(self.arrays.put)
             outputs = self.fetch(self.stage(native)())

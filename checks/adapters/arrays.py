@@ -67,6 +67,9 @@ class Arrays:
         """The settings under which the call runs."""
         return np.errstate(all="ignore")  # the inputs overflow on purpose
 
+    def make_room(self) -> None:
+        """Before a call that is judged: drop the code compiled for earlier ones, if it has piled up."""
+
     def put(self, array: Array) -> Any:
         """The library's array, on the target, with the same strides where the library has strides."""
         return array

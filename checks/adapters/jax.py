@@ -31,11 +31,14 @@ INDEXING = (
     Entry("drop-indices", ("scatter", "gather")),
     Entry("any-duplicate", ("scatter",)),
 )
+# JAX keeps a program for each shape. Each takes a megabyte, and a few of Linux's 65,530 mappings.
+MOST_PROGRAMS = 1024
 
 
 class JaxArrays(Arrays):
     differentiates = True
     strided = False
+    _held = 0  # the programs that outlived the last clearing, since the user holds them
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -56,6 +59,12 @@ class JaxArrays(Arrays):
         used = [call.fmt, formats.NAMES.get(str(call.params.get("to")), call.fmt)]
         used += [formats.of(x.dtype) for x in call.arrays if x.dtype.kind in "fc"]
         return jax.enable_x64(True) if any(fmt.part.bits == 64 for fmt in used) else nullcontext()
+
+    def make_room(self) -> None:
+        programs = self.device.client.live_executables
+        if len(programs()) > JaxArrays._held + MOST_PROGRAMS:
+            jax.clear_caches()
+            JaxArrays._held = len(programs())
 
     def put(self, array: Array) -> Any:
         return jax.device_put(array, self.device)

@@ -175,6 +175,7 @@ class LikeKernel(UserFunction):
     def _run(self, call: Call) -> tuple[Outputs, dict[int, Array]]:
         """The outputs; and by their places, the inputs that it changed and may not."""
         template, changed = self.calling.template, {}
+        self.arrays.make_room()
         with blamed(), self.scope(call):
             inputs = self._inputs(call)
             found = self._staged(inputs, call)()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,14 +32,22 @@ INDEXING = (
     Entry("drop-indices", ("scatter", "gather")),
     Entry("any-duplicate", ("scatter",)),
 )
-# JAX keeps a program for each shape. Each takes a megabyte, and a few of Linux's 65,530 mappings.
+# JAX keeps a program for each shape. Each takes a megabyte or so, and three mappings for each of its
+# loops. Linux gives a process 65,530 mappings, and XLA crashes when it gets no more.
 MOST_PROGRAMS = 1024
+MOST_MAPPINGS = 16_384
+
+
+def _count_mappings() -> int:
+    maps = Path("/proc/self/maps")
+    return maps.read_bytes().count(b"\n") if maps.exists() else 0
 
 
 class JaxArrays(Arrays):
     differentiates = True
     strided = False
-    _held = 0  # the programs that outlived the last clearing, since the user holds them
+    _programs = _mappings = 0  # those that outlived the last clearing, since the user holds them
+    _seen = 0  # the programs before the last call
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -62,9 +71,16 @@ class JaxArrays(Arrays):
 
     def make_room(self) -> None:
         programs = self.device.client.live_executables
-        if len(programs()) > JaxArrays._held + MOST_PROGRAMS:
+        count = len(programs())
+        # Counting mappings takes milliseconds, which only a compilation hides.
+        if count != JaxArrays._seen and (
+            count > JaxArrays._programs + MOST_PROGRAMS
+            or _count_mappings() > JaxArrays._mappings + MOST_MAPPINGS
+        ):
             jax.clear_caches()
-            JaxArrays._held = len(programs())
+            count = JaxArrays._programs = len(programs())
+            JaxArrays._mappings = _count_mappings()
+        JaxArrays._seen = count
 
     def put(self, array: Array) -> Any:
         return jax.device_put(array, self.device)

@@ -1,4 +1,8 @@
-"""JAX keeps a program for each shape, and a process with some 20,000 of them crashes."""
+"""JAX keeps a program for each shape, and a process crashes once they have taken all its mappings."""
+
+import gc
+import sys
+from pathlib import Path
 
 import lastbit
 import numpy as np
@@ -16,12 +20,17 @@ def programs():
     return len(jax.devices("cpu")[0].client.live_executables())
 
 
+def mappings():
+    return len(Path("/proc/self/maps").read_bytes().splitlines())
+
+
 @pytest.fixture
 def held(monkeypatch):
     """The count of programs that clearing leaves, under a limit that a few calls reach."""
     jax.clear_caches()
     monkeypatch.setattr("lastbit.checks.adapters.jax.MOST_PROGRAMS", MOST)
-    monkeypatch.setattr("lastbit.checks.adapters.jax.JaxArrays._held", programs())
+    monkeypatch.setattr("lastbit.checks.adapters.jax.JaxArrays._programs", programs())
+    monkeypatch.setattr("lastbit.checks.adapters.jax.JaxArrays._seen", 0)
     return programs()
 
 
@@ -48,6 +57,21 @@ def test_programs_do_not_pile_up(held, make):
     for length in range(2, 4 * MOST):
         run(np.arange(length, dtype=np.float32))
     assert programs() <= held + MOST + 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+def test_a_few_programs_do_not_use_up_the_mappings(monkeypatch):
+    """A fused kernel under `jit` takes dozens for each shape, long before its programs are many."""
+    run = doubling(wrap(jax.numpy.add, arrays="jax"))
+    run(np.arange(2, dtype=np.float32))
+    jax.clear_caches()
+    gc.collect()
+    before = programs()
+    monkeypatch.setattr("lastbit.checks.adapters.jax.MOST_MAPPINGS", 12)
+    monkeypatch.setattr("lastbit.checks.adapters.jax.JaxArrays._mappings", mappings())
+    for length in range(3, 23):  # three each: code, constants and data
+        run(np.arange(length, dtype=np.float32))
+    assert programs() <= before + 10
 
 
 def test_programs_that_the_user_holds_do_not_cause_a_clearing_at_each_call(held):
